@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.25)
+project(longwave VERSION 0.1.0 LANGUAGES CXX)
+
+option(LONGWAVE_TESTS "Build the tests" OFF)
+set(LONGWAVE_BACKENDS "$ENV{LONGWAVE_BACKENDS}" CACHE STRING
+    "Back ends that must be built, such as cuda; cpu builds no other; empty follows the machine")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
+
+find_package(Threads REQUIRED)
+include(cmake/Cuda.cmake)
+
+add_library(longwave_wave INTERFACE)
+add_library(longwave::wave ALIAS longwave_wave)
+target_include_directories(longwave_wave INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(longwave_wave INTERFACE cxx_std_20)
+
+# One layer of the engine, as a static library.
+function(longwave_layer name)
+  add_library(${name} STATIC ${ARGN})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+endfunction()
+
+foreach(layer model plan kv kernels backends/cpu backends/cuda engine)
+  add_subdirectory(src/${layer})
+endforeach()
+
+if(LONGWAVE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,109 @@
+// The engine: token ids in, token ids out.
+//
+// Bad input throws std::invalid_argument; a machine that cannot do what was asked (no device, too
+// little memory, a device fault) throws std::runtime_error. Each message names the cause.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace longwave {
+
+using TokenId = int32_t;
+using RequestId = int64_t;
+
+struct EngineOptions {
+  /// "auto", "cpu", "cuda" or "cuda:N". A device that is asked for by name is never replaced.
+  std::string device = "auto";
+  /// CPU threads; 0 takes one for each core that the process may use.
+  int threads = 0;
+  /// Longest sequence, prompt and answer together; 0 takes the model's limit.
+  int max_seq_length = 0;
+  /// Sequences, and tokens, in one step; 0 takes the device's limit.
+  int max_num_batched_requests = 0;
+  int max_num_batched_tokens = 0;
+  /// Size of the KV pool; 0 takes room for one sequence of the longest length, or what fits.
+  int64_t kv_cache_tokens = 0;
+  /// Share of the card's memory that the engine may take.
+  double gpu_memory_utilization = 0.92;
+  /// A JSON object that amends the model's config.json.
+  std::string hf_overrides;
+  /// Called while weights load. It may throw, which abandons the load.
+  std::function<void(int64_t done_bytes, int64_t total_bytes)> on_progress;
+};
+
+/// The filters apply in Transformers' order: temperature, top-k, top-p, min-p.
+struct SamplingParams {
+  float temperature = 1.0F;  ///< 0 is greedy.
+  int top_k = 0;             ///< 0 keeps every token.
+  float top_p = 1.0F;
+  float min_p = 0.0F;
+  std::optional<uint64_t> seed;   ///< Unset draws a fresh one.
+  std::optional<int> max_tokens;  ///< Unset takes the rest of the context.
+  std::vector<TokenId> stop_token_ids;
+  bool ignore_eos = false;  ///< Go on past the checkpoint's end tokens.
+};
+
+enum class FinishReason : uint8_t { kNone, kStop, kLength, kError };
+
+/// One request's result from one step.
+struct TokenEvent {
+  RequestId request = 0;
+  TokenId token = 0;  ///< With kStop, the end token itself; with kError, meaningless.
+  FinishReason finish = FinishReason::kNone;
+  std::string error;
+};
+
+struct EngineInfo {
+  std::string device;       ///< As EngineOptions spells it: "cpu", "cuda:0".
+  std::string device_name;  ///< For people: "NVIDIA H100 80GB HBM3".
+  int vocab_size = 0;
+  int max_seq_length = 0;
+  int max_num_batched_requests = 0;
+  std::vector<TokenId> eos_token_ids;
+  int64_t weight_bytes = 0;
+  int64_t weight_bytes_per_step = 0;  ///< What one decode step must read of them.
+  int64_t kv_cache_tokens = 0;
+  int64_t kv_bytes_per_token = 0;
+  /// What the user should be told: a GPU passed over, a context cut to fit, slow kernels.
+  std::vector<std::string> notes;
+};
+
+/// One model on one device. Use it from one thread at a time.
+class Engine {
+ public:
+  /// `model` is a checkpoint's folder, or "synthetic:NAME".
+  explicit Engine(const std::string& model, const EngineOptions& options = {});
+  ~Engine();
+  Engine(Engine&&) noexcept;
+  Engine& operator=(Engine&&) noexcept;
+
+  /// Queues a request. It joins the batch between steps, once there is room.
+  RequestId submit(std::span<const TokenId> prompt, const SamplingParams& params = {});
+
+  /// Ends a request and frees its pages; no more events come for it. A finished one is ignored.
+  void cancel(RequestId request);
+
+  /// Whether every request has finished or was cancelled.
+  [[nodiscard]] bool idle() const;
+
+  /// Waits for one step and returns its tokens, valid until the next call. A step that only reads
+  /// prompts has none. Later steps are already queued on a GPU when it returns.
+  std::span<const TokenEvent> step();
+
+  /// Logits after each token, [tokens, vocab], in chunks or one token a step. Needs idle().
+  std::vector<float> logits(std::span<const TokenId> tokens, bool stepwise = false);
+
+  [[nodiscard]] const EngineInfo& info() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace longwave

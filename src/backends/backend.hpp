@@ -1,0 +1,68 @@
+// What the engine asks of a device.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plan/step.hpp"
+
+namespace longwave {
+
+struct BackendOptions {
+  int device_index = 0;
+  int workers = 0;   ///< Threads or workgroups; 0 takes what suits the device.
+  int max_rows = 0;  ///< 0 takes the device's limit, which also caps it.
+  int slots = 0;     ///< Sequences that hold pages at once; 0 takes what suits the device.
+  int max_seq_length = 0;
+  /// The KV pool gets `wanted_pages`, or as many as fit. Fewer than `needed_pages` is an error.
+  int64_t wanted_pages = 0;
+  int64_t needed_pages = 1;
+  double memory_utilization = 0.92;
+  /// How long a worker waits for a counter before the step fails; 0 takes the device's default.
+  int64_t deadline_ns = 0;
+  std::function<void(int64_t done_bytes, int64_t total_bytes)> on_progress;
+};
+
+struct BackendInfo {
+  std::string device;
+  std::string device_name;
+  int max_rows = 0;
+  int slots = 0;
+  int queue_depth = 1;  ///< Steps that may be submitted and not yet collected.
+  int64_t pages = 0;
+  int64_t kv_bytes_per_token = 0;
+  int64_t weight_bytes = 0;
+  int64_t weight_bytes_per_step = 0;
+  std::vector<std::string> notes;
+};
+
+/// One model's weights and KV pool on one device. Calls take effect in the order that they are
+/// made, so a page or a slot may be reused while an earlier step that names it is still queued.
+/// Arguments are trusted: the engine has checked them.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual const BackendInfo& info() const = 0;
+
+  /// Sets entries [first_index, first_index + pages.size()) of a slot's page table.
+  virtual void map_pages(int slot, int first_index, std::span<const int32_t> pages) = 0;
+
+  /// Queues one step. `outputs` are in row order.
+  virtual void submit(std::span<const Row> rows, std::span<const Output> outputs) = 0;
+
+  /// Waits for the oldest queued step and returns a token for each of its outputs, valid until the
+  /// next call. Throws std::runtime_error if the step stalled or the device failed.
+  virtual std::span<const int32_t> collect() = 0;
+
+  /// The logits of the last step, [outputs, vocab]. Every step must have been collected.
+  virtual void read_logits(std::span<float> logits) = 0;
+
+  /// Measures how fast the device reads its memory, in bytes a second: the floor's denominator.
+  virtual double measure_read_rate() = 0;
+};
+
+}  // namespace longwave

@@ -1,0 +1,36 @@
+// The NVIDIA back end. Built, with LONGWAVE_HAVE_CUDA defined, where CMake finds the toolkit.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/backend.hpp"
+#include "model/model.hpp"
+
+namespace longwave::cuda {
+
+struct DeviceReport {
+  std::string name;
+  int multiprocessors = 0;
+  int64_t memory_bytes = 0;
+  int64_t l2_bytes = 0;
+  std::string problem;  ///< Why the kernels cannot run on it; empty if they can.
+};
+
+struct Survey {
+  std::vector<DeviceReport> devices;  ///< The visible ones, by index.
+  std::string problem;                ///< Why there are none.
+};
+
+/// Never throws, with or without a driver.
+Survey survey();
+
+/// Why the kernels cannot run this model; empty if they can.
+std::string unsupported(const ModelConfig& config);
+
+/// Copies the weights to the card; `model` may go afterwards.
+std::unique_ptr<Backend> make_backend(const Model& model, const BackendOptions& options);
+
+}  // namespace longwave::cuda

@@ -1,0 +1,25 @@
+// Synthetic weights. A value is a hash of its index looked up in a table, so any device makes any
+// part of a tensor, and all get the same bits.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "model/tensor.hpp"
+
+namespace longwave {
+
+inline constexpr int kGaussianLevels = 1 << 16;
+
+/// The bf16 bits of the distribution's quantiles at (i + 1/2) / kGaussianLevels.
+std::vector<uint16_t> gaussian_levels(const Gaussian& recipe);
+
+/// Which level the element at `index` takes. Four neighbours share one SplitMix64 output.
+constexpr uint16_t gaussian_level(uint64_t seed, uint64_t index) {
+  uint64_t bits = seed + (index / 4 + 1) * 0x9E3779B97F4A7C15ULL;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ULL;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL;
+  return static_cast<uint16_t>((bits ^ (bits >> 31)) >> (16 * (index % 4)));
+}
+
+}  // namespace longwave

@@ -1,0 +1,1 @@
+longwave_layer(longwave_plan plan.cpp task_graph.cpp placement.cpp verifier.cpp)

@@ -1,0 +1,59 @@
+// A plan: one step of a model as one task list for each worker.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "model/config.hpp"
+#include "plan/step.hpp"
+#include "plan/task.hpp"
+
+namespace longwave {
+
+/// Where workers run. A worker is a workgroup on a GPU and a thread on a CPU.
+struct Topology {
+  int dies = 1;
+  int workers_per_die = 1;
+
+  [[nodiscard]] int workers() const { return dies * workers_per_die; }
+};
+
+/// All that a plan depends on in a step. It is right for any step with no more splits.
+struct StepShape {
+  int rows = 1;
+  int outputs = 1;            ///< With none, the plan ends after the last layer.
+  int splits = 1;             ///< The most of any row.
+  bool append_apart = false;  ///< Whether kAppend tasks fill the cache before attention.
+
+  auto operator<=>(const StepShape&) const = default;
+};
+
+StepShape shape_of(std::span<const Row> rows, std::span<const Output> outputs,
+                   const SplitRule& rule, bool append_apart);
+
+struct Plan {
+  StepShape shape;
+  int counters = 0;
+  std::vector<Task> tasks;           ///< Worker after worker.
+  std::vector<int32_t> first_tasks;  ///< Where each worker's list starts, then the end.
+
+  [[nodiscard]] int workers() const { return static_cast<int>(first_tasks.size()) - 1; }
+  [[nodiscard]] std::span<const Task> tasks_of(int worker) const {
+    return std::span(tasks).subspan(first_tasks[worker],
+                                    first_tasks[worker + 1] - first_tasks[worker]);
+  }
+};
+
+/// Plans one step. The result has passed the verifier.
+Plan make_plan(const ModelConfig& config, const StepShape& shape, const Topology& topology);
+
+/// For messages: "gate/up of layer 3, tiles 12-23".
+std::string describe(const Task& task);
+
+/// The message for a worker that gave up waiting, having last read `seen` from the counter.
+std::string describe_stall(const Task& task, int worker, uint32_t seen);
+
+}  // namespace longwave

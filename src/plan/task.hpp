@@ -1,0 +1,64 @@
+// The plan's unit of work, as every back end reads it. Plain data: device code includes this.
+#pragma once
+
+#include <cstdint>
+
+namespace longwave {
+
+/// Products are dealt out in tiles of this many weight rows; a matrix's last tile may be short.
+inline constexpr int kTileRows = 16;
+
+constexpr int ceil_div(int value, int divisor) { return (value + divisor - 1) / divisor; }
+
+/// A task does its part for every row of the step. RMSNorm is folded in: whoever writes `residual`
+/// also writes `normed`, the same values times the next norm's weight, and `squares`, one sum of
+/// squares a tile. The product that reads `normed` then scales its result by 1 / rms.
+enum class TaskKind : uint8_t {
+  /// Tiles of hidden: the tokens' embeddings -> residual, normed, squares.
+  kEmbed,
+  /// Tiles of [query; key; value]: normed, squares -> qkv.
+  kQkv,
+  /// A share of the (row, KV head) pairs: qkv -> key norm and RoPE -> cache. In a plan without
+  /// these, kAttend takes the step's own keys and values from qkv, and appends them itself.
+  kAppend,
+  /// A share of the (row, split, KV head) items: qkv -> query norm and RoPE; cache -> attended for
+  /// a row of one split, partials for the others.
+  kAttend,
+  /// A share of the (row, head) pairs: partials -> attended, for rows of several splits.
+  kMerge,
+  /// Tiles of hidden: attended, residual -> residual, normed, squares.
+  kOut,
+  /// Tiles of kTileRows / 2 channels, a gate and an up row each: normed, squares -> gated.
+  kGateUp,
+  /// Tiles of hidden: gated, residual -> residual, normed, squares.
+  kDown,
+  /// Tiles of the vocabulary, for the step's outputs only: normed, squares -> logits.
+  kHead,
+  /// A share of the step's outputs: logits -> tokens.
+  kSample,
+};
+
+/// Whether a task names a share of work that the step's lengths decide, and not a range of tiles.
+constexpr bool takes_share(TaskKind kind) {
+  return kind == TaskKind::kAppend || kind == TaskKind::kAttend || kind == TaskKind::kMerge ||
+         kind == TaskKind::kSample;
+}
+
+inline constexpr uint16_t kNoCounter = 0xFFFF;
+
+/// A worker runs its tasks in order: wait, work, signal. Counters start each step at zero.
+struct alignas(16) Task {
+  TaskKind kind = TaskKind::kEmbed;
+  uint16_t layer = 0;  ///< 0 for kEmbed, kHead and kSample.
+  /// Tiles [first, first + count), or share `first` of `count`.
+  uint16_t first = 0;
+  uint16_t count = 0;
+  /// Starts once this counter is at least wait_target (acquire).
+  uint16_t wait_counter = kNoCounter;
+  uint16_t wait_target = 0;
+  /// Adds one to this counter when it is done (release).
+  uint16_t signal_counter = kNoCounter;
+};
+static_assert(sizeof(Task) == 16, "a worker fetches a task with one load");
+
+}  // namespace longwave
