@@ -60,9 +60,6 @@ class Backend {
 
   /// The logits of the last step, [outputs, vocab]. Every step must have been collected.
   virtual void read_logits(std::span<float> logits) = 0;
-
-  /// Measures how fast the device reads its memory, in bytes a second: the floor's denominator.
-  virtual double measure_read_rate() = 0;
 };
 
 }  // namespace longwave
