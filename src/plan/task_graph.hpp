@@ -1,0 +1,24 @@
+// A step as a graph of operators, before any worker is chosen.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "model/config.hpp"
+#include "plan/plan.hpp"
+
+namespace longwave {
+
+/// Independent units of one kind of work: tiles, or the items that shares divide.
+struct Operator {
+  TaskKind kind = TaskKind::kEmbed;
+  int layer = 0;
+  int units = 0;
+  int64_t bytes_per_unit = 0;  ///< What a unit streams from memory; an estimate for attention.
+  int after = -1;              ///< The operator whose whole result it needs, or -1.
+};
+
+/// In dependency order.
+std::vector<Operator> task_graph(const ModelConfig& config, const StepShape& shape);
+
+}  // namespace longwave

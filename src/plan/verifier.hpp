@@ -1,0 +1,17 @@
+// Proves a plan right. It shares no logic with the planner, only the format.
+#pragma once
+
+#include "model/config.hpp"
+#include "plan/plan.hpp"
+
+namespace longwave {
+
+/// Throws std::logic_error, naming a task, unless all of these hold:
+///   - each tile and each share of the step is done exactly once;
+///   - no worker can wait forever;
+///   - a task happens after every earlier access that it conflicts with, in any interleaving.
+/// Lengths only move work between the shares of one stage, and each share is taken to touch all
+/// that its stage might, so the proof holds at any lengths.
+void verify(const Plan& plan, const ModelConfig& config);
+
+}  // namespace longwave
