@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "model/tensor.hpp"
@@ -21,5 +22,8 @@ constexpr uint16_t gaussian_level(uint64_t seed, uint64_t index) {
   bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL;
   return static_cast<uint16_t>((bits ^ (bits >> 31)) >> (16 * (index % 4)));
 }
+
+/// The bf16 bits of elements [first, first + out.size()).
+void fill_gaussian(const Gaussian& recipe, int64_t first, std::span<uint16_t> out);
 
 }  // namespace longwave

@@ -37,6 +37,8 @@ struct Model {
 };
 
 /// Opens a checkpoint's folder, or "synthetic:NAME". It reads headers only, so it is quick.
-Model load_model(const std::string& source, std::string_view overrides = {});
+/// The other arguments are parse_config's. Throws std::invalid_argument, naming the file at fault.
+Model load_model(const std::string& source, std::string_view overrides = {},
+                 int max_seq_length = 0);
 
 }  // namespace longwave

@@ -1,0 +1,67 @@
+#include "model/tensor.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cassert>
+#include <cstring>
+
+#include "model/float16.hpp"
+#include "model/gaussian.hpp"
+
+namespace longwave {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+template <class Stored, class Out, class Convert>
+void convert_each(const Tensor& tensor, int64_t first, std::span<Out> out, Convert convert) {
+  const std::byte* source = tensor.data + first * sizeof(Stored);
+  for (size_t i = 0; i < out.size(); ++i) {
+    Stored stored;
+    std::memcpy(&stored, source + i * sizeof(Stored), sizeof(Stored));
+    out[i] = convert(stored);
+  }
+}
+
+void widen_gaussian(const Gaussian& recipe, int64_t first, std::span<float> out) {
+  std::array<uint16_t, 1024> buffer{};
+  while (!out.empty()) {
+    const auto part = std::span(buffer).first(std::min(buffer.size(), out.size()));
+    fill_gaussian(recipe, first, part);
+    std::ranges::transform(part, out.begin(), bf16_to_float);
+    first += std::ssize(part);
+    out = out.subspan(part.size());
+  }
+}
+
+}  // namespace
+
+void read_f32(const Tensor& tensor, int64_t first, std::span<float> out) {
+  assert(first >= 0 && first + std::ssize(out) <= tensor.elements());
+  if (tensor.data == nullptr) {
+    widen_gaussian(tensor.recipe, first, out);
+  } else if (tensor.dtype == DType::kBf16) {
+    convert_each<uint16_t>(tensor, first, out, [](uint16_t bits) { return bf16_to_float(bits); });
+  } else if (tensor.dtype == DType::kF16) {
+    convert_each<uint16_t>(tensor, first, out, [](uint16_t bits) { return f16_to_float(bits); });
+  } else {
+    convert_each<float>(tensor, first, out, [](float value) { return value; });
+  }
+}
+
+void read_bf16(const Tensor& tensor, int64_t first, std::span<uint16_t> out) {
+  assert(first >= 0 && first + std::ssize(out) <= tensor.elements());
+  if (tensor.data == nullptr) {
+    fill_gaussian(tensor.recipe, first, out);
+  } else if (tensor.dtype == DType::kBf16) {
+    std::memcpy(out.data(), tensor.data + first * sizeof(uint16_t), out.size_bytes());
+  } else if (tensor.dtype == DType::kF16) {
+    convert_each<uint16_t>(tensor, first, out,
+                           [](uint16_t bits) { return float_to_bf16(f16_to_float(bits)); });
+  } else {
+    convert_each<float>(tensor, first, out, [](float value) { return float_to_bf16(value); });
+  }
+}
+
+}  // namespace longwave

@@ -1,0 +1,64 @@
+// Transformers' logits for the tiny checkpoints of tests/data, and the distance from them.
+// Link longwave_model.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "model/mapped_file.hpp"
+#include "model/safetensors.hpp"
+
+namespace longwave::test {
+
+inline constexpr std::array kCheckpoints{"qwen3", "qwen2", "llama3", "mistral", "smollm2"};
+
+inline std::string checkpoint_path(const std::string& name) {
+  return LONGWAVE_TEST_DATA "/" + name;
+}
+
+/// NaN if any value is, which fails every EXPECT_LE.
+inline double rms_error(std::span<const float> actual, std::span<const float> expected) {
+  if (actual.size() != expected.size()) throw std::invalid_argument("rms_error: sizes differ");
+  double sum = 0;
+  for (size_t i = 0; i < actual.size(); ++i) sum += std::pow(double{actual[i]} - expected[i], 2);
+  return std::sqrt(sum / static_cast<double>(actual.size()));
+}
+
+struct Reference {
+  std::vector<int32_t> tokens;
+  std::vector<float> logits;  ///< [tokens, vocab], computed in fp32.
+  float bf16_error = 0;       ///< The RMS error of Transformers' own bf16 run.
+
+  [[nodiscard]] size_t vocab() const { return logits.size() / tokens.size(); }
+  [[nodiscard]] std::span<const float> row(size_t position) const {
+    return std::span(logits).subspan(position * vocab(), vocab());
+  }
+  /// The most RMS error that a back end may have.
+  [[nodiscard]] double tolerance() const { return 1.5 * bf16_error; }
+};
+
+inline Reference load_reference(const std::string& name) {
+  const std::string path = checkpoint_path(name) + "/reference.safetensors";
+  const MappedFile file(path);
+  const auto tensors = parse_safetensors(file.bytes(), path);
+  const auto copy = [&]<class T>(const char* key, std::vector<T>& values) {
+    const std::span<const std::byte> bytes = tensors.at(key).bytes;
+    values.resize(bytes.size() / sizeof(T));
+    std::memcpy(values.data(), bytes.data(), bytes.size());
+  };
+  Reference reference;
+  std::vector<float> bf16_error;
+  copy("tokens", reference.tokens);
+  copy("logits", reference.logits);
+  copy("bf16_error", bf16_error);
+  reference.bf16_error = bf16_error.at(0);
+  return reference;
+}
+
+}  // namespace longwave::test
