@@ -1,0 +1,137 @@
+#include "backends/cpu/cpu.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <stdexcept>
+
+#include "backends/cpu/executor.hpp"
+#include "backends/cpu/host.hpp"
+#include "backends/cpu/tasks.hpp"
+
+namespace longwave::cpu {
+namespace {
+
+/// Enough rows to hide the reading of the weights; more would only make streams pause for longer.
+constexpr int kMaxRows = 128;
+constexpr int kDefaultSlots = 8;
+/// Far longer than any task takes, even on a crowded machine.
+constexpr std::chrono::seconds kDefaultDeadline{60};
+/// Left to activations and to the rest of the process.
+constexpr int64_t kSpareBytes = int64_t{128} << 20;
+/// Mixed steps come in thousands of shapes, and a plan is quick to make again.
+constexpr size_t kMaxCachedPlans = 256;
+
+/// In TaskKind's order.
+constexpr std::array kTaskFunctions{run_embed, run_qkv,     run_append, run_attend, run_merge,
+                                    run_out,   run_gate_up, run_down,   run_head,   run_sample};
+static_assert(kTaskFunctions.size() == static_cast<size_t>(TaskKind::kSample) + 1);
+
+int64_t pages_that_fit(const BackendOptions& options, int64_t weight_bytes, int64_t page_bytes,
+                       int64_t available_bytes) {
+  const int64_t room_bytes = available_bytes - kSpareBytes - weight_bytes;
+  if (room_bytes / page_bytes >= options.needed_pages) {
+    return std::min(std::max(options.wanted_pages, options.needed_pages), room_bytes / page_bytes);
+  }
+  const std::string problem =
+      room_bytes < page_bytes
+          ? "; free some, or choose a smaller model"
+          : " and a KV cache of " + std::to_string(options.needed_pages * kPageTokens) +
+                " tokens " + format_bytes(options.needed_pages * page_bytes) +
+                "; lower max_seq_length or kv_cache_tokens to " +
+                std::to_string(room_bytes / page_bytes * kPageTokens) + " or less";
+  throw std::runtime_error("not enough memory: " + format_bytes(available_bytes) +
+                           " is available, but the weights take " + format_bytes(weight_bytes) +
+                           problem);
+}
+
+BackendInfo make_info(const Model& model, const BackendOptions& options, const Host& host) {
+  const WeightBytes weights = weight_bytes(model);
+  const int64_t page_bytes = KvCache::page_bytes(model.config);
+  const int max_rows = options.max_rows > 0 ? std::min(options.max_rows, kMaxRows) : kMaxRows;
+  BackendInfo info{
+      .device = "cpu",
+      .device_name = host.name,
+      .max_rows = max_rows,
+      .slots = std::min(options.slots > 0 ? options.slots : kDefaultSlots, kMaxRows),
+      .pages = pages_that_fit(options, weights.total, page_bytes, host.available_bytes),
+      .kv_bytes_per_token = page_bytes / kPageTokens,
+      .weight_bytes = weights.total,
+      .weight_bytes_per_step = weights.per_step,
+      .notes = {}};
+  if (!built_with_highway()) {
+    info.notes.emplace_back(
+        "Longwave was built without Highway, so its CPU kernels are slower, most of all on "
+        "prompts; install Highway (libhwy-dev on Debian and Ubuntu) and build again");
+  }
+  return info;
+}
+
+/// The caller is one of the workers, so a step runs within submit() and the queue is one deep.
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Model& model, const BackendOptions& options, const Kernels& kernels,
+             const Host& host)
+      : info_(make_info(model, options, host)),
+        team_(options.workers > 0 ? options.workers : host.cores),
+        work_(model.config, load_weights(model, team_, options.on_progress), kernels, info_,
+              options.max_seq_length),
+        executor_(team_,
+                  options.deadline_ns > 0 ? std::chrono::nanoseconds(options.deadline_ns)
+                                          : kDefaultDeadline,
+                  [this](const Task& task, int worker) {
+                    kTaskFunctions[static_cast<size_t>(task.kind)](task, work_, scratch_[worker]);
+                  }) {
+    scratch_.reserve(team_.workers());
+    for (int worker = 0; worker < team_.workers(); ++worker) {
+      scratch_.emplace_back(model.config, info_.max_rows, kernels);
+    }
+  }
+
+  [[nodiscard]] const BackendInfo& info() const override { return info_; }
+
+  void map_pages(int slot, int first_index, std::span<const int32_t> pages) override {
+    std::ranges::copy(pages, work_.cache.page_table(slot) + first_index);
+  }
+
+  void submit(std::span<const Row> rows, std::span<const Output> outputs) override {
+    work_.begin_step(rows, outputs);
+    executor_.run(plan_for(shape_of(rows, outputs, kSplitRule, /*append_apart=*/true)));
+    outputs_ = outputs.size();
+    for (size_t i = 0; i < outputs_; ++i) {
+      work_.last_sampled[rows[outputs[i].row].slot] = work_.tokens[i];
+    }
+  }
+
+  std::span<const int32_t> collect() override { return std::span(work_.tokens).first(outputs_); }
+
+  void read_logits(std::span<float> logits) override {
+    const size_t vocab = work_.config.vocab;
+    for (size_t i = 0; i < outputs_; ++i) std::copy_n(work_.logits[i], vocab, &logits[i * vocab]);
+  }
+
+ private:
+  const Plan& plan_for(const StepShape& shape) {
+    if (const auto found = plans_.find(shape); found != plans_.end()) return found->second;
+    if (plans_.size() == kMaxCachedPlans) plans_.clear();
+    const Topology topology{.workers_per_die = team_.workers()};
+    return plans_.emplace(shape, make_plan(work_.config, shape, topology)).first->second;
+  }
+
+  BackendInfo info_;
+  Team team_;
+  Workspace work_;
+  std::vector<Scratch> scratch_;  ///< By worker.
+  Executor executor_;
+  std::map<StepShape, Plan> plans_;
+  size_t outputs_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Model& model, const BackendOptions& options,
+                                      const Kernels& kernels) {
+  return std::make_unique<CpuBackend>(model, options, kernels, inspect_host());
+}
+
+}  // namespace longwave::cpu

@@ -1,0 +1,19 @@
+// The CPU back end: the same plans as on a GPU, with a thread for each worker.
+#pragma once
+
+#include <memory>
+
+#include "backends/backend.hpp"
+#include "backends/cpu/kernels/kernels.hpp"
+#include "model/model.hpp"
+
+namespace longwave::cpu {
+
+/// Uses the weights where they are mapped, and keeps them so; `model` may go afterwards.
+std::unique_ptr<Backend> make_backend(const Model& model, const BackendOptions& options,
+                                      const Kernels& kernels = available_kernels().front());
+
+/// How fast this many threads (0 for the default) read memory, in bytes a second.
+double measure_read_rate(int threads);
+
+}  // namespace longwave::cpu

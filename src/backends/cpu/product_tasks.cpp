@@ -1,0 +1,167 @@
+// The tasks that stream weights, and the two at the ends of a step. A product goes panel by panel:
+// the kernel fills the worker's own panel, and the task finishes it while it is in the cache.
+#include <algorithm>
+
+#include "backends/cpu/tasks.hpp"
+
+namespace longwave::cpu {
+namespace {
+
+/// Calls visit(first, count) for the panels of [first, end).
+template <class Visit>
+void for_each_panel(int first, int end, const Visit& visit) {
+  for (; first < end; first += kPanelRows) visit(first, std::min(kPanelRows, end - first));
+}
+
+template <class Visit>
+void for_each_panel(const Task& task, int tile_size, int limit, const Visit& visit) {
+  for_each_panel(task.first * tile_size, std::min((task.first + task.count) * tile_size, limit),
+                 visit);
+}
+
+/// The left side of a product.
+struct Inputs {
+  std::span<const std::byte* const> rows;
+  const float* scales = nullptr;  ///< One a row, if a norm is folded in.
+};
+
+float norm_scale(const Workspace& work, int row) {
+  const float* squares = work.squares[row];
+  const int tiles = ceil_div(work.config.hidden, kTileRows);
+  return inverse_rms(sum_over(tiles, [&](int tile) { return squares[tile]; }), work.config.hidden,
+                     work.config.norm_epsilon);
+}
+
+Inputs normed_inputs(const Workspace& work, Scratch& scratch) {
+  for (int row = 0; row < std::ssize(work.rows); ++row) scratch.scales[row] = norm_scale(work, row);
+  return {.rows = work.normed.rows().first(work.rows.size()), .scales = scratch.scales.data()};
+}
+
+/// panel[i] = features [first, first + count) of the projection of input i.
+void project(const Workspace& work, const Projection& projection, int first, int count,
+             const Inputs& inputs, Buffer<float>& panel) {
+  const Tensor& matrix = projection.matrix;
+  const ProductKernel multiply = work.bf16_inputs
+                                     ? work.kernels.bf16_product
+                                     : work.kernels.product[static_cast<size_t>(matrix.dtype)];
+  multiply({.weights = matrix.data + first * matrix.cols * dtype_bytes(matrix.dtype),
+            .rows = count,
+            .cols = static_cast<int>(matrix.cols),
+            .inputs = inputs.rows,
+            .out = panel[0],
+            .out_stride = panel.stride()});
+  const float* bias = &projection.bias[first];
+  for (size_t row = 0; row < inputs.rows.size(); ++row) {
+    const float scale = inputs.scales != nullptr ? inputs.scales[row] : 1.0F;
+    float* values = panel[row];
+    for (int i = 0; i < count; ++i) values[i] = values[i] * scale + bias[i];
+  }
+}
+
+/// Writes whole tiles of one row of the residual, and what the next norm needs of them.
+void set_residual(Workspace& work, int row, int first, std::span<float> values,
+                  const std::vector<float>& next_norm) {
+  const int count = static_cast<int>(values.size());
+  std::ranges::copy(values, work.residual[row] + first);
+  for (int tile = 0; tile < count; tile += kTileRows) {
+    work.squares[row][(first + tile) / kTileRows] =
+        sum_of_squares(&values[tile], std::min(kTileRows, count - tile));
+  }
+  for (int i = 0; i < count; ++i) values[i] *= next_norm[first + i];
+  work.normed.write(row, first, values);
+}
+
+void add_to_residual(const Task& task, Workspace& work, Scratch& scratch,
+                     const Projection& projection, const Activations& from,
+                     const std::vector<float>& next_norm) {
+  const Inputs inputs{.rows = from.rows().first(work.rows.size())};
+  for_each_panel(task, kTileRows, work.config.hidden, [&](int first, int count) {
+    project(work, projection, first, count, inputs, scratch.panel);
+    for (int row = 0; row < std::ssize(work.rows); ++row) {
+      const std::span values(scratch.panel[row], count);
+      const float* residual = work.residual[row] + first;
+      for (int i = 0; i < count; ++i) values[i] += residual[i];
+      set_residual(work, row, first, values, next_norm);
+    }
+  });
+}
+
+}  // namespace
+
+void run_embed(const Task& task, Workspace& work, Scratch& scratch) {
+  for (int row = 0; row < std::ssize(work.rows); ++row) {
+    int64_t token = work.rows[row].token;
+    if (token == kLastSampled) token = std::max(work.last_sampled[work.rows[row].slot], 0);
+    for_each_panel(task, kTileRows, work.config.hidden, [&](int first, int count) {
+      const std::span values(scratch.panel[0], count);
+      read_f32(work.weights.embedding, token * work.config.hidden + first, values);
+      set_residual(work, row, first, values, work.weights.layers[0].attention_norm);
+    });
+  }
+}
+
+void run_qkv(const Task& task, Workspace& work, Scratch& scratch) {
+  const Layer& layer = work.weights.layers[task.layer];
+  const Inputs inputs = normed_inputs(work, scratch);
+  int offset = 0;  // Of each matrix in [query; key; value].
+  for (const Projection* projection : {&layer.query, &layer.key, &layer.value}) {
+    const int features = static_cast<int>(projection->matrix.rows);
+    for_each_panel(std::max(task.first * kTileRows - offset, 0),
+                   std::min((task.first + task.count) * kTileRows - offset, features),
+                   [&](int first, int count) {
+                     project(work, *projection, first, count, inputs, scratch.panel);
+                     for (size_t row = 0; row < work.rows.size(); ++row) {
+                       std::copy_n(scratch.panel[row], count, work.qkv[row] + offset + first);
+                     }
+                   });
+    offset += features;
+  }
+}
+
+void run_out(const Task& task, Workspace& work, Scratch& scratch) {
+  const Layer& layer = work.weights.layers[task.layer];
+  add_to_residual(task, work, scratch, layer.out, work.attended, layer.mlp_norm);
+}
+
+void run_gate_up(const Task& task, Workspace& work, Scratch& scratch) {
+  const Layer& layer = work.weights.layers[task.layer];
+  const Inputs inputs = normed_inputs(work, scratch);
+  for_each_panel(task, kTileRows / 2, work.config.mlp, [&](int first, int count) {
+    project(work, layer.gate, first, count, inputs, scratch.panel);
+    project(work, layer.up, first, count, inputs, scratch.up_panel);
+    for (int row = 0; row < std::ssize(work.rows); ++row) {
+      const std::span values(scratch.panel[row], count);
+      work.kernels.gate(values, scratch.up_panel[row]);
+      work.gated.write(row, first, values);
+    }
+  });
+}
+
+void run_down(const Task& task, Workspace& work, Scratch& scratch) {
+  const Weights& weights = work.weights;
+  const bool last = task.layer + 1 == work.config.layers;
+  add_to_residual(task, work, scratch, weights.layers[task.layer].down, work.gated,
+                  last ? weights.final_norm : weights.layers[task.layer + 1].attention_norm);
+}
+
+void run_head(const Task& task, Workspace& work, Scratch& scratch) {
+  const size_t outputs = work.outputs.size();
+  for (size_t i = 0; i < outputs; ++i) scratch.scales[i] = norm_scale(work, work.outputs[i].row);
+  const Inputs inputs{.rows = std::span(work.output_rows).first(outputs),
+                      .scales = scratch.scales.data()};
+  for_each_panel(task, kTileRows, work.config.vocab, [&](int first, int count) {
+    project(work, work.weights.head, first, count, inputs, scratch.panel);
+    for (size_t i = 0; i < outputs; ++i)
+      std::copy_n(scratch.panel[i], count, work.logits[i] + first);
+  });
+}
+
+void run_sample(const Task& task, Workspace& work, Scratch& scratch) {
+  for (size_t i = task.first; i < work.outputs.size(); i += task.count) {
+    const Output& output = work.outputs[i];
+    work.tokens[i] = scratch.sampler.sample(std::span(work.logits[i], work.config.vocab),
+                                            output.sampling, work.rows[output.row].position);
+  }
+}
+
+}  // namespace longwave::cpu

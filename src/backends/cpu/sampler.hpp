@@ -1,0 +1,38 @@
+// From logits to a token, as plan/draw.hpp defines it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/buffer.hpp"
+#include "backends/cpu/kernels/kernels.hpp"
+#include "plan/step.hpp"
+
+namespace longwave::cpu {
+
+/// One thread's working memory for draws.
+class Sampler {
+ public:
+  Sampler(const Kernels& kernels, int vocab);
+
+  /// `logits` is padded to kMaxLanes. Returns a token, or kNonFiniteLogits.
+  int32_t sample(std::span<const float> logits, const Sampling& sampling, int32_t position);
+
+ private:
+  /// The logits that a filter has kept so far.
+  struct Range {
+    float lowest;
+    float largest;
+  };
+
+  template <class Mass, class Budget>
+  float lowest_kept(std::span<const float> logits, Range range, Mass mass, Budget budget_of);
+
+  Kernels kernels_;
+  Buffer<float> weights_;
+  Buffer<int32_t> boundary_;
+  std::vector<double> histogram_;
+};
+
+}  // namespace longwave::cpu

@@ -1,0 +1,49 @@
+// A model's weights as the CPU's tasks read them.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "backends/cpu/buffer.hpp"
+#include "backends/cpu/team.hpp"
+#include "model/model.hpp"
+
+namespace longwave::cpu {
+
+/// The matrix stays in its own type, and has data even if it is synthetic.
+struct Projection {
+  Tensor matrix;
+  std::vector<float> bias;  ///< Zeros where the model has none.
+};
+
+struct Layer {
+  std::vector<float> attention_norm, mlp_norm;
+  std::vector<float> query_norm, key_norm;  ///< Empty without qk_norm.
+  Projection query, key, value, out, gate, up, down;
+};
+
+struct Weights {
+  Tensor embedding;
+  std::vector<Layer> layers;
+  std::vector<float> final_norm;
+  Projection head;
+  bool all_bf16 = true;  ///< Of the matrices.
+
+  std::shared_ptr<const void> files;
+  std::vector<Allocation> made;  ///< The synthetic matrices.
+};
+
+struct WeightBytes {
+  int64_t total = 0;
+  int64_t per_step = 0;  ///< Without the embedding, unless it is the head too.
+};
+
+WeightBytes weight_bytes(const Model& model);
+
+/// Makes synthetic matrices and pages mapped ones in, so that no step waits for a disk.
+Weights load_weights(const Model& model, Team& team,
+                     const std::function<void(int64_t, int64_t)>& on_progress);
+
+}  // namespace longwave::cpu
