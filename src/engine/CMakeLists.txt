@@ -1,0 +1,5 @@
+longwave_layer(longwave_engine_core checks.cpp device.cpp engine.cpp scheduler.cpp system.cpp)
+target_link_libraries(longwave_engine_core PUBLIC longwave_cpu longwave_kv longwave_model)
+if(LONGWAVE_HAVE_CUDA)
+  target_link_libraries(longwave_engine_core PUBLIC longwave_cuda)
+endif()

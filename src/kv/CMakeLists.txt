@@ -1,0 +1,1 @@
+longwave_layer(longwave_kv page_pool.cpp)

@@ -1,0 +1,83 @@
+#include "engine/checks.hpp"
+
+#include <cmath>
+#include <limits>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace longwave {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+/// Write `holds` so that NaN makes it false.
+template <class Number>
+void require(bool holds, const char* name, Number value, const std::string& rule) {
+  if (holds) return;
+  std::ostringstream message;
+  message << name << " is " << value << ", but must be " << rule;
+  throw std::invalid_argument(message.str());
+}
+
+void require_count(const char* name, int64_t value) {
+  require(value >= 0, name, value, "positive, or 0 for the default");
+}
+
+void check_ids(std::span<const TokenId> tokens, const char* where, int vocab_size) {
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    if (tokens[i] >= 0 && tokens[i] < vocab_size) continue;
+    throw std::invalid_argument(
+        "token id " + std::to_string(tokens[i]) + ", at index " + std::to_string(i) + " of " +
+        where + ", is outside the vocabulary; ids go from 0 to " + std::to_string(vocab_size - 1));
+  }
+}
+
+}  // namespace
+
+void check_threads(int threads) {
+  require(threads >= 0 && threads <= kMaxThreads, "threads", threads,
+          "from 1 to " + std::to_string(kMaxThreads) + ", or 0 for one a core");
+}
+
+void check_options(const EngineOptions& options) {
+  check_threads(options.threads);
+  require(options.max_seq_length == 0 || options.max_seq_length >= 2, "max_seq_length",
+          options.max_seq_length, "at least 2, or 0 for the model's limit");
+  require_count("max_num_batched_requests", options.max_num_batched_requests);
+  require_count("max_num_batched_tokens", options.max_num_batched_tokens);
+  require_count("kv_cache_tokens", options.kv_cache_tokens);
+  constexpr int32_t kMaxTokens = std::numeric_limits<int32_t>::max();
+  require(options.kv_cache_tokens <= kMaxTokens, "kv_cache_tokens", options.kv_cache_tokens,
+          "at most " + std::to_string(kMaxTokens));
+  require(options.kv_cache_tokens == 0 || options.kv_cache_tokens >= options.max_seq_length,
+          "kv_cache_tokens", options.kv_cache_tokens,
+          "at least max_seq_length, which is " + std::to_string(options.max_seq_length));
+  require(options.gpu_memory_utilization > 0 && options.gpu_memory_utilization <= 1,
+          "gpu_memory_utilization", options.gpu_memory_utilization, "above 0 and at most 1");
+}
+
+void check_sampling(const SamplingParams& params, int vocab_size) {
+  require(params.temperature >= 0 && std::isfinite(params.temperature), "temperature",
+          params.temperature, "positive and finite, or 0 for greedy decoding");
+  require(params.top_k >= 0, "top_k", params.top_k, "positive, or 0 to keep every token");
+  require(params.top_p > 0 && params.top_p <= 1, "top_p", params.top_p, "above 0 and at most 1");
+  require(params.min_p >= 0 && params.min_p <= 1, "min_p", params.min_p, "from 0 to 1");
+  if (params.max_tokens) {
+    require(*params.max_tokens >= 1, "max_tokens", *params.max_tokens, "at least 1");
+  }
+  check_ids(params.stop_token_ids, "stop_token_ids", vocab_size);
+}
+
+void check_prompt(std::span<const TokenId> tokens, int room, const EngineInfo& info) {
+  if (tokens.empty()) throw std::invalid_argument("the prompt is empty; give at least one token");
+  if (std::ssize(tokens) + room > info.max_seq_length) {
+    throw std::invalid_argument("a prompt of " + std::to_string(tokens.size()) + " tokens " +
+                                (room > 0 ? "leaves no room" : "does not fit") +
+                                " in a context of " + std::to_string(info.max_seq_length) +
+                                "; shorten it or raise max_seq_length");
+  }
+  check_ids(tokens, "the prompt", info.vocab_size);
+}
+
+}  // namespace longwave

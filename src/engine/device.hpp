@@ -1,0 +1,53 @@
+// From a device's name to its back end.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/backend.hpp"
+#include "engine/system.hpp"
+#include "model/model.hpp"
+
+namespace longwave {
+
+enum class DeviceKind : uint8_t { kCpu, kCuda };
+
+struct Device {
+  DeviceKind kind = DeviceKind::kCpu;
+  int index = 0;
+};
+
+/// The GPUs that this build can see.
+struct GpuSurvey {
+  std::vector<DeviceDescription> cuda;   ///< By index.
+  std::string cuda_problem;              ///< Why there are none, and the mend.
+  std::vector<std::string> unreachable;  ///< A note for each kind that is present but not listed.
+};
+
+GpuSurvey survey_gpus();
+
+/// Nothing for "auto". Throws std::invalid_argument for a name that no build knows.
+std::optional<Device> parse_device(const std::string& name);
+
+struct DeviceChoice {
+  Device device;
+  std::vector<std::string> notes;  ///< Why GPUs were passed over.
+};
+
+/// `model_problem` is why the GPU kernels cannot run the model, or empty. A named device that
+/// cannot be used is an error.
+DeviceChoice choose_device(const std::optional<Device>& named, const GpuSurvey& gpus,
+                           const std::string& model_problem);
+
+/// The same, on this machine; for any model if `config` is null.
+DeviceChoice choose_device(const std::optional<Device>& named, const ModelConfig* config);
+
+std::unique_ptr<Backend> make_backend(const Device& device, const Model& model,
+                                      BackendOptions options);
+
+double measure_read_rate(const Device& device, int threads);
+
+}  // namespace longwave

@@ -1,0 +1,156 @@
+#include "longwave/engine.hpp"
+
+#include <algorithm>
+#include <random>
+#include <stdexcept>
+
+#include "engine/checks.hpp"
+#include "engine/device.hpp"
+#include "engine/scheduler.hpp"
+#include "kv/page_pool.hpp"
+#include "model/model.hpp"
+
+namespace longwave {
+namespace {
+
+// The default pool lets a full batch of ordinary conversations run with no pre-emption.
+constexpr int kUsualSlots = 8;
+constexpr int64_t kUsualTokensPerSlot = 2048;
+
+int wanted_context(const ModelConfig& config, const EngineOptions& options) {
+  if (options.max_seq_length > config.max_positions) {
+    throw std::invalid_argument(
+        "max_seq_length is " + std::to_string(options.max_seq_length) +
+        ", but the model's limit is " + std::to_string(config.max_positions) +
+        "; lower it, or give the model a longer max_position_embeddings with hf_overrides");
+  }
+  return options.max_seq_length > 0 ? options.max_seq_length : config.max_positions;
+}
+
+/// What the user set is needed; what is left to default is only wanted.
+BackendOptions backend_options(const Device& device, int context, const EngineOptions& options) {
+  BackendOptions backend;
+  backend.workers = device.kind == DeviceKind::kCpu ? options.threads : 0;
+  backend.max_rows = options.max_num_batched_tokens;
+  backend.slots = options.max_num_batched_requests;
+  backend.max_seq_length = context;
+  backend.memory_utilization = options.gpu_memory_utilization;
+  backend.on_progress = options.on_progress;
+  if (options.kv_cache_tokens > 0) {
+    backend.wanted_pages = backend.needed_pages = pages_for(options.kv_cache_tokens);
+  } else {
+    const int slots = backend.slots > 0 ? backend.slots : kUsualSlots;
+    backend.wanted_pages = pages_for(std::max<int64_t>(context, slots * kUsualTokensPerSlot));
+    backend.needed_pages = std::max<int64_t>(1, pages_for(options.max_seq_length));
+  }
+  return backend;
+}
+
+EngineInfo engine_info(const Model& model, const BackendInfo& backend, int context) {
+  const int64_t pool_tokens = backend.pages * kPageTokens;
+  return {.device = backend.device,
+          .device_name = backend.device_name,
+          .vocab_size = model.config.vocab,
+          .max_seq_length = static_cast<int>(std::min<int64_t>(context, pool_tokens)),
+          .max_num_batched_requests = std::min(backend.slots, backend.max_rows),
+          .eos_token_ids = model.eos_token_ids,
+          .weight_bytes = backend.weight_bytes,
+          .weight_bytes_per_step = backend.weight_bytes_per_step,
+          .kv_cache_tokens = pool_tokens,
+          .kv_bytes_per_token = backend.kv_bytes_per_token,
+          .notes = backend.notes};
+}
+
+void note_if_cut(const char* name, int wanted, int got, const char* why, EngineInfo& info) {
+  if (got >= wanted) return;
+  info.notes.push_back(std::string(name) + " is cut from " + std::to_string(wanted) + " to " +
+                       std::to_string(got) + ", " + why);
+}
+
+uint64_t fresh_seed() {
+  std::random_device entropy;
+  return std::uniform_int_distribution<uint64_t>()(entropy);
+}
+
+}  // namespace
+
+class Engine::Impl {
+ public:
+  Impl(std::unique_ptr<Backend> loaded, EngineInfo described)
+      : backend(std::move(loaded)),
+        info(std::move(described)),
+        scheduler(*backend, info.max_seq_length) {}
+
+  std::unique_ptr<Backend> backend;
+  EngineInfo info;
+  Scheduler scheduler;
+};
+
+Engine::Engine(const std::string& model, const EngineOptions& options) {
+  check_options(options);
+  const std::optional<Device> named = parse_device(options.device);
+  const Model opened = load_model(model, options.hf_overrides);
+  const int context = wanted_context(opened.config, options);
+  const DeviceChoice choice = choose_device(named, &opened.config);
+  auto backend =
+      make_backend(choice.device, opened, backend_options(choice.device, context, options));
+
+  EngineInfo info = engine_info(opened, backend->info(), context);
+  info.notes.insert(info.notes.begin(), choice.notes.begin(), choice.notes.end());
+  note_if_cut("the context", context, info.max_seq_length,
+              options.kv_cache_tokens > 0 ? "the tokens that kv_cache_tokens allows"
+                                          : "the tokens whose KV cache fits in memory",
+              info);
+  note_if_cut("max_num_batched_tokens", options.max_num_batched_tokens, backend->info().max_rows,
+              "the device's limit", info);
+  note_if_cut("max_num_batched_requests", options.max_num_batched_requests,
+              info.max_num_batched_requests, "the most in one step; the others wait their turn",
+              info);
+  impl_ = std::make_unique<Impl>(std::move(backend), std::move(info));
+}
+
+Engine::~Engine() = default;
+Engine::Engine(Engine&&) noexcept = default;
+Engine& Engine::operator=(Engine&&) noexcept = default;
+
+RequestId Engine::submit(std::span<const TokenId> prompt, const SamplingParams& params) {
+  check_prompt(prompt, 1, info());
+  check_sampling(params, info().vocab_size);
+
+  const int prompt_length = static_cast<int>(prompt.size());
+  const int room = info().max_seq_length - prompt_length;
+  Request request{.tokens = {prompt.begin(), prompt.end()},
+                  .sampling = {.temperature = params.temperature,
+                               .top_k = params.top_k,
+                               .top_p = params.top_p,
+                               .min_p = params.min_p,
+                               .seed = params.seed ? *params.seed : fresh_seed()},
+                  .stop_tokens = params.stop_token_ids,
+                  .max_length = prompt_length + std::min(room, params.max_tokens.value_or(room))};
+  if (!params.ignore_eos) {
+    request.stop_tokens.insert(request.stop_tokens.end(), info().eos_token_ids.begin(),
+                               info().eos_token_ids.end());
+  }
+  return impl_->scheduler.add(std::move(request));
+}
+
+void Engine::cancel(RequestId request) { impl_->scheduler.cancel(request); }
+
+bool Engine::idle() const { return impl_->scheduler.idle(); }
+
+std::span<const TokenEvent> Engine::step() { return impl_->scheduler.step(); }
+
+std::vector<float> Engine::logits(std::span<const TokenId> tokens, bool stepwise) {
+  check_prompt(tokens, 0, info());
+  if (!idle()) {
+    throw std::invalid_argument(
+        "logits cannot be read while requests are running; finish or cancel them first");
+  }
+  std::vector<float> logits(tokens.size() * info().vocab_size);
+  impl_->scheduler.score(tokens, stepwise ? 1 : impl_->backend->info().max_rows, logits);
+  return logits;
+}
+
+const EngineInfo& Engine::info() const { return impl_->info; }
+
+}  // namespace longwave
