@@ -2,8 +2,15 @@ cmake_minimum_required(VERSION 3.25)
 project(longwave VERSION 0.1.0 LANGUAGES CXX)
 
 option(LONGWAVE_TESTS "Build the tests" OFF)
-set(LONGWAVE_BACKENDS "$ENV{LONGWAVE_BACKENDS}" CACHE STRING
+option(LONGWAVE_PYTHON "Build the Python package, importable from the build's python/" OFF)
+set(LONGWAVE_BACKENDS "" CACHE STRING
     "Back ends that must be built, such as cuda; cpu builds no other; empty follows the machine")
+if(DEFINED ENV{LONGWAVE_BACKENDS})
+  set_property(CACHE LONGWAVE_BACKENDS PROPERTY VALUE "$ENV{LONGWAVE_BACKENDS}")
+endif()
+if(NOT LONGWAVE_BACKENDS MATCHES "^((cpu|cuda)[,;]?)*$")
+  message(FATAL_ERROR "LONGWAVE_BACKENDS is '${LONGWAVE_BACKENDS}'; the back ends are cpu and cuda.")
+endif()
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -15,13 +22,14 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 
+include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 include(cmake/Cuda.cmake)
 
 add_library(longwave_wave INTERFACE)
 add_library(longwave::wave ALIAS longwave_wave)
 target_include_directories(longwave_wave INTERFACE
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(longwave_wave INTERFACE cxx_std_20)
 
 # One layer of the engine, as a static library.
@@ -34,7 +42,14 @@ foreach(layer model plan kv kernels backends/cpu backends/cuda engine)
   add_subdirectory(src/${layer})
 endforeach()
 
+include(cmake/Package.cmake)
+
+if(LONGWAVE_PYTHON)
+  add_subdirectory(python)
+endif()
+
 if(LONGWAVE_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

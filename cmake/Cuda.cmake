@@ -1,9 +1,37 @@
-# Sets LONGWAVE_HAVE_CUDA, and enables the language if so.
+# Sets LONGWAVE_HAVE_CUDA, and enables the language if so. A build that names cuda gets it or fails;
+# one that names no back end gets it where the machine has both a card and a toolkit.
 set(LONGWAVE_HAVE_CUDA OFF)
+
 if(LONGWAVE_BACKENDS MATCHES "cuda")
-  set(CMAKE_CUDA_ARCHITECTURES 90a-real)
-  set(CMAKE_CUDA_STANDARD 20)
-  enable_language(CUDA)
-  find_package(CUDAToolkit 12 REQUIRED)
-  set(LONGWAVE_HAVE_CUDA ON)
+  set(cuda_trouble FATAL_ERROR)
+elseif(NOT LONGWAVE_BACKENDS AND (EXISTS /dev/nvidiactl OR EXISTS /usr/lib/wsl/lib/libcuda.so.1))
+  set(cuda_trouble WARNING)
+else()
+  return()
 endif()
+
+find_program(LONGWAVE_NVCC nvcc HINTS "$ENV{CUDA_HOME}/bin" PATHS /usr/local/cuda/bin)
+if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX} AND LONGWAVE_NVCC)
+  set(CMAKE_CUDA_COMPILER ${LONGWAVE_NVCC})
+endif()
+if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+  message(${cuda_trouble} "The CUDA back end needs nvcc: install CUDA 12 or 13, or set CUDA_HOME.")
+  return()
+endif()
+
+# enable_language() cannot fail softly, so ask first whether nvcc can compile what we need.
+if(cuda_trouble STREQUAL "WARNING" AND CMAKE_CUDA_COMPILER)
+  file(WRITE ${PROJECT_BINARY_DIR}/probe.cu "__global__ void probe() {}\n")
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_90a -c probe.cu
+    WORKING_DIRECTORY ${PROJECT_BINARY_DIR} RESULT_VARIABLE failed ERROR_VARIABLE complaint)
+  if(failed)
+    message(WARNING "The CUDA back end needs CUDA 12 or 13; ${CMAKE_CUDA_COMPILER}: ${complaint}")
+    return()
+  endif()
+endif()
+
+set(CMAKE_CUDA_ARCHITECTURES 90a-real)
+set(CMAKE_CUDA_STANDARD 20)
+enable_language(CUDA)
+find_package(CUDAToolkit 12 REQUIRED)
+set(LONGWAVE_HAVE_CUDA ON)

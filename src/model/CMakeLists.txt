@@ -1,6 +1,7 @@
-find_package(nlohmann_json 3.11 REQUIRED)
+# The system's copy, or the one that pip puts in site-packages, which has no CMake package.
+find_path(NLOHMANN_JSON_INCLUDE nlohmann/json.hpp PATH_SUFFIXES nlohmann_json/include REQUIRED)
 
 longwave_layer(longwave_model
   checkpoint.cpp config.cpp gaussian.cpp json.cpp mapped_file.cpp model.cpp rope.cpp
   safetensors.cpp synthetic.cpp tensor.cpp)
-target_link_libraries(longwave_model PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(longwave_model SYSTEM PRIVATE ${NLOHMANN_JSON_INCLUDE})

@@ -1,0 +1,157 @@
+// longwave._core: the engine, for the Python package alone. longwave/_core.pyi declares its types.
+// Calls that take long release the GIL, so the caller keeps other threads off an Engine.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/system.hpp"
+#include "longwave/engine.hpp"
+#include "model/model.hpp"
+#include "plan/step.hpp"
+
+namespace longwave {
+namespace {
+
+namespace nb = nanobind;
+using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
+
+void bind_settings(nb::module_& module) {
+  nb::class_<EngineOptions>(module, "EngineOptions")
+      .def(nb::init<>())
+      .def_rw("device", &EngineOptions::device)
+      .def_rw("threads", &EngineOptions::threads)
+      .def_rw("max_seq_length", &EngineOptions::max_seq_length)
+      .def_rw("max_num_batched_requests", &EngineOptions::max_num_batched_requests)
+      .def_rw("max_num_batched_tokens", &EngineOptions::max_num_batched_tokens)
+      .def_rw("kv_cache_tokens", &EngineOptions::kv_cache_tokens)
+      .def_rw("gpu_memory_utilization", &EngineOptions::gpu_memory_utilization)
+      .def_rw("hf_overrides", &EngineOptions::hf_overrides);
+
+  nb::class_<SamplingParams>(module, "SamplingParams")
+      .def(nb::init<>())
+      .def_rw("temperature", &SamplingParams::temperature)
+      .def_rw("top_k", &SamplingParams::top_k)
+      .def_rw("top_p", &SamplingParams::top_p)
+      .def_rw("min_p", &SamplingParams::min_p)
+      .def_rw("seed", &SamplingParams::seed, nb::arg().none())
+      .def_rw("max_tokens", &SamplingParams::max_tokens, nb::arg().none())
+      .def_rw("stop_token_ids", &SamplingParams::stop_token_ids)
+      .def_rw("ignore_eos", &SamplingParams::ignore_eos);
+}
+
+void bind_results(nb::module_& module) {
+  nb::enum_<FinishReason>(module, "FinishReason")
+      .value("NONE", FinishReason::kNone)
+      .value("STOP", FinishReason::kStop)
+      .value("LENGTH", FinishReason::kLength)
+      .value("ERROR", FinishReason::kError);
+
+  nb::class_<TokenEvent>(module, "TokenEvent")
+      .def_ro("request", &TokenEvent::request)
+      .def_ro("token", &TokenEvent::token)
+      .def_ro("finish", &TokenEvent::finish)
+      .def_ro("error", &TokenEvent::error);
+
+  nb::class_<EngineInfo>(module, "EngineInfo")
+      .def_ro("device", &EngineInfo::device)
+      .def_ro("device_name", &EngineInfo::device_name)
+      .def_ro("vocab_size", &EngineInfo::vocab_size)
+      .def_ro("max_seq_length", &EngineInfo::max_seq_length)
+      .def_ro("max_num_batched_requests", &EngineInfo::max_num_batched_requests)
+      .def_ro("weight_bytes_per_step", &EngineInfo::weight_bytes_per_step)
+      .def_ro("kv_bytes_per_token", &EngineInfo::kv_bytes_per_token)
+      .def_ro("notes", &EngineInfo::notes);
+}
+
+void load_engine(Engine* self, const std::filesystem::path& model, EngineOptions options,
+                 const nb::callable& on_progress) {
+  options.on_progress = [&on_progress](int64_t done_bytes, int64_t total_bytes) {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    on_progress(done_bytes, total_bytes);
+  };
+  const nb::gil_scoped_release no_gil;
+  new (self) Engine(model.string(), options);
+}
+
+nb::ndarray<nb::numpy, float, nb::ndim<2>> logits_array(Engine& engine,
+                                                        const std::vector<TokenId>& tokens,
+                                                        bool stepwise) {
+  using Values = std::vector<float>;
+  auto values = std::make_unique<Values>();
+  {
+    const nb::gil_scoped_release no_gil;
+    *values = engine.logits(tokens, stepwise);
+  }
+  const nb::capsule owner(values.get(),
+                          [](void* held) noexcept { delete static_cast<Values*>(held); });
+  const auto vocab = static_cast<size_t>(engine.info().vocab_size);
+  return {values.release()->data(), {tokens.size(), vocab}, owner};
+}
+
+void bind_engine(nb::module_& module) {
+  nb::class_<Engine>(module, "Engine")
+      .def("__init__", load_engine)
+      .def("submit", [](Engine& engine, const std::vector<TokenId>& prompt,
+                        const SamplingParams& params) { return engine.submit(prompt, params); })
+      .def("cancel", &Engine::cancel)
+      .def(
+          "step",
+          [](Engine& engine) {
+            const auto events = engine.step();
+            return std::vector(events.begin(), events.end());
+          },
+          ReleaseGil())
+      .def("logits", logits_array)
+      .def_prop_ro("info", &Engine::info);
+}
+
+void bind_system(nb::module_& module) {
+  nb::class_<Components>(module, "Components")
+      .def_ro("cpu_kernels", &Components::cpu_kernels)
+      .def_ro("cpu_vector_target", &Components::cpu_vector_target)
+      .def_ro("cuda", &Components::cuda);
+
+  nb::class_<DeviceDescription>(module, "DeviceDescription")
+      .def_ro("device", &DeviceDescription::device)
+      .def_ro("name", &DeviceDescription::name)
+      .def_ro("dies", &DeviceDescription::dies)
+      .def_ro("workers", &DeviceDescription::workers)
+      .def_ro("memory_bytes", &DeviceDescription::memory_bytes)
+      .def_ro("cache_bytes", &DeviceDescription::cache_bytes)
+      .def_ro("problem", &DeviceDescription::problem);
+
+  nb::class_<Machine>(module, "Machine")
+      .def_ro("devices", &Machine::devices)
+      .def_ro("notes", &Machine::notes);
+
+  module.def("components", components);
+  module.def("describe_machine", describe_machine, ReleaseGil());
+  module.def("measure_read_rate", measure_read_rate, ReleaseGil());
+  module.def("check_config", [](const std::string& json, const EngineOptions& options) {
+    check_runs_on(parse_config(json, options.hf_overrides, options.max_seq_length), options.device);
+  });
+  module.def("context_limit", [](const std::filesystem::path& model, const EngineOptions& options) {
+    return load_model(model.string(), options.hf_overrides).config.max_positions;
+  });
+}
+
+}  // namespace
+}  // namespace longwave
+
+NB_MODULE(_core, module) {
+  module.attr("VERSION") = LONGWAVE_VERSION;
+  module.attr("PAGE_TOKENS") = longwave::kPageTokens;
+  longwave::bind_settings(module);
+  longwave::bind_results(module);
+  longwave::bind_engine(module);
+  longwave::bind_system(module);
+}

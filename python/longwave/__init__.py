@@ -1,0 +1,15 @@
+"""Longwave runs a language model's whole decode step as one persistent GPU kernel.
+
+from longwave import LLM, SamplingParams
+
+llm = LLM("HuggingFaceTB/SmolLM2-135M-Instruct")
+print(llm.generate("The sky is", SamplingParams(max_tokens=16))[0].text)
+"""
+
+from ._core import VERSION
+from ._llm import LLM
+from ._request import Result
+from ._sampling import SamplingParams
+
+__all__ = ["LLM", "Result", "SamplingParams"]
+__version__ = VERSION

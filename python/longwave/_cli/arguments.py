@@ -1,0 +1,131 @@
+"""The flags that commands share, and what they come to."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .. import _core
+from .._files import read_text
+from .._options import ENGINE_OPTIONS, FIXED_OPTIONS, engine_options
+from .._sampling import SamplingParams
+
+_METAVARS: dict[Any, str] = {int: "N", float: "X"}
+
+
+class Parser(argparse.ArgumentParser):
+    """Fails with one line, and takes no abbreviations, which a new flag could break."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}; see `{self.prog} --help`")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def integers(text: str) -> list[int]:
+    """Reads "1,2,3", also with spaces or as JSON prints it."""
+    try:
+        values = [int(word) for word in text.strip("[] ").replace(",", " ").split()]
+    except ValueError:
+        values = []
+    if not values:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of whole numbers like 1,2,3")
+    return values
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model_first", nargs="?", metavar="MODEL", help="a folder, a hub name or synthetic:NAME"
+    )
+    group = parser.add_argument_group("model and device")
+    group.add_argument("--model", help="the same as MODEL")
+    group.add_argument("--revision", help="a hub model's branch, tag or commit")
+    for option in ENGINE_OPTIONS:
+        flags = [_flag(name) for name in (option.name, option.vllm_name) if name]
+        metavar = _METAVARS.get(option.kind)
+        group.add_argument(*flags, type=option.kind, metavar=metavar, help=option.help)
+    for name in FIXED_OPTIONS:
+        short = ["-tp"] if name == "tensor_parallel_size" else []
+        group.add_argument(_flag(name), *short, help=argparse.SUPPRESS)
+
+
+def model_of(arguments: argparse.Namespace) -> str:
+    names = [name for name in (arguments.model_first, arguments.model) if name is not None]
+    if not names:
+        raise ValueError("no model was named; try --model HuggingFaceTB/SmolLM2-135M-Instruct")
+    if len(names) > 1:
+        raise ValueError(f"two models were named, {names[0]!r} and {names[1]!r}; give one")
+    return str(names[0])
+
+
+def options_of(arguments: argparse.Namespace) -> _core.EngineOptions:
+    names = [option.name for option in ENGINE_OPTIONS] + list(FIXED_OPTIONS)
+    return engine_options({name: getattr(arguments, name) for name in names})
+
+
+def add_sampling_arguments(parser: argparse.ArgumentParser, default: str) -> None:
+    group = parser.add_argument_group(f"sampling (default: {default})")
+    group.add_argument("--temperature", type=float, metavar="X", help="0 is greedy")
+    group.add_argument("--top-k", type=int, metavar="N", help="keep the N likeliest tokens")
+    group.add_argument("--top-p", type=float, metavar="X", help="keep this much of the probability")
+    group.add_argument(
+        "--min-p",
+        type=float,
+        metavar="X",
+        help="keep tokens X times as likely as the best",
+    )
+    group.add_argument("--seed", type=int, metavar="N", help="make the answer repeatable")
+
+
+def sampling_of(arguments: argparse.Namespace, **more: Any) -> SamplingParams:
+    names = ("temperature", "top_k", "top_p", "min_p", "seed")
+    return SamplingParams(**{name: getattr(arguments, name) for name in names}, **more)
+
+
+def add_answer_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("chat template")
+    group.add_argument("--system", metavar="TEXT", help="a system message")
+    group.add_argument("--no-think", action="store_true", help="turn a model's reasoning off")
+    group.add_argument("--chat-template", metavar="FILE", help="a Jinja template, or its file")
+
+    group = parser.add_argument_group("length")
+    group.add_argument(
+        "--max-new-tokens",
+        "--max-tokens",
+        type=int,
+        metavar="N",
+        help="longest answer (default: the rest of the context)",
+    )
+    group.add_argument(
+        "--stop", action="append", metavar="TEXT", help="end before this text; may repeat"
+    )
+    group.add_argument("--ignore-eos", action="store_true", help="go on past the end tokens")
+    add_sampling_arguments(parser, "the checkpoint's generation_config.json")
+
+
+def answer_params_of(arguments: argparse.Namespace) -> SamplingParams:
+    return sampling_of(
+        arguments,
+        max_tokens=arguments.max_new_tokens,
+        stop=arguments.stop,
+        ignore_eos=arguments.ignore_eos,
+    )
+
+
+def template_of(arguments: argparse.Namespace) -> str | None:
+    template: str | None = arguments.chat_template
+    if template is None or "{{" in template or "{%" in template:
+        return template
+    return read_text(Path(template))
+
+
+def template_variables_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"enable_thinking": False} if arguments.no_think else {}
+
+
+def opening_messages_of(arguments: argparse.Namespace) -> list[dict[str, str]]:
+    return [] if arguments.system is None else [{"role": "system", "content": arguments.system}]

@@ -1,0 +1,161 @@
+"""Time decoding by the host's clock, beside the floor that memory sets."""
+
+import argparse
+import json
+import math
+import random
+import statistics
+import sys
+import time
+from dataclasses import dataclass, field
+
+from .. import _checks, _core
+from .._sampling import SamplingDefaults
+from .._source import locate_model
+from . import arguments as flags
+from .console import load_with_progress, print_row
+
+# The first answers grow while the last prompts are read. They may run this far past --output-len,
+# so that at least MIN_TIMED_STEPS steps find the whole batch decoding.
+MAX_HEAD_START = 1024
+MIN_TIMED_STEPS = 32
+WARM_UP_TOKENS = 8
+
+_COLUMNS = {
+    "batch": "d",
+    "tpot_ms": ".3f",
+    "tpot_median_ms": ".3f",
+    "tpot_p99_ms": ".3f",
+    "floor_ms": ".3f",
+    "ttft_ms": ".1f",
+    "tokens_per_s": ".1f",
+}
+
+
+@dataclass
+class Timings:
+    first_token_ms: list[float] = field(default_factory=list)
+    step_ms: list[float] = field(default_factory=list)
+    """Of the steps in which every request decoded."""
+    cached_tokens: list[int] = field(default_factory=list)
+    """What each of those steps read of the KV cache, over all requests."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for flag, kind, default, meaning in (
+        ("--batch", flags.integers, "1", "batch sizes, as in 1,8"),
+        ("--input-len", int, "64", "random prompt tokens for each request"),
+        ("--output-len", int, "1024", "tokens in each answer"),
+    ):
+        meaning += " (default: %(default)s)"
+        parser.add_argument(flag, type=kind, default=default, metavar="N", help=meaning)
+    parser.add_argument("--json", action="store_true", help="print one object for each batch size")
+    flags.add_model_arguments(parser)
+    flags.add_sampling_arguments(parser, "greedy")
+
+
+def time_batch(
+    engine: _core.Engine, prompts: list[list[int]], params: _core.SamplingParams, output_len: int
+) -> Timings:
+    """Runs until the first answer has `output_len` tokens, and enough steps were timed."""
+    timings = Timings()
+    start = before = time.perf_counter()
+    lengths = {engine.submit(prompt, params): 0 for prompt in prompts}
+    prompt_tokens = sum(map(len, prompts))
+    steps_needed = min(output_len - 1, MIN_TIMED_STEPS)
+    finished = False
+    while not finished:
+        events = engine.step()
+        now = time.perf_counter()
+        if len(events) == len(timings.first_token_ms) == len(prompts):
+            timings.step_ms.append(1000 * (now - before))
+            timings.cached_tokens.append(prompt_tokens + sum(lengths.values()))
+        before = now
+        for event in events:
+            if event.finish is _core.FinishReason.ERROR:
+                raise RuntimeError(event.error)
+            finished |= event.finish is not _core.FinishReason.NONE
+            if lengths[event.request] == 0:
+                timings.first_token_ms.append(1000 * (now - start))
+            lengths[event.request] += 1
+        finished |= max(lengths.values()) >= output_len and len(timings.step_ms) >= steps_needed
+    for request in lengths:
+        engine.cancel(request)
+    # Wait out the steps that were queued ahead, or the next run's first token would.
+    engine.logits(prompts[0][:1], False)
+    return timings
+
+
+def summarise(timings: Timings, info: _core.EngineInfo, read_rate: float) -> dict[str, float]:
+    batch = len(timings.first_token_ms)
+    steps = sorted(timings.step_ms)
+    mean_ms = statistics.fmean(steps)
+    kv_bytes = info.kv_bytes_per_token * statistics.fmean(timings.cached_tokens)
+    return {
+        "batch": batch,
+        "tpot_ms": mean_ms,
+        "tpot_median_ms": statistics.median(steps),
+        "tpot_p99_ms": steps[math.ceil(0.99 * len(steps)) - 1],
+        "floor_ms": 1000 * (info.weight_bytes_per_step + kv_bytes) / read_rate,
+        "ttft_ms": statistics.fmean(timings.first_token_ms),
+        "tokens_per_s": 1000 * batch / mean_ms,
+        "timed_steps": len(steps),
+        "read_gb_per_s": read_rate / 1e9,
+    }
+
+
+def _load(arguments: argparse.Namespace, options: _core.EngineOptions) -> _core.Engine:
+    """Sizes the engine for the largest batch, so that no request waits for a slot or a page."""
+    batch = max(_checks.integer("--batch", size, 1, 2**16) for size in arguments.batch)
+    input_len = _checks.integer("--input-len", arguments.input_len, 1)
+    length = input_len + _checks.integer("--output-len", arguments.output_len, 2)
+    source = locate_model(flags.model_of(arguments), arguments.revision, options)
+    limit = options.max_seq_length or _core.context_limit(source, options)
+    if length > limit:
+        raise ValueError(f"--input-len and --output-len come to {length}; the context is {limit}")
+    options.max_seq_length = min(limit, length + min((batch - 1) * input_len, MAX_HEAD_START))
+    options.max_num_batched_requests = options.max_num_batched_requests or batch
+    options.kv_cache_tokens = batch * (options.max_seq_length + 2 * _core.PAGE_TOKENS)
+    engine = load_with_progress(source, options)
+    if batch > (most := engine.info.max_num_batched_requests):
+        raise ValueError(f"--batch is {batch}, but a step on {engine.info.device} takes {most}")
+    return engine
+
+
+def run(arguments: argparse.Namespace) -> None:
+    options, sampling = flags.options_of(arguments), flags.sampling_of(arguments, ignore_eos=True)
+    engine = _load(arguments, options)
+    info = engine.info
+    params = SamplingDefaults().apply(sampling, info.vocab_size)
+    read_rate = _core.measure_read_rate(info.device, options.threads)
+    setting = {
+        "model": flags.model_of(arguments),
+        "device": info.device,
+        "device_name": info.device_name,
+        "input_len": arguments.input_len,
+        "output_len": arguments.output_len,
+    }
+    widths = [max(len(name), 8) for name in _COLUMNS]
+    if not arguments.json:
+        print(f"{info.device_name}, reading {read_rate / 1e9:.1f} GB/s", file=sys.stderr)
+        print_row(_COLUMNS, widths)
+
+    draw = random.Random(0)
+    for batch in arguments.batch:
+        prompts = [
+            draw.choices(range(info.vocab_size), k=arguments.input_len) for _ in range(batch)
+        ]
+        # Makes the plans that the timed run will use.
+        warm_up = [prompt[: _core.PAGE_TOKENS] for prompt in prompts]
+        time_batch(engine, warm_up, params, min(WARM_UP_TOKENS, arguments.output_len))
+        timings = time_batch(engine, prompts, params, arguments.output_len)
+        if not timings.step_ms:
+            raise ValueError(
+                f"at batch {batch} the first answer ended before the last prompt was read; "
+                "raise --output-len or lower --input-len"
+            )
+        figures = summarise(timings, info, read_rate)
+        if arguments.json:
+            print(json.dumps(setting | figures), flush=True)
+        else:
+            print_row((format(figures[name], form) for name, form in _COLUMNS.items()), widths)

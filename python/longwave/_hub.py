@@ -1,0 +1,112 @@
+"""Fetches a checkpoint from the Hugging Face Hub into its standard cache."""
+
+from collections.abc import Callable, Container
+from pathlib import Path
+
+import huggingface_hub as hub
+from huggingface_hub import constants, errors
+
+from . import _core
+from ._files import read_settings, read_text
+from ._source import GGUF_ADVICE
+
+_TEXT_FILES = (
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
+_WEIGHTS = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+
+
+def download_model(name: str, revision: str | None, options: _core.EngineOptions) -> Path:
+    """The snapshot's folder. If the hub cannot give it, a complete cached copy will do."""
+    try:
+        # Unlike a download, this call is not retried, so a hub that is away fails at once.
+        listing = hub.model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except Exception as error:  # The hub's versions use HTTP clients with no common base error.
+        if folder := _cached_snapshot(name, revision):
+            return folder
+        raise _explain(name, revision, error) from None
+
+    files = {file.rfilename for file in listing.siblings or ()}
+    _check_listing(name, files)
+
+    def fetch(file: str, version: str | None) -> Path:
+        try:
+            return Path(hub.hf_hub_download(name, file, revision=version))
+        except Exception as error:
+            raise _explain(f"{name}/{file}", revision, error) from None
+
+    # Naming the revision records it in the cache; naming its commit then spares a request a file.
+    config = fetch("config.json", revision)
+    commit = config.parent.name
+    _core.check_config(read_text(config), options)
+    for file in _TEXT_FILES:
+        if file in files:
+            fetch(file, commit)
+    for file in _weight_files(files, lambda index: fetch(index, commit)):
+        fetch(file, commit)
+    return config.parent
+
+
+def _check_listing(name: str, files: set[str]) -> None:
+    if files.isdisjoint({_WEIGHTS, _INDEX}):
+        if any(file.endswith(".gguf") for file in files):
+            raise ValueError(f"{name} {GGUF_ADVICE}")
+        raise ValueError(f"{name} has neither {_WEIGHTS} nor {_INDEX}; only safetensors are read")
+    if "config.json" not in files:
+        raise ValueError(f"{name} has no config.json, so it is not a Transformers checkpoint")
+
+
+def _weight_files(files: Container[str], fetch: Callable[[str], Path]) -> list[str]:
+    if _WEIGHTS in files:
+        return [_WEIGHTS]
+    index = fetch(_INDEX)
+    weight_map = read_settings(index).get("weight_map")
+    if not isinstance(weight_map, dict):
+        raise ValueError(f"{index} has no weight_map")
+    return sorted({str(shard) for shard in weight_map.values()})
+
+
+def _cached_snapshot(name: str, revision: str | None) -> Path | None:
+    """Weights are fetched last, so a snapshot that has them all is complete."""
+    try:
+        config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    except errors.HFValidationError:
+        return None
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    files = {path.name for path in folder.iterdir()}
+    if files.isdisjoint({_WEIGHTS, _INDEX}):
+        return None
+    return folder if files.issuperset(_weight_files(files, folder.joinpath)) else None
+
+
+def _explain(name: str, revision: str | None, error: Exception) -> Exception:
+    log_in = "log in with `hf auth login` or set HF_TOKEN"
+    if isinstance(error, errors.GatedRepoError):
+        return ValueError(f"{name} is gated: accept its terms on its hub page, then {log_in}")
+    if isinstance(error, errors.RevisionNotFoundError):
+        return ValueError(f"{name} has no revision {revision}; give a branch, a tag or a commit")
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return ValueError(f"{name} is missing from the hub")
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        return ValueError(
+            f"{name} is neither a folder nor a model on the hub; check its spelling, "
+            f"and if it is private, {log_in}"
+        )
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return ValueError(f"{name} is not in the cache; unset HF_HUB_OFFLINE to download it")
+    if isinstance(error, errors.HfHubHTTPError):
+        status = error.response.status_code
+        advice = f"check its spelling, or {log_in}" if 400 <= status < 429 else "try again later"
+        return RuntimeError(f"{constants.ENDPOINT} answered HTTP {status} for {name}; {advice}")
+    reason = str(error).partition("\n")[0] or type(error).__name__
+    return RuntimeError(
+        f"cannot download {name} from {constants.ENDPOINT} ({reason}); check the connection "
+        "and the cache's disk, or give a folder"
+    )

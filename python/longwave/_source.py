@@ -1,0 +1,37 @@
+"""Turns what the user calls a model into what the engine opens."""
+
+import os
+import re
+from pathlib import Path
+
+from . import _core
+
+SYNTHETIC_PREFIX = "synthetic:"
+GGUF_ADVICE = (
+    "is in GGUF, which is not supported; choose the safetensors checkpoint that it was made from"
+)
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+
+
+def locate_model(
+    model: str | os.PathLike[str], revision: str | None, options: _core.EngineOptions
+) -> str:
+    """A folder, or "synthetic:NAME". A hub's model is downloaded once `options` can run it."""
+    name = os.fspath(model)
+    if not name:
+        raise ValueError("the model's name is empty; give a folder or a hub name")
+    path = Path(name).expanduser()
+    if name.startswith(SYNTHETIC_PREFIX) or path.exists():
+        if revision is not None:
+            raise ValueError(f"a revision was given, but {name} is not on a hub")
+        return name if name.startswith(SYNTHETIC_PREFIX) else str(path)
+    if name.endswith(".gguf"):
+        raise ValueError(f"{name} {GGUF_ADVICE}")
+    if not isinstance(model, str) or not _HUB_NAME.fullmatch(name):
+        raise ValueError(
+            f"there is no folder {name}; give a folder, or a hub name like OWNER/MODEL"
+        )
+
+    from ._hub import download_model  # Slow to import, and a folder has no use for it.
+
+    return str(download_model(name, revision, options))
