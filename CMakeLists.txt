@@ -38,7 +38,7 @@ function(longwave_layer name)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 endfunction()
 
-foreach(layer model plan kv kernels backends/cpu backends/cuda engine)
+foreach(layer model plan kv kernels backends/cpu backends/gpu backends/cuda engine)
   add_subdirectory(src/${layer})
 endforeach()
 
@@ -50,6 +50,7 @@ endif()
 
 if(LONGWAVE_TESTS)
   enable_testing()
+  add_subdirectory(bench)
   add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

@@ -1,0 +1,5 @@
+longwave_test(kernels_test SOURCES scalar_model.cpp scalar_model_test.cpp LIBRARIES longwave_model)
+if(LONGWAVE_HAVE_CUDA)
+  target_sources(kernels_test PRIVATE step_test.cpp)
+  target_link_libraries(kernels_test PRIVATE longwave_cuda)
+endif()

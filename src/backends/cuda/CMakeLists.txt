@@ -1,0 +1,8 @@
+if(NOT LONGWAVE_HAVE_CUDA)
+  return()
+endif()
+
+longwave_layer(longwave_cuda cuda.cpp driver.cpp read_rate.cu)
+target_compile_definitions(longwave_cuda PUBLIC LONGWAVE_HAVE_CUDA)
+# The static runtime opens the driver only when it is first used.
+target_link_libraries(longwave_cuda PUBLIC longwave_gpu PRIVATE longwave_cuda_kernels CUDA::cudart_static)

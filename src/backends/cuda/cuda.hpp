@@ -27,6 +27,9 @@ struct Survey {
 /// Never throws, with or without a driver.
 Survey survey();
 
+/// How fast the card reads its memory, in bytes a second.
+double measure_read_rate(int device_index);
+
 /// Why the kernels cannot run this model; empty if they can.
 std::string unsupported(const ModelConfig& config);
 

@@ -1,0 +1,150 @@
+// Where a GPU step's time goes, and how the tuning moves it.
+//
+//   step_profile MODEL BATCH CONTEXT [RESERVE,IN_FLIGHT,PAGES_PER_SPLIT ...]
+//
+// Prints the step's time for each tuning, then a table from a traced step with the default one.
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <exception>
+#include <map>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "backends/cuda/driver.hpp"
+#include "backends/gpu/backend.hpp"
+
+namespace longwave {
+namespace {
+
+struct Workload {
+  std::vector<Row> rows;
+  std::vector<Output> outputs;
+};
+
+/// Gives each sequence its own pages. All but the first take their values from never being written,
+/// which is as good as any for timing.
+Workload decode_step(Backend& backend, int batch, int context) {
+  Workload work;
+  std::vector<int32_t> pages(ceil_div(context, kPageTokens));
+  for (int slot = 0; slot < batch; ++slot) {
+    std::iota(pages.begin(), pages.end(), slot * static_cast<int>(pages.size()));
+    backend.map_pages(slot, 0, pages);
+    work.rows.push_back({.token = slot, .slot = slot, .position = context - 1});
+    work.outputs.push_back({.sampling = {}, .row = slot});
+  }
+  return work;
+}
+
+/// By the host's clock, with the queue kept full.
+double step_ms(Backend& backend, const Workload& work) {
+  constexpr int kSteps = 30;
+  const int ahead = backend.info().queue_depth;
+  for (int i = 0; i < ahead; ++i) backend.submit(work.rows, work.outputs);
+  backend.collect();
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < kSteps; ++i) {
+    backend.submit(work.rows, work.outputs);
+    backend.collect();
+  }
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+  for (int i = 1; i < ahead; ++i) backend.collect();
+  return time.count() / kSteps;
+}
+
+/// For each kind of task, means over the layers, in microseconds.
+void print_profile(const std::vector<gpu::TracedTask>& trace) {
+  struct Stage {
+    Task task;
+    int tasks = 0;
+    int64_t first_start = INT64_MAX;
+    int64_t last_start = 0;
+    int64_t last_finish = 0;
+    int64_t busy = 0;
+  };
+  std::map<uint16_t, Stage> stages;
+  int64_t previous_finish = INT64_MAX;
+  for (const auto& [worker, task, times] : trace) {
+    Stage& stage = stages[task.signal_counter];
+    stage.task = task;
+    ++stage.tasks;
+    stage.first_start = std::min(stage.first_start, times.started_ns);
+    stage.last_start = std::max(stage.last_start, times.started_ns);
+    stage.last_finish = std::max(stage.last_finish, times.finished_ns);
+    stage.busy += times.finished_ns - times.started_ns;
+    previous_finish = std::min(previous_finish, times.reached_ns);
+  }
+  const int64_t step_start = previous_finish;
+
+  struct Sums {
+    std::string name;
+    double count, tasks, span, first_start, last_start, busy;
+  };
+  std::map<TaskKind, Sums> kinds;
+  for (const auto& [counter, stage] : stages) {
+    Sums& sums = kinds[stage.task.kind];
+    const std::string name = describe(stage.task);
+    sums.name = name.substr(0, name.find_first_of(" ,"));
+    sums.count += 1;
+    sums.tasks += stage.tasks;
+    sums.span += static_cast<double>(stage.last_finish - previous_finish) / 1e3;
+    sums.first_start += static_cast<double>(stage.first_start - previous_finish) / 1e3;
+    sums.last_start += static_cast<double>(stage.last_start - previous_finish) / 1e3;
+    sums.busy += static_cast<double>(stage.busy) / stage.tasks / 1e3;
+    previous_finish = stage.last_finish;
+  }
+  std::puts(
+      "us from the end of the stage before:\nstage      tasks  first start  last start     end  "
+      "mean busy");
+  for (const auto& [kind, s] : kinds) {
+    std::printf("%-10s %5.0f %12.2f %11.2f %7.2f %10.2f\n", s.name.c_str(), s.tasks / s.count,
+                s.first_start / s.count, s.last_start / s.count, s.span / s.count,
+                s.busy / s.count);
+  }
+  std::printf("traced kernel: %.3f ms\n", static_cast<double>(previous_finish - step_start) / 1e6);
+}
+
+void run(const std::vector<std::string>& args) {
+  const Model model = load_model(args[0]);
+  const int batch = std::stoi(args[1]);
+  const int context = std::stoi(args[2]);
+  BackendOptions options;
+  options.max_seq_length = context;
+  options.needed_pages = int64_t{batch} * ceil_div(context, kPageTokens);
+  gpu::GpuBackend backend(cuda::make_driver(0), model, options);
+  const Workload work = decode_step(backend, batch, context);
+  std::printf("%s, batch %d, context %d: %.3f ms\n", args[0].c_str(), batch, context,
+              step_ms(backend, work));
+
+  for (const std::string& text : std::span(args).subspan(3)) {
+    gpu::Tuning tuning;
+    std::sscanf(text.c_str(), "%d,%d,%d", &tuning.pacing.reserve_tiles,
+                &tuning.pacing.tiles_in_flight, &tuning.pages_per_split);
+    backend.tune(tuning);
+    std::printf("  %s: %.3f", text.c_str(), step_ms(backend, work));
+  }
+  std::puts("");
+
+  backend.tune(gpu::default_tuning(model.config));
+  for (int repeat = 0; repeat < 3; ++repeat) {
+    backend.submit_traced(work.rows, work.outputs);
+    backend.collect();
+  }
+  print_profile(backend.read_trace());
+}
+
+}  // namespace
+}  // namespace longwave
+
+int main(int argc, char** argv) try {
+  if (argc < 4) {
+    std::fputs("usage: step_profile MODEL BATCH CONTEXT [RESERVE,IN_FLIGHT,PAGES ...]\n", stderr);
+    return 2;
+  }
+  longwave::run({argv + 1, argv + argc});
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "step_profile: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,96 @@
+// AMD CDNA (gfx90a, gfx942, gfx950): lanes, counters and arithmetic. Needs clang, but no ROCm.
+#pragma once
+
+#include <cstdint>
+
+#include "../types.hpp"
+
+namespace longwave::wave {
+
+struct Cdna {
+  static constexpr int kWaveSize = 64;
+
+  struct BlockProduct;
+  struct Workgroup;
+  template <class Cursor>
+  class TileStream;
+
+  static LONGWAVE_DEVICE int thread() { return static_cast<int>(__builtin_amdgcn_workitem_id_x()); }
+  static LONGWAVE_DEVICE int lane() { return thread() % kWaveSize; }
+  static LONGWAVE_DEVICE int wave() { return __builtin_amdgcn_readfirstlane(thread() / kWaveSize); }
+  static LONGWAVE_DEVICE int workgroup() {
+    return static_cast<int>(__builtin_amdgcn_workgroup_id_x());
+  }
+
+  /// Every lane must call.
+  template <class T>
+  static LONGWAVE_DEVICE T shuffle_xor(T x, int mask) {
+    return bit_cast<T>(__builtin_amdgcn_ds_bpermute((lane() ^ mask) * 4, bit_cast<int>(x)));
+  }
+
+  /// Orders the shared-memory accesses of a wave's lanes. They run in step, so this binds only the
+  /// compiler.
+  static LONGWAVE_DEVICE void sync_lanes() { asm volatile("" ::: "memory"); }
+
+  /// The index of the lowest set bit; there must be one.
+  static LONGWAVE_DEVICE int lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
+
+  /// Tells the compiler that a pointer is to global memory, or it would use flat accesses.
+  template <class T>
+  static LONGWAVE_DEVICE T* global(T* pointer) {
+    __builtin_assume(!__builtin_amdgcn_is_shared(pointer) & !__builtin_amdgcn_is_private(pointer));
+    return pointer;
+  }
+
+  /// Relaxed, among the threads of a workgroup.
+  static LONGWAVE_DEVICE void shared_increment(int32_t* count) {
+    __hip_atomic_fetch_add(count, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
+  }
+
+  /// To publish a workgroup's stores: every thread calls finish_stores(), all pass a barrier, and
+  /// one calls add_release(). Pairs with poll() and acquire().
+  static LONGWAVE_DEVICE void finish_stores() { asm volatile("s_waitcnt vmcnt(0)" ::: "memory"); }
+  static LONGWAVE_DEVICE void add_release(uint32_t* counter) {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");
+    // Clang 22 can drop the fence's own wait, and the count would overtake the L2's write-back.
+    finish_stores();
+    __hip_atomic_fetch_add(global(counter), 1U, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  }
+
+  /// To see them: one thread calls poll() until it is content, then acquire(), and all pass a
+  /// barrier.
+  static LONGWAVE_DEVICE uint32_t poll(const uint32_t* counter) {
+    return __hip_atomic_load(global(counter), __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  }
+  static LONGWAVE_DEVICE void acquire() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent"); }
+
+  /// One clock for the whole device. It ticks at 100 MHz, but at 25 MHz on gfx90a.
+  static LONGWAVE_DEVICE int64_t now_ns() {
+#ifdef __gfx90a__
+    constexpr int64_t kTickNs = 40;
+#else
+    constexpr int64_t kTickNs = 10;
+#endif
+    return static_cast<int64_t>(__builtin_amdgcn_s_memrealtime()) * kTickNs;
+  }
+
+  /// Rounds to nearest even; `low` takes the lower address.
+  static LONGWAVE_DEVICE uint32_t pack_bf16(float low, float high) {
+    using Pair = __bf16 __attribute__((ext_vector_type(2)));
+    return bit_cast<uint32_t>(Pair{static_cast<__bf16>(low), static_cast<__bf16>(high)});
+  }
+
+  /// The hardware's approximations.
+  static LONGWAVE_DEVICE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+  static LONGWAVE_DEVICE float log2(float x) { return __builtin_amdgcn_logf(x); }
+  static LONGWAVE_DEVICE float rsqrt(float x) { return __builtin_amdgcn_rsqf(x); }
+  static LONGWAVE_DEVICE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+  /// Of an angle in turns, between -1/2 and 1/2.
+  static LONGWAVE_DEVICE float sin_turns(float turns) { return __builtin_amdgcn_sinf(turns); }
+  static LONGWAVE_DEVICE float cos_turns(float turns) { return __builtin_amdgcn_cosf(turns); }
+};
+
+/// The architecture that this file is compiled for.
+using Native = Cdna;
+
+}  // namespace longwave::wave

@@ -1,0 +1,116 @@
+// AMD CDNA: a ring of tiles in LDS, which all the waves fill between their own work.
+#pragma once
+
+#include <cstdint>
+
+#include "../tile.hpp"
+#include "cdna.hpp"
+
+namespace longwave::wave {
+
+/// There is one barrier for the whole workgroup, so no wave can stand aside to feed the others.
+struct Cdna::Workgroup {
+  static constexpr int kWaves = 4;
+  static constexpr int kThreads = kWaves * kWaveSize;
+  static constexpr int kLaunchThreads = kThreads;
+  static constexpr int kSharedBytes = 64 * 1024;
+  static constexpr int kTileValues = kWaves * kBlockRows * kBlockCols;
+  static constexpr int kRingTiles = 5;
+
+  struct Ring {
+    alignas(16) Bf16 tiles[kRingTiles][kTileValues];
+  };
+
+  /// Orders shared memory, and leaves global loads in flight.
+  static LONGWAVE_DEVICE void barrier() {
+    asm volatile("s_waitcnt lgkmcnt(0)\n\ts_barrier" ::: "memory");
+  }
+};
+
+/// The contract is Hopper::TileStream's. The ring is small, so it is always kept full, and nothing
+/// here can wait forever.
+template <class Cursor>
+class Cdna::TileStream {
+ public:
+  template <class Body>
+  static LONGWAVE_DEVICE void run(Workgroup::Ring& ring, Cursor cursor, Pacing /*pacing*/,
+                                  int64_t /*deadline_ns*/, Body body) {
+    TileStream stream(ring, cursor);
+    for (int slot = 0; slot < Workgroup::kRingTiles - 1; ++slot) stream.request(slot);
+    body(stream);
+  }
+
+  LONGWAVE_DEVICE const Bf16* acquire() {
+    // Loads return in order, so the tile is here once only the later tiles' loads are not.
+    if (counted_) {
+      asm volatile("s_waitcnt vmcnt(%0)" ::"n"((Workgroup::kRingTiles - 2) * kLoads) : "memory");
+    } else {
+      asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+    }
+    // Now every wave's part has landed, and every wave is done with the slot before.
+    Workgroup::barrier();
+    request(slot_ == 0 ? Workgroup::kRingTiles - 1 : slot_ - 1);
+    return ring_.tiles[slot_];
+  }
+
+  LONGWAVE_DEVICE void release() { slot_ = slot_ + 1 == Workgroup::kRingTiles ? 0 : slot_ + 1; }
+
+ private:
+  static constexpr int kLaneValues = 2;
+  static constexpr int kLoadValues = kLaneValues * kWaveSize;
+  static constexpr int kWaveValues = kBlockRows * kBlockCols;
+  static constexpr int kLoads = kWaveValues / kLoadValues;
+
+  LONGWAVE_DEVICE TileStream(Workgroup::Ring& ring, Cursor cursor) : ring_(ring), cursor_(cursor) {}
+
+  /// Each wave makes kLoads loads for every tile. One with nothing to fetch reads a valid address
+  /// again, which keeps the count that acquire() relies on.
+  LONGWAVE_DEVICE void request(int slot) {
+    TileCopy copy;
+    counted_ = cursor_.next(copy);
+    if (!counted_) return;
+    Bf16* part = ring_.tiles[slot] + wave() * kWaveValues;
+    if (copy.matrix != nullptr) {
+      const int cols = copy.matrix->cols;
+      const Bf16* block = copy.matrix->data + int64_t{copy.row} * cols +
+                          wave::min(copy.col + wave() * kBlockCols, cols - kBlockCols);
+      // A lane cannot choose where its values land, so it swizzles where they come from.
+      load_part(part, [&](int at) {
+        const int row = at / kBlockCols;
+        return block + row * cols + swizzled(row, at % kBlockCols / kChunkValues) +
+               at % kChunkValues;
+      });
+    } else {
+      const bool second = wave() >= Workgroup::kWaves / 2;
+      const auto* run = static_cast<const Bf16*>(second ? copy.runs[1] : copy.runs[0]);
+      const int values = (second ? copy.run_bytes[1] : copy.run_bytes[0]) / 2;
+      const int first = wave() % (Workgroup::kWaves / 2) * kWaveValues;
+      load_part(part, [&](int at) { return run + (first + at < values ? first + at : 0); });
+    }
+  }
+
+  /// In assembly, because the compiler would drain every such load before any read of LDS.
+  template <class SourceOf>
+  static LONGWAVE_DEVICE void load_part(Bf16* part, SourceOf source_of) {
+#pragma unroll
+    for (int load = 0; load < kLoads; ++load) {
+      const Bf16* source = source_of(load * kLoadValues + lane() * kLaneValues);
+      const auto target = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(
+          (__attribute__((address_space(3))) Bf16*)(part + load * kLoadValues)));
+#ifdef __gfx90a__
+      asm volatile("s_nop 0\n\tglobal_load_dword %0, off lds" ::"v"(source), "{m0}"(target)
+                   : "memory");
+#else
+      asm volatile("s_nop 0\n\tglobal_load_lds_dword %0, off" ::"v"(source), "{m0}"(target)
+                   : "memory");
+#endif
+    }
+  }
+
+  Workgroup::Ring& ring_;
+  Cursor cursor_;
+  int slot_ = 0;
+  bool counted_ = true;  // whether a full ring of tiles is on its way
+};
+
+}  // namespace longwave::wave

@@ -1,0 +1,101 @@
+// NVIDIA Hopper (sm_90): lanes, counters and arithmetic.
+#pragma once
+
+#include <cstdint>
+
+#include "../types.hpp"
+
+namespace longwave::wave {
+
+struct Hopper {
+  static constexpr int kWaveSize = 32;
+
+  struct BlockProduct;
+  struct Workgroup;
+  template <class Cursor>
+  class TileStream;
+
+  static LONGWAVE_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
+  static LONGWAVE_DEVICE int lane() { return thread() % kWaveSize; }
+  static LONGWAVE_DEVICE int wave() { return thread() / kWaveSize; }
+  static LONGWAVE_DEVICE int workgroup() { return static_cast<int>(blockIdx.x); }
+
+  /// Every lane must call.
+  template <class T>
+  static LONGWAVE_DEVICE T shuffle_xor(T x, int mask) {
+    return __shfl_xor_sync(~0U, x, mask);
+  }
+
+  /// Orders the shared-memory accesses of a wave's lanes. Every lane must call.
+  static LONGWAVE_DEVICE void sync_lanes() { __syncwarp(); }
+
+  /// The index of the lowest set bit; there must be one.
+  static LONGWAVE_DEVICE int lowest_bit(uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
+
+  /// Tells the compiler that a pointer is to global memory.
+  template <class T>
+  static LONGWAVE_DEVICE T* global(T* pointer) {
+    __builtin_assume(__isGlobal(pointer));
+    return pointer;
+  }
+
+  static LONGWAVE_DEVICE uint32_t shared_address(const void* pointer) {
+    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+  }
+
+  /// Relaxed, among the threads of a workgroup.
+  static LONGWAVE_DEVICE void shared_increment(int32_t* count) { atomicAdd_block(count, 1); }
+
+  /// To publish a workgroup's stores: every thread calls finish_stores(), all pass a barrier, and
+  /// one calls add_release(). Pairs with poll() and acquire().
+  static LONGWAVE_DEVICE void finish_stores() {}
+  static LONGWAVE_DEVICE void add_release(uint32_t* counter) {
+    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+  }
+
+  /// To see them: one thread calls poll() until it is content, then acquire(), and all pass a
+  /// barrier. Here the load itself acquires, which is cheaper than a fence after it.
+  static LONGWAVE_DEVICE uint32_t poll(const uint32_t* counter) {
+    uint32_t value;
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+    return value;
+  }
+  static LONGWAVE_DEVICE void acquire() {}
+
+  /// One clock for the whole device.
+  static LONGWAVE_DEVICE int64_t now_ns() {
+    int64_t time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+  }
+
+  /// Rounds to nearest even; `low` takes the lower address.
+  static LONGWAVE_DEVICE uint32_t pack_bf16(float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+  }
+
+  /// The hardware's approximations, good to about 2^-21.
+  static LONGWAVE_DEVICE float exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+  static LONGWAVE_DEVICE float log2(float x) { return __log2f(x); }
+  static LONGWAVE_DEVICE float rsqrt(float x) { return rsqrtf(x); }
+  static LONGWAVE_DEVICE float reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+  /// Of an angle in turns, between -1/2 and 1/2.
+  static LONGWAVE_DEVICE float sin_turns(float turns) { return __sinf(turns * kTurn); }
+  static LONGWAVE_DEVICE float cos_turns(float turns) { return __cosf(turns * kTurn); }
+
+ private:
+  static constexpr float kTurn = 6.28318530718F;
+};
+
+/// The architecture that this file is compiled for.
+using Native = Hopper;
+
+}  // namespace longwave::wave

@@ -1,0 +1,176 @@
+// NVIDIA Hopper: a ring of tiles in shared memory, which a wave of its own fills by bulk copies.
+#pragma once
+
+#include <cstdint>
+
+#include "../tile.hpp"
+#include "hopper.hpp"
+
+namespace longwave::wave {
+
+/// The waves that compute. Four more are launched, the least that can give up their registers; one
+/// of their threads feeds the ring. That needs sm_90a and `__launch_bounds__(kLaunchThreads, 1)`.
+struct Hopper::Workgroup {
+  static constexpr int kWaves = 8;
+  static constexpr int kThreads = kWaves * kWaveSize;
+  static constexpr int kLaunchThreads = kThreads + 4 * kWaveSize;
+  static constexpr int kSharedBytes = 227 * 1024;
+  static constexpr int kTileValues = kWaves * kBlockRows * kBlockCols;
+  static constexpr int kRingTiles = 13;
+
+  /// Must start on a multiple of 1,024 bytes, the period of the copy engine's swizzle.
+  struct Ring {
+    alignas(16) Bf16 tiles[kRingTiles][kTileValues];
+    uint64_t landed[kRingTiles];
+    uint64_t released[kRingTiles];
+  };
+
+  static LONGWAVE_DEVICE void barrier() {
+    asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+  }
+};
+
+/// Delivers the tiles that a Cursor names, in order, running ahead as far as the ring allows.
+/// `bool Cursor::next(TileCopy&)` names the next one; its source must not change during the kernel.
+template <class Cursor>
+class Hopper::TileStream {
+ public:
+  /// Every launched thread calls this once; those that compute go on to `body(stream)`, which must
+  /// take every tile. The kernel traps if one side keeps the other waiting past `deadline_ns`.
+  template <class Body>
+  static LONGWAVE_DEVICE void run(Workgroup::Ring& ring, Cursor cursor, Pacing pacing,
+                                  int64_t deadline_ns, Body body) {
+    if (thread() < Workgroup::kRingTiles) {
+      init(ring.landed[thread()], 1);
+      init(ring.released[thread()], Workgroup::kWaves);
+      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    }
+    __syncthreads();
+    TileStream stream(ring, deadline_ns);
+    if (thread() < Workgroup::kThreads) {
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+      body(stream);
+    } else {
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+      if (thread() == Workgroup::kThreads) stream.feed(cursor, pacing);
+    }
+  }
+
+  /// Waits for the next tile. Every computing thread must call, then release() before the next.
+  LONGWAVE_DEVICE const Bf16* acquire() {
+    wait_until([&] { return passed(ring_.landed, next_); });
+    return ring_.tiles[next_.slot];
+  }
+
+  LONGWAVE_DEVICE void release() {
+    sync_lanes();
+    if (lane() == 0) {
+      // Pairs with the feeder's wait for this slot.
+      asm volatile("mbarrier.arrive.release.cta.shared.b64 _, [%0];" ::"r"(
+                       shared_address(&ring_.released[next_.slot]))
+                   : "memory");
+    }
+    next_.advance();
+  }
+
+ private:
+  static constexpr int kTileBytes = Workgroup::kTileValues * sizeof(Bf16);
+
+  /// A tile's slot, and the parity of its lap. A new barrier reports the lap before the first as
+  /// passed, so waits for tiles before the first succeed at once.
+  struct Place {
+    int slot = 0;
+    uint32_t parity = 0;
+
+    static LONGWAVE_DEVICE Place before_first(int tiles) {
+      return {Workgroup::kRingTiles - tiles, 1};
+    }
+
+    LONGWAVE_DEVICE void advance() {
+      if (++slot == Workgroup::kRingTiles) {
+        slot = 0;
+        parity ^= 1;
+      }
+    }
+  };
+
+  LONGWAVE_DEVICE TileStream(Workgroup::Ring& ring, int64_t deadline_ns)
+      : ring_(ring), deadline_ns_(deadline_ns) {}
+
+  static LONGWAVE_DEVICE void init(uint64_t& barrier, int arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(arrivals)
+                 : "memory");
+  }
+
+  static LONGWAVE_DEVICE bool passed(const uint64_t* barriers, Place place) {
+    uint32_t done;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.test_wait.parity.acquire.cta.shared.b64 p, [%1], %2;"
+        "  selp.u32 %0, 1, 0, p; }"
+        : "=r"(done)
+        : "r"(shared_address(barriers + place.slot)), "r"(place.parity)
+        : "memory");
+    return done != 0;
+  }
+
+  template <class Ready>
+  LONGWAVE_DEVICE void wait_until(Ready ready) const {
+    if (__builtin_expect(ready(), true)) return;
+    const int64_t start = now_ns();
+    while (!ready()) {
+      if (now_ns() - start > deadline_ns_) __trap();
+    }
+  }
+
+  LONGWAVE_DEVICE void feed(Cursor& cursor, Pacing pacing) {
+    // Streamed bytes are read once, so they should not push activations out of the L2.
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    Place evicted = Place::before_first(Workgroup::kRingTiles);
+    Place reserve = Place::before_first(pacing.reserve_tiles);
+    Place flight = Place::before_first(pacing.tiles_in_flight);
+    for (TileCopy copy; cursor.next(copy);) {
+      wait_until([&] {
+        return passed(ring_.released, evicted) &&
+               (passed(ring_.landed, flight) || passed(ring_.released, reserve));
+      });
+      request(copy, policy);
+      evicted.advance();
+      reserve.advance();
+      flight.advance();
+      next_.advance();
+    }
+  }
+
+  LONGWAVE_DEVICE void request(const TileCopy& copy, uint64_t policy) {
+    const uint32_t tile = shared_address(ring_.tiles[next_.slot]);
+    const uint32_t landed = shared_address(&ring_.landed[next_.slot]);
+    const int bytes = copy.matrix != nullptr ? kTileBytes : copy.run_bytes[0] + copy.run_bytes[1];
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(landed), "r"(bytes)
+                 : "memory");
+    if (copy.matrix != nullptr) {
+      asm volatile(
+          "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+          ".L2::cache_hint [%0], [%1, {0, %2, %3}], [%4], %5;" ::"r"(tile),
+          "l"(copy.matrix->tensor_map), "r"(copy.row), "r"(copy.col / kBlockCols), "r"(landed),
+          "l"(policy)
+          : "memory");
+      return;
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (copy.run_bytes[half] == 0) continue;
+      asm volatile(
+          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+          " [%0], [%1], %2, [%3], %4;" ::"r"(tile + half * kTileBytes / 2),
+          "l"(copy.runs[half]), "r"(copy.run_bytes[half]), "r"(landed), "l"(policy)
+          : "memory");
+    }
+  }
+
+  Workgroup::Ring& ring_;
+  int64_t deadline_ns_;
+  Place next_;
+};
+
+}  // namespace longwave::wave

@@ -1,0 +1,49 @@
+// What a tile stream moves from global to shared memory. Plain data, for host and device.
+#pragma once
+
+#include <cstdint>
+
+#include "types.hpp"
+
+namespace longwave::wave {
+
+/// A matrix tile is a row of blocks, one for each wave. A block is kBlockRows rows of kBlockCols
+/// values, with each row's eight chunks at swizzled places, so that no access has a bank conflict.
+inline constexpr int kBlockRows = 16;
+inline constexpr int kBlockCols = 64;
+inline constexpr int kChunkValues = 8;
+
+#ifdef LONGWAVE_DEVICE
+/// Where a row keeps its `chunk`, in values from the row's start.
+LONGWAVE_DEVICE int swizzled(int row, int chunk) { return (chunk ^ (row % 8)) * kChunkValues; }
+#endif
+
+/// A row-major bf16 matrix. Its sides are multiples of a block's.
+struct alignas(64) Matrix {
+  /// Hopper's copy engine reads this: a CUtensorMap of {kBlockCols, rows, cols / kBlockCols} whose
+  /// box is one tile, with the 128-byte swizzle.
+  unsigned char tensor_map[128];
+  const Bf16* data;
+  int32_t cols;
+};
+
+/// One tile's source: part of a matrix or, if that is null, a run of bytes for each of its halves.
+/// Blocks past the matrix's last column, and bytes past a run, are left unspecified.
+struct TileCopy {
+  const Matrix* matrix;
+  int32_t row;
+  int32_t col;
+  const void* runs[2];   ///< Valid addresses, even of empty runs.
+  int32_t run_bytes[2];  ///< Multiples of 16.
+};
+
+/// How hard a stream pulls. Whatever is in flight delays the workgroup's own loads and signals, so
+/// the best depth is the least that keeps memory busy.
+struct Pacing {
+  /// This many tiles are requested past the one in use, come what may.
+  int32_t reserve_tiles;
+  /// The rest of the ring fills with only this many in flight.
+  int32_t tiles_in_flight;
+};
+
+}  // namespace longwave::wave

@@ -1,0 +1,48 @@
+// The values that kernels pass around, the same on every architecture and on the host.
+#pragma once
+
+#include <cstdint>
+
+#if defined(__HIP__)
+#define LONGWAVE_DEVICE __attribute__((device, always_inline)) inline
+#elif defined(__CUDACC__)
+#define LONGWAVE_DEVICE __device__ __forceinline__
+#endif
+
+namespace longwave::wave {
+
+struct Bf16 {
+  uint16_t bits;
+};
+
+/// N values that move with one load or store.
+template <class T, int N>
+struct alignas(sizeof(T) * N) Vec {
+  T at[N];
+};
+
+/// The widest access: eight bf16 values.
+using Chunk = Vec<uint32_t, 4>;
+
+#ifdef LONGWAVE_DEVICE
+
+template <class To, class From>
+LONGWAVE_DEVICE To bit_cast(const From& from) {
+  return __builtin_bit_cast(To, from);
+}
+
+LONGWAVE_DEVICE float to_float(Bf16 value) { return bit_cast<float>(uint32_t{value.bits} << 16); }
+
+template <class T>
+LONGWAVE_DEVICE T min(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+LONGWAVE_DEVICE T max(T a, T b) {
+  return a < b ? b : a;
+}
+
+#endif
+
+}  // namespace longwave::wave

@@ -1,0 +1,17 @@
+// The wave library: lane moves, counters, matrix instructions and tile streams, with one source for
+// wave32 (NVIDIA Hopper) and wave64 (AMD CDNA). Include it from a CUDA or HIP file.
+#pragma once
+
+#include "reduce.hpp"
+#include "tile.hpp"
+#include "types.hpp"
+
+#if defined(__HIP__)
+#include "arch/cdna.hpp"
+#include "arch/cdna_product.hpp"
+#include "arch/cdna_stream.hpp"
+#else
+#include "arch/hopper.hpp"
+#include "arch/hopper_product.hpp"
+#include "arch/hopper_stream.hpp"
+#endif

@@ -1,0 +1,62 @@
+// The little that the GPU back end needs of a vendor's runtime.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "kernels/launch.hpp"
+
+namespace longwave::gpu {
+
+/// Memory that a driver gave out. It must be freed before the driver is.
+using Allocation = std::unique_ptr<void, std::function<void(void*)>>;
+
+/// Which of the precompiled step kernels.
+struct KernelChoice {
+  int head_dim = 0;
+  bool trace = false;
+};
+
+struct DeviceProperties {
+  std::string device;  ///< "cuda:0"
+  std::string name;
+  int resident_workers = 0;  ///< Workgroups of the step kernel that can run at once.
+  int64_t total_bytes = 0;
+  int64_t free_bytes = 0;
+};
+
+/// One device and one in-order queue of work on it. Failures throw std::runtime_error.
+class Driver {
+ public:
+  /// A place in the queue. Only the latest kLiveMarks can be waited for.
+  using Mark = uint64_t;
+  static constexpr int kLiveMarks = 8;
+
+  virtual ~Driver() = default;
+
+  [[nodiscard]] virtual DeviceProperties properties() const = 0;
+
+  virtual Allocation allocate(size_t bytes) = 0;
+  /// Pinned host memory, which the device reaches at the same address.
+  virtual Allocation allocate_host(size_t bytes) = 0;
+
+  /// Readies `matrix`, whose data and columns are set, for the tile stream.
+  virtual void describe(wave::Matrix& matrix, int64_t rows) = 0;
+
+  /// These three only queue their work. A source from allocate_host() must stay as it is until a
+  /// later mark is reached; any other may change at once.
+  virtual void upload(void* target, const void* source, size_t bytes) = 0;
+  virtual void clear(void* target, size_t bytes) = 0;
+  virtual void launch(KernelChoice kernel, int workers, const kernels::Launch& launch) = 0;
+
+  /// Waits for the queue, then copies.
+  virtual void download(void* target, const void* source, size_t bytes) = 0;
+
+  virtual Mark mark() = 0;
+  virtual void wait(Mark mark) = 0;
+};
+
+}  // namespace longwave::gpu

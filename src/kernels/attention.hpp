@@ -1,0 +1,204 @@
+// The attention task. Keys and values take the weights' side of the matrix instruction and a
+// group's query heads take the rows' side, so the cache is read once for the whole group.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/attention_inputs.hpp"
+#include "kernels/attention_item.hpp"
+#include "kernels/layout.hpp"
+
+namespace longwave::kernels {
+
+/// One item's online softmax. Within a round the waves split the positions to score them, the
+/// heads to weigh them and the features to sum them, so they have nothing to merge at the end.
+template <int kHeadDim>
+class Attention {
+ public:
+  LONGWAVE_DEVICE Attention(const AttentionItem& item, AttentionScratch<kHeadDim>& scratch)
+      : item_(item), scratch_(scratch) {}
+
+  /// Scores positions [begin, end) into scratch.scores.
+  template <class Stream>
+  LONGWAVE_DEVICE void score(Stream& stream, int begin, int end) {
+    BlockProduct::Operand queries[kKeyBlocks] = {};
+    if (const int head = BlockProduct::operand_column(); head < item_.heads) {
+#pragma unroll
+      for (int i = 0; i < kKeyBlocks; ++i) {
+        queries[i] = BlockProduct::load_operand(scratch_.queries[head] + i * kBlockCols);
+      }
+    }
+    int strip = begin + Arch::wave() * kStrip;
+    for (int first = begin; first < end; first += kTilePositions<kHeadDim>) {
+      const Bf16* tile = stream.acquire();
+      const int tile_end = wave::min(first + kTilePositions<kHeadDim>, end);
+      for (; strip < tile_end; strip += Workgroup::kWaves * kStrip) {
+        BlockProduct::Accumulator scores{};
+#pragma unroll
+        for (int i = 0; i < kKeyBlocks; ++i) {
+          const auto key_at = [&](int row, int chunk) {
+            return chunk_at(tile, first, 0, strip + row, i * kBlockCols / kChunkValues + chunk);
+          };
+          BlockProduct::multiply(scores, key_at, queries[i]);
+        }
+        BlockProduct::for_each(scores, [&](int row, int head, float value) {
+          scratch_.scores[head][strip - begin + row] = value;
+        });
+      }
+      stream.release();
+    }
+  }
+
+  /// Turns the first `count` scores of each head into weights, and the rest into zeros.
+  LONGWAVE_DEVICE void weigh(int count, float score_scale) {
+    if (Arch::wave() * Arch::kWaveSize >= item_.heads * kTeamLanes) return;
+    constexpr int kPairs = kRoundPositions / (2 * kTeamLanes);
+    float* row = scratch_.scores[team()];
+    Vec<float, 2> scores[kPairs];
+    float largest = largest_;
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      const int pair = i * kTeamLanes + team_lane();
+      scores[i] = reinterpret_cast<const Vec<float, 2>*>(row)[pair];
+#pragma unroll
+      for (int j = 0; j < 2; ++j) {
+        scores[i].at[j] = 2 * pair + j < count ? scores[i].at[j] * score_scale : -kInfinity;
+        largest = __builtin_fmaxf(largest, scores[i].at[j]);
+      }
+    }
+    largest = wave::reduce<Arch, kTeamLanes>(largest, wave::Max{});
+    Arch::sync_lanes();  // The weights overwrite other lanes' scores.
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      const float low = Arch::exp2(scores[i].at[0] - largest);
+      const float high = Arch::exp2(scores[i].at[1] - largest);
+      sum += low + high;
+      reinterpret_cast<uint32_t*>(row)[i * kTeamLanes + team_lane()] = Arch::pack_bf16(low, high);
+    }
+    const float rescale = Arch::exp2(largest_ - largest);
+    largest_ = largest;
+    sum_ = sum_ * rescale + wave::reduce<Arch, kTeamLanes>(sum, wave::Sum{});
+    if (team_lane() == 0) {
+      scratch_.rescales[team()] = rescale;
+      scratch_.inverse_sums[team()] = Arch::reciprocal(sum_);
+    }
+  }
+
+  /// Adds the weighted values of positions [begin, end).
+  template <class Stream>
+  LONGWAVE_DEVICE void gather(Stream& stream, int begin, int end) {
+    const auto* weights =
+        reinterpret_cast<const Bf16*>(scratch_.scores[BlockProduct::operand_column()]);
+#pragma unroll
+    for (auto& sums : sums_)
+      BlockProduct::scale(sums, [&](int head) { return scratch_.rescales[head]; });
+    for (int first = begin; first < end; first += kTilePositions<kHeadDim>) {
+      const Bf16* tile = stream.acquire();
+      if (first + kTilePositions<kHeadDim> <= wave::min(item_.cached, end)) {
+        add_values(weights + (first - begin), kTilePositions<kHeadDim>, [&](int row, int chunk) {
+          return tile + row * kHeadDim + wave::swizzled(row, chunk);
+        });
+      } else {
+        add_values(weights + (first - begin), end - first, [&](int row, int chunk) {
+          return chunk_at(tile, first, 1, first + row, chunk);
+        });
+      }
+      stream.release();
+    }
+  }
+
+  LONGWAVE_DEVICE void write(const Launch& launch) const {
+    const Buffers& buffers = launch.buffers;
+    const int first_head = item_.row * launch.model.heads + item_.first_head;
+    const auto partial = [&](int head) {
+      return (first_head + head) * buffers.max_splits + item_.split;
+    };
+    if (item_.splits > 1 && team() < item_.heads && team_lane() == 0) {
+      store(buffers.partial_weights + partial(team()), largest_ + Arch::log2(sum_));
+    }
+#pragma unroll
+    for (int i = 0; i < kValueStrips; ++i) {
+      if (first_feature(i) >= kHeadDim) break;
+      BlockProduct::for_each_transposed(sums_[i], [&](int row, int head, float sum) {
+        if (head >= item_.heads) return;
+        const float value = sum * scratch_.inverse_sums[head];
+        const int feature = first_feature(i) + row;
+        if (item_.splits > 1) {
+          store(buffers.partials + partial(head) * kHeadDim + feature, value);
+        } else {
+          store(buffers.attended + (first_head + head) * kHeadDim + feature, to_bf16(value));
+        }
+      });
+    }
+  }
+
+ private:
+  /// One matrix instruction takes a strip of positions, or of features.
+  static constexpr int kStrip = wave::kBlockRows;
+  static constexpr int kKeyBlocks = kHeadDim / kBlockCols;
+  static constexpr int kValueStrips = ceil_div(kHeadDim / kStrip, Workgroup::kWaves);
+
+  static LONGWAVE_DEVICE int first_feature(int strip) {
+    return (strip * Workgroup::kWaves + Arch::wave()) * kStrip;
+  }
+
+  /// A position is in the tile that starts at `first` if it is cached, and in scratch if it is of
+  /// this step; the arithmetic is the same either way, and so are the bits. A position past the
+  /// row's own has no weight, but must read as finite, so it reads as the row's own.
+  [[nodiscard]] LONGWAVE_DEVICE const Bf16* chunk_at(const Bf16* tile, int first, int part,
+                                                     int position, int chunk) const {
+    position = wave::min(position, item_.position);
+    const Bf16* vector = position < item_.cached ? tile + (position - first) * kHeadDim
+                                                 : scratch_.fresh[part][position - item_.cached];
+    return vector + wave::swizzled(position, chunk);
+  }
+
+  /// Of one tile, whose first `count` positions have weights.
+  template <class ValueAt>
+  LONGWAVE_DEVICE void add_values(const Bf16* weights, int count, ValueAt value_at) {
+#pragma unroll
+    for (int i = 0; i < kValueStrips; ++i) {
+      if (first_feature(i) >= kHeadDim) break;
+#pragma unroll
+      for (int strip = 0; strip < kTilePositions<kHeadDim>; strip += kStrip) {
+        if (strip >= count) break;
+        const auto at = [&](int row, int chunk) {
+          return value_at(strip + row, first_feature(i) / kChunkValues + chunk);
+        };
+        BlockProduct::multiply_transposed(sums_[i], strip / kStrip % 2, at, weights + strip);
+      }
+    }
+  }
+
+  const AttentionItem& item_;
+  AttentionScratch<kHeadDim>& scratch_;
+  BlockProduct::Accumulator sums_[kValueStrips] = {};
+  float largest_ = -kInfinity;  // of this team's head, as is the sum
+  float sum_ = 0;
+};
+
+/// AttentionTiles names the tiles in the order that this takes them.
+template <int kHeadDim, class Tasks, class Stream>
+LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
+                            AttentionScratch<kHeadDim>& scratch) {
+  const Task& task = tasks.task();
+  for (int index = task.first; index < launch.step.attention_items; index += task.count) {
+    const AttentionItem item = attention_item(launch, index);
+    if (index != task.first) Workgroup::barrier();
+    prepare_attention(launch, tasks, item, scratch);
+    Attention<kHeadDim> attention(item, scratch);
+    for (int begin = item.begin; begin < item.end; begin += kRoundPositions) {
+      const int end = wave::min(begin + kRoundPositions, item.end);
+      Workgroup::barrier();
+      attention.score(stream, begin, end);
+      Workgroup::barrier();
+      attention.weigh(end - begin, launch.model.score_scale);
+      Workgroup::barrier();
+      attention.gather(stream, begin, end);
+    }
+    attention.write(launch);
+  }
+}
+
+}  // namespace longwave::kernels

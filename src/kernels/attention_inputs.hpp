@@ -1,0 +1,128 @@
+// Turns the QKV product's output into an item's queries, keys and values: QK norm, RoPE, append.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/attention_item.hpp"
+#include "kernels/layout.hpp"
+
+namespace longwave::kernels {
+
+/// One lane's part of a head's vector: four features and the four that RoPE pairs them with.
+template <int kHeadDim>
+class HeadSlice {
+ public:
+  static constexpr int kWidth = 4;
+  static constexpr int kLanes = kHeadDim / (2 * kWidth);
+
+  /// Works out all that does not depend on the step's data. `norm` may be null.
+  LONGWAVE_DEVICE HeadSlice(const DeviceModel& model, const float* norm, bool rotates, int position)
+      : normalises_(norm != nullptr) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      norm_[half] = normalises_ ? load<kWidth>(norm + feature(half)) : Four{{1, 1, 1, 1}};
+    }
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      const uint64_t phase = Arch::global(model.rope_turns)[feature(0) + i] * position;
+      const float turns = static_cast<float>(static_cast<int32_t>(phase >> 32)) * 0x1p-32F;
+      cos_[i] = rotates ? Arch::cos_turns(turns) * model.rope_magnitude : 1;
+      sin_[i] = rotates ? Arch::sin_turns(turns) * model.rope_magnitude : 0;
+    }
+  }
+
+  static LONGWAVE_DEVICE int feature(int half) {
+    return Arch::thread() % kLanes * kWidth + half * (kHeadDim / 2);
+  }
+
+  /// Every lane of the wave must call.
+  LONGWAVE_DEVICE void transform(const float* source, float epsilon) {
+    const Four low = load<kWidth>(source + feature(0));
+    const Four high = load<kWidth>(source + feature(1));
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) squares += low.at[i] * low.at[i] + high.at[i] * high.at[i];
+    squares = wave::reduce<Arch, kLanes>(squares, wave::Sum{});
+    const float scale = normalises_ ? Arch::rsqrt(squares / kHeadDim + epsilon) : 1;
+    float rotated[2][kWidth];
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      const float x = low.at[i] * scale * norm_[0].at[i];
+      const float y = high.at[i] * scale * norm_[1].at[i];
+      rotated[0][i] = x * cos_[i] - y * sin_[i];
+      rotated[1][i] = y * cos_[i] + x * sin_[i];
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      result_[half] = {{Arch::pack_bf16(rotated[half][0], rotated[half][1]),
+                        Arch::pack_bf16(rotated[half][2], rotated[half][3])}};
+    }
+  }
+
+  /// Writes the result into a vector that is swizzled as row `swizzle_row`; 0 leaves it plain.
+  LONGWAVE_DEVICE void write(Bf16* vector, int swizzle_row) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int at =
+          wave::swizzled(swizzle_row, feature(half) / kChunkValues) + feature(half) % kChunkValues;
+      *reinterpret_cast<Vec<uint32_t, 2>*>(vector + at) = result_[half];
+    }
+  }
+
+ private:
+  using Four = Vec<float, kWidth>;
+
+  bool normalises_;
+  Four norm_[2];
+  float cos_[kWidth];
+  float sin_[kWidth];
+  Vec<uint32_t, 2> result_[2];
+};
+
+/// Fills scratch.queries and scratch.fresh, and appends the item's own row to the cache if that
+/// falls to it. An item works out its sequence's earlier rows of this step again, which is cheaper
+/// than meeting the workers that have them. It waits for the task's inputs; a barrier must follow.
+template <int kHeadDim, class Tasks>
+LONGWAVE_DEVICE void prepare_attention(const Launch& launch, Tasks& tasks,
+                                       const AttentionItem& item,
+                                       AttentionScratch<kHeadDim>& scratch) {
+  using Slice = HeadSlice<kHeadDim>;
+  const DeviceModel& model = launch.model;
+  const int layer = tasks.task().layer;
+  const HeadCache<kHeadDim> cache(launch, layer, item);
+  const int page = cache.page_of(item.position);
+  const bool appends =
+      item.end > item.position && item.first_head == item.kv_head * model.group_heads;
+  const int fresh_rows = item.end > item.cached ? item.position - item.cached + 1 : 0;
+
+  // The vectors are the queries, then a key and a value for each fresh row.
+  const int vectors = item.heads + 2 * fresh_rows;
+  for (int first = 0; first < vectors; first += Workgroup::kThreads / Slice::kLanes) {
+    const int own_vector = first + Arch::thread() / Slice::kLanes;
+    const int vector = wave::min(own_vector, vectors - 1);
+    const bool query = vector < item.heads;
+    const int fresh_row = (vector - item.heads) / 2;
+    const int part = query ? 0 : (vector - item.heads) % 2;
+    const int position = query ? item.position : item.cached + fresh_row;
+    const int head =
+        query ? item.first_head + vector : model.heads + part * model.kv_heads + item.kv_head;
+    const float* norm = model.qk_norms != nullptr && part == 0
+                            ? model.qk_norms + (2 * layer + (query ? 0 : 1)) * kHeadDim
+                            : nullptr;
+    const int row = item.row - (item.position - position);
+    const float* source =
+        launch.buffers.qkv + row * model.product(TaskKind::kQkv).layer_rows + head * kHeadDim;
+
+    Slice slice(model, norm, part == 0, position);
+    tasks.wait();
+    slice.transform(source, model.norm_epsilon);
+    if (own_vector >= vectors) continue;
+    slice.write(query ? scratch.queries[vector] : scratch.fresh[part][fresh_row],
+                query ? 0 : position);
+    if (appends && !query && position == item.position) {
+      slice.write(Arch::global(cache.at(page, part, position)), position);
+    }
+  }
+}
+
+}  // namespace longwave::kernels

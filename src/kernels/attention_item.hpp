@@ -1,0 +1,153 @@
+// Attention's unit of work, and the tiles of the cache that it streams.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/layout.hpp"
+
+namespace longwave::kernels {
+
+/// One split of one row's context, for one KV head and up to kMaxRows of its query heads.
+struct AttentionItem {
+  int row = 0;
+  int slot = 0;
+  int position = 0;
+  int cached = 0;
+  int split = 0;
+  int splits = 0;
+  int kv_head = 0;
+  int first_head = 0;
+  int heads = 0;
+  int begin = 0;  ///< Positions [begin, end).
+  int end = 0;
+};
+
+/// Items are numbered by row, then split, then head. Share i of n takes i, i + n and so on, which
+/// spreads a long row over all the workers whatever else is in the batch.
+LONGWAVE_DEVICE AttentionItem attention_item(const Launch& launch, int index) {
+  const DeviceModel& model = launch.model;
+  AttentionItem item;
+#pragma unroll
+  for (int i = 1; i < kMaxRows; ++i) {
+    if (i < launch.step.row_count && index >= launch.step.rows[i].first_item) item.row = i;
+  }
+  const StepRow& row = launch.step.rows[item.row];
+  item.slot = row.slot;
+  item.position = row.position;
+  item.cached = row.cached;
+  item.splits = row.splits;
+
+  const int blocks = model.kv_heads * model.group_blocks;
+  const int block = (index - row.first_item) % blocks;
+  const int first_in_group = block % model.group_blocks * kMaxRows;
+  item.split = (index - row.first_item) / blocks;
+  item.kv_head = block / model.group_blocks;
+  item.first_head = item.kv_head * model.group_heads + first_in_group;
+  item.heads = wave::min(kMaxRows, model.group_heads - first_in_group);
+  item.begin = SplitRule::first_page(row.position, item.split, row.splits) * kPageTokens;
+  item.end =
+      wave::min(SplitRule::first_page(row.position, item.split + 1, row.splits) * kPageTokens,
+                row.position + 1);
+  return item;
+}
+
+/// The cache of one item's sequence and KV head, in one layer.
+template <int kHeadDim>
+class HeadCache {
+ public:
+  HeadCache() = default;
+
+  LONGWAVE_DEVICE HeadCache(const Launch& launch, int layer, const AttentionItem& item)
+      : table_(launch.kv.page_tables + item.slot * launch.kv.table_stride),
+        page_values_(launch.model.kv_heads * 2 * kPartValues),
+        base_(launch.kv.values + int64_t{layer} * launch.kv.pages * page_values_ +
+              item.kv_head * 2 * kPartValues) {}
+
+  [[nodiscard]] LONGWAVE_DEVICE int page_of(int position) const {
+    return Arch::global(table_)[position / kPageTokens];
+  }
+
+  /// A position's key (part 0) or value (part 1).
+  [[nodiscard]] LONGWAVE_DEVICE Bf16* at(int page, int part, int position) const {
+    return base_ + int64_t{page} * page_values_ + part * kPartValues +
+           position % kPageTokens * kHeadDim;
+  }
+
+ private:
+  static constexpr int kPartValues = kPageTokens * kHeadDim;
+
+  const int32_t* table_ = nullptr;
+  int page_values_ = 0;
+  Bf16* base_ = nullptr;
+};
+
+/// Names an attention task's tiles: item by item, round by round, keys and then values. They hold
+/// only what earlier steps appended, so they can be fetched ahead like weights.
+template <int kHeadDim>
+class AttentionTiles {
+ public:
+  LONGWAVE_DEVICE void open(const Task& task) {
+    layer_ = task.layer;
+    next_item_ = task.first;
+    shares_ = task.count;
+    round_ = end_ = 0;
+  }
+
+  LONGWAVE_DEVICE bool next(const Launch& launch, wave::TileCopy& copy) {
+    if (round_ >= end_) {
+      if (next_item_ >= launch.step.attention_items) return false;
+      open_item(launch);
+    }
+    copy.matrix = nullptr;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int first = position_ + half * kHalf;
+      const int positions = wave::min(kHalf, wave::min(cached_, end_) - first);
+      copy.runs[half] = cache_.at(pages_[half], part_, first);
+      copy.run_bytes[half] = wave::max(0, positions) * kHeadDim * static_cast<int>(sizeof(Bf16));
+    }
+
+    position_ += 2 * kHalf;
+    if (position_ >= wave::min(round_ + kRoundPositions, end_)) {
+      if (part_ == 1) round_ += kRoundPositions;
+      part_ ^= 1;
+      position_ = round_;
+    }
+    look_up_pages();
+    return true;
+  }
+
+ private:
+  static constexpr int kHalf = kTilePositions<kHeadDim> / 2;
+  static_assert(kPageTokens % kHalf == 0 && kRoundPositions % (2 * kHalf) == 0);
+
+  LONGWAVE_DEVICE void open_item(const Launch& launch) {
+    const AttentionItem item = attention_item(launch, next_item_);
+    next_item_ += shares_;
+    cache_ = HeadCache<kHeadDim>(launch, layer_, item);
+    cached_ = item.cached;
+    position_ = round_ = item.begin;
+    end_ = item.end;
+    part_ = 0;
+    look_up_pages();
+  }
+
+  /// A tile early, so that the look-up overlaps the wait for a free slot.
+  LONGWAVE_DEVICE void look_up_pages() {
+    pages_[0] = cache_.page_of(wave::min(position_, end_ - 1));
+    pages_[1] = cache_.page_of(wave::min(position_ + kHalf, end_ - 1));
+  }
+
+  HeadCache<kHeadDim> cache_;
+  int layer_ = 0;
+  int next_item_ = 0;
+  int shares_ = 0;
+  int cached_ = 0;
+  int round_ = 0;
+  int end_ = 0;
+  int part_ = 0;
+  int position_ = 0;
+  int pages_[2] = {};
+};
+
+}  // namespace longwave::kernels

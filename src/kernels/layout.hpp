@@ -1,0 +1,93 @@
+// How a workgroup divides its threads and its shared memory, for any architecture.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/launch.hpp"
+#include "longwave/wave/wave.hpp"
+
+namespace longwave::kernels {
+
+using Arch = wave::Native;
+using Workgroup = Arch::Workgroup;
+using BlockProduct = Arch::BlockProduct;
+using wave::kBlockCols;
+using wave::kChunkValues;
+using wave::Vec;
+
+static_assert(BlockProduct::kColumns == kMaxRows);
+
+inline constexpr float kInfinity = __builtin_huge_valf();
+inline constexpr float kLog2E = 1.44269504F;
+
+/// Outside the matrix instructions, each row of the step, or each query head, has a team of lanes.
+inline constexpr int kTeamLanes = Workgroup::kThreads / kMaxRows;
+LONGWAVE_DEVICE int team() { return Arch::thread() / kTeamLanes; }
+LONGWAVE_DEVICE int team_lane() { return Arch::thread() % kTeamLanes; }
+
+/// A product goes pass by pass. A pass has the tiles that leave each lane of a team two outputs.
+inline constexpr int kPassTiles = 2 * kTeamLanes / kTileRows;
+/// A streamed tile holds one panel of a weight tile's columns; the waves split it.
+inline constexpr int kPanelCols = Workgroup::kWaves * kBlockCols;
+/// The panels of input that a workgroup holds in registers at once.
+inline constexpr int kWindowPanels = 8;
+inline constexpr int kWindowCols = kWindowPanels * kPanelCols;
+
+/// Attention scores this many positions, then takes their softmax, then sums their values.
+inline constexpr int kRoundPositions = 384;
+template <int kHeadDim>
+inline constexpr int kTilePositions = Workgroup::kTileValues / kHeadDim;
+
+/// Staggers rows of floats across the banks.
+inline constexpr int kBankPadding = 4;
+
+struct ProductScratch {
+  alignas(16) float sums[Workgroup::kWaves][kMaxRows][kPassTiles * kTileRows + kBankPadding];
+};
+
+template <int kHeadDim>
+struct AttentionScratch {
+  /// Softmax overwrites the start of each head's scores with its weights, in bf16.
+  alignas(16) float scores[kMaxRows][kRoundPositions + kBankPadding];
+  alignas(16) Bf16 queries[kMaxRows][kHeadDim];
+  /// The keys, then the values, of this step's own rows, swizzled as in the cache.
+  alignas(16) Bf16 fresh[2][kMaxRows][kHeadDim];
+  float rescales[kMaxRows];
+  float inverse_sums[kMaxRows];
+};
+
+struct SampleScratch {
+  static constexpr int kBins = Workgroup::kThreads;
+  alignas(16) int32_t histogram[kBins];
+  uint32_t wave_results[Workgroup::kWaves];
+  int32_t chosen_bin;
+  int32_t rank_in_bin;
+};
+
+template <int kHeadDim>
+struct SharedMemory {
+  Workgroup::Ring ring;
+  union {
+    ProductScratch product;
+    AttentionScratch<kHeadDim> attention;
+    SampleScratch sample;
+  };
+};
+static_assert(sizeof(SharedMemory<128>) <= Workgroup::kSharedBytes);
+
+/// N values of global memory from `pointer`, which is aligned to their size.
+template <int N, class T>
+LONGWAVE_DEVICE Vec<T, N> load(const T* pointer) {
+  return *Arch::global(reinterpret_cast<const Vec<T, N>*>(pointer));
+}
+
+template <class T, class Value>
+LONGWAVE_DEVICE void store(T* pointer, const Value& value) {
+  *Arch::global(reinterpret_cast<Value*>(pointer)) = value;
+}
+
+LONGWAVE_DEVICE Bf16 to_bf16(float value) {
+  return {static_cast<uint16_t>(Arch::pack_bf16(value, 0))};
+}
+
+}  // namespace longwave::kernels

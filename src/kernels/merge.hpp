@@ -1,0 +1,68 @@
+// The merge task: joins the splits of long rows, in split order.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/layout.hpp"
+
+namespace longwave::kernels {
+
+/// Two features of one head, from the head's first split on.
+template <int kHeadDim>
+LONGWAVE_DEVICE uint32_t merge_splits(const float* weights, const float* values, int splits) {
+  constexpr int kLoads = 8;  // splits in flight together
+  float largest = -kInfinity;
+  float total = 0;
+  float low = 0;
+  float high = 0;
+  for (int first = 0; first < splits; first += kLoads) {
+    float log_weights[kLoads];
+    Vec<float, 2> pairs[kLoads] = {};
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      log_weights[i] = -kInfinity;
+      if (first + i >= splits) continue;
+      log_weights[i] = Arch::global(weights)[first + i];
+      pairs[i] = load<2>(values + (first + i) * kHeadDim);
+    }
+    const float earlier = largest;
+#pragma unroll
+    for (const float log_weight : log_weights) largest = __builtin_fmaxf(largest, log_weight);
+    const float rescale = Arch::exp2(earlier - largest);
+    total *= rescale;
+    low *= rescale;
+    high *= rescale;
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const float weight = Arch::exp2(log_weights[i] - largest);
+      total += weight;
+      low += weight * pairs[i].at[0];
+      high += weight * pairs[i].at[1];
+    }
+  }
+  const float scale = Arch::reciprocal(total);
+  return Arch::pack_bf16(low * scale, high * scale);
+}
+
+/// Share i of n takes the (row, KV head) pairs i, i + n and so on.
+template <int kHeadDim, class Tasks>
+LONGWAVE_DEVICE void merge(const Launch& launch, Tasks& tasks) {
+  const Task& task = tasks.task();
+  const DeviceModel& model = launch.model;
+  const Buffers& buffers = launch.buffers;
+  for (int group = task.first; group < launch.step.row_count * model.kv_heads;
+       group += task.count) {
+    const int splits = launch.step.rows[group / model.kv_heads].splits;
+    if (splits == 1) continue;
+    tasks.wait();
+    const int group_values = model.group_heads * kHeadDim;
+    for (int i = 2 * Arch::thread(); i < group_values; i += 2 * Workgroup::kThreads) {
+      const int first = (group * model.group_heads + i / kHeadDim) * buffers.max_splits;
+      store(buffers.attended + group * group_values + i,
+            merge_splits<kHeadDim>(buffers.partial_weights + first,
+                                   buffers.partials + first * kHeadDim + i % kHeadDim, splits));
+    }
+  }
+}
+
+}  // namespace longwave::kernels
