@@ -137,7 +137,7 @@ void bind_system(nb::module_& module) {
   module.def("describe_machine", describe_machine, ReleaseGil());
   module.def("measure_read_rate", measure_read_rate, ReleaseGil());
   module.def("check_config", [](const std::string& json, const EngineOptions& options) {
-    check_runs_on(parse_config(json, options.hf_overrides, options.max_seq_length), options.device);
+    check_runs_on(parse_config(json, options.hf_overrides), options.device);
   });
   module.def("context_limit", [](const std::filesystem::path& model, const EngineOptions& options) {
     return load_model(model.string(), options.hf_overrides).config.max_positions;

@@ -37,8 +37,10 @@ def download_model(name: str, revision: str | None, options: _core.EngineOptions
     def fetch(file: str, version: str | None) -> Path:
         try:
             return Path(hub.hf_hub_download(name, file, revision=version))
+        except errors.RemoteEntryNotFoundError:
+            raise ValueError(f"{file} is missing from {name} on the hub") from None
         except Exception as error:
-            raise _explain(f"{name}/{file}", revision, error) from None
+            raise _explain(name, revision, error) from None
 
     # Naming the revision records it in the cache; naming its commit then spares a request a file.
     config = fetch("config.json", revision)
@@ -92,8 +94,6 @@ def _explain(name: str, revision: str | None, error: Exception) -> Exception:
         return ValueError(f"{name} is gated: accept its terms on its hub page, then {log_in}")
     if isinstance(error, errors.RevisionNotFoundError):
         return ValueError(f"{name} has no revision {revision}; give a branch, a tag or a commit")
-    if isinstance(error, errors.RemoteEntryNotFoundError):
-        return ValueError(f"{name} is missing from the hub")
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
         return ValueError(
             f"{name} is neither a folder nor a model on the hub; check its spelling, "

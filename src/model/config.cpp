@@ -1,6 +1,5 @@
 #include "model/config.hpp"
 
-#include <algorithm>
 #include <array>
 
 #include "model/json.hpp"
@@ -130,8 +129,8 @@ bool any_layer_slides(const Fields& fields, const Family& family, int layers) {
       fields.reject("layer_types", "; layers of type " + quote(type) + " are not supported");
     }
   }
-  if (family.window == WindowRule::kNever || fields.is_explicit_null("sliding_window"))
-    return false;
+  if (family.window == WindowRule::kNever) return false;
+  if (fields.is_explicit_null("sliding_window")) return false;
   const bool asks = family.window == WindowRule::kWhenAsked;
   if (asks && !fields.flag("use_sliding_window", false)) return false;
   if (fields.has("layer_types")) return listed;
@@ -139,20 +138,20 @@ bool any_layer_slides(const Fields& fields, const Family& family, int layers) {
 }
 
 /// A window changes nothing until a sequence outgrows it.
-void keep_within_window(const Fields& fields, int max_seq_length, ModelConfig& config) {
+void refuse_window_in_use(const Fields& fields, const Family& family, const ModelConfig& config) {
+  if (!any_layer_slides(fields, family, config.layers)) return;
   const int window = fields.integer("sliding_window", 1, kMaxPositions, 4096);
-  if (window < config.max_positions && (max_seq_length <= 0 || max_seq_length > window)) {
-    fields.reject("sliding_window",
-                  "; sliding-window attention is not supported, so the model runs only with a "
-                  "max_seq_length of " +
-                      std::to_string(window) + " or less");
-  }
-  config.max_positions = std::min(config.max_positions, window);
+  if (window >= config.max_positions) return;
+  fields.reject("sliding_window",
+                std::string(fields.has("sliding_window") ? "" : ", which means 4096") +
+                    "; sliding-window attention is not supported, so keep the context within the "
+                    R"(window with hf_overrides {"max_position_embeddings": )" +
+                    std::to_string(window) + "}");
 }
 
 }  // namespace
 
-ModelConfig parse_config(std::string_view json, std::string_view overrides, int max_seq_length) {
+ModelConfig parse_config(std::string_view json, std::string_view overrides) {
   const Json object = amended_config(json, overrides);
   const Fields fields(object, overrides.empty() ? "config.json" : "config.json with hf_overrides");
   const Family& family = find_family(fields);
@@ -174,9 +173,7 @@ ModelConfig parse_config(std::string_view json, std::string_view overrides, int 
   config.mlp_bias = family.reads_mlp_bias && fields.flag("mlp_bias", false);
   config.qk_norm = family.qk_norm;
   resolve_rope(fields.object("rope_parameters"), config);
-  if (any_layer_slides(fields, family, config.layers)) {
-    keep_within_window(fields, max_seq_length, config);
-  }
+  refuse_window_in_use(fields, family, config);
   return config;
 }
 

@@ -41,10 +41,7 @@ struct ModelConfig {
 };
 
 /// Reads the text of a config.json, amended by the JSON object `overrides` (may be empty). Throws
-/// std::invalid_argument, naming the field, for whatever would change the result and is missing
-/// here. `max_seq_length` is the user's own limit, or 0: a sliding window that covers it does no
-/// harm.
-ModelConfig parse_config(std::string_view json, std::string_view overrides = {},
-                         int max_seq_length = 0);
+/// std::invalid_argument, naming the field, for a feature that changes the result and that we lack.
+ModelConfig parse_config(std::string_view json, std::string_view overrides = {});
 
 }  // namespace longwave

@@ -103,10 +103,9 @@ void add_end_tokens(const Json& object, const std::string& origin, std::vector<i
 }
 
 Model load_folder(const std::filesystem::path& folder, std::string_view overrides,
-                  const Json& changes, int max_seq_length) {
+                  const Json& changes) {
   check_checkpoint_folder(folder);
-  const ModelConfig config =
-      parse_config(MappedFile(folder / "config.json").text(), overrides, max_seq_length);
+  const ModelConfig config = parse_config(MappedFile(folder / "config.json").text(), overrides);
   const auto checkpoint = std::make_shared<Checkpoint>(folder);
   Model model = bind_model(config, [&](const std::string& name, const Shape& shape) {
     // Of two tied tensors, a writer may have kept either.
@@ -128,14 +127,14 @@ Model load_folder(const std::filesystem::path& folder, std::string_view override
 
 }  // namespace
 
-Model load_model(const std::string& source, std::string_view overrides, int max_seq_length) {
+Model load_model(const std::string& source, std::string_view overrides) {
   const Json changes = parse_json_object(overrides.empty() ? "{}" : overrides, "hf_overrides");
   Model model;
   if (source.starts_with(kSyntheticPrefix)) {
     const std::string json = synthetic_config(source.substr(kSyntheticPrefix.size()));
-    model = bind_model(parse_config(json, overrides, max_seq_length), synthetic_tensor);
+    model = bind_model(parse_config(json, overrides), synthetic_tensor);
   } else {
-    model = load_folder(source, overrides, changes, max_seq_length);
+    model = load_folder(source, overrides, changes);
   }
   if (changes.contains("eos_token_id")) {
     model.eos_token_ids.clear();

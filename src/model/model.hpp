@@ -37,8 +37,7 @@ struct Model {
 };
 
 /// Opens a checkpoint's folder, or "synthetic:NAME". It reads headers only, so it is quick.
-/// The other arguments are parse_config's. Throws std::invalid_argument, naming the file at fault.
-Model load_model(const std::string& source, std::string_view overrides = {},
-                 int max_seq_length = 0);
+/// `overrides` is parse_config's. Throws std::invalid_argument, naming the file at fault.
+Model load_model(const std::string& source, std::string_view overrides = {});
 
 }  // namespace longwave

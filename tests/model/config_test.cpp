@@ -39,7 +39,8 @@ TEST(Config, HeadSizeMayDifferFromHiddenOverHeads) {
 }
 
 TEST(Config, BiasesAndNormsFollowTheFamily) {
-  const std::string asked = R"("attention_bias": true, "mlp_bias": true, "model_type": )";
+  const std::string asked =
+      R"("attention_bias": true, "mlp_bias": true, "sliding_window": null, "model_type": )";
   const auto features = [&](const char* type) {
     const ModelConfig config = parse(asked + type);
     return std::tuple(config.qkv_bias, config.out_bias, config.mlp_bias, config.qk_norm);

@@ -1,0 +1,207 @@
+import os
+import pty
+import select
+import signal
+import subprocess
+from importlib.metadata import PackageNotFoundError, version
+
+import pytest
+
+from checkpoints import DATA, amend_json
+from command import PATIENCE_S, command_line, longwave, records, refusal
+
+TINY = DATA / "qwen3"
+
+
+def test_text_goes_to_standard_output_and_timings_do_not(greeter, device):
+    done = longwave("generate", "--model", greeter, "--device", device, "--prompt", "hi")
+    assert (done.returncode, done.stdout) == (0, "Hey\n")
+    assert "tokens/s" in done.stderr
+
+
+def test_json_has_one_object_for_each_prompt_in_order(greeter, tmp_path):
+    file = tmp_path / "my prompt.txt"
+    file.write_bytes("\ufeffé\r\nH\r\n".encode())
+    prompts = ["--prompt", "go", "--prompt-file", file, "--prompt-ids", f"1, {ord('e')}"]
+    results = records("generate", greeter, "--raw", *prompts)
+    assert [(each["prompt"], each["text"]) for each in results] == [
+        ("go", "Hey"),
+        ("é\nH", "ey"),
+        (None, "y"),
+    ]
+    assert results[0].keys() >= {
+        *("token_ids", "prompt_token_ids", "finish_reason", "ttft_ms", "tpot_ms")
+    }
+
+
+def test_standard_input_and_the_template_flags(greeter):
+    flags = ["--system", "Be brief.", "--no-think"]
+    (result,) = records("generate", greeter, *flags, stdin=b"\xef\xbb\xbfhi\r\n")
+    assert result["prompt"] == (
+        "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nhi<|im_end|>\n"
+        "<|im_start|>assistant\n<think>\n\n</think>\n\n"
+    )
+
+
+def test_a_template_may_be_given_as_text_or_as_a_file(greeter, tmp_path):
+    file = tmp_path / "mine.jinja"
+    file.write_text("[{{ messages[0].content }}]")
+    for template in (file, file.read_text()):
+        (result,) = records("generate", greeter, "--prompt", "hi", "--chat-template", template)
+        assert result["prompt"] == "[hi]"
+
+
+def test_a_base_model_continues_the_text_and_says_so(greeter):
+    amend_json(greeter / "tokenizer_config.json", chat_template=None)
+    done = longwave("generate", greeter, "--prompt", "H")
+    assert done.stdout == "ey\n"
+    assert "no chat template" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [(["--max-new-tokens", 2], "--max-new-tokens"), (["--max-model-len", 5], "the end of the")],
+)
+def test_a_cut_answer_is_reported(greeter, flags, cause):
+    done = longwave("generate", greeter, "--raw", "--prompt", "go", *flags)
+    assert done.stdout == "He\n"
+    assert f"cut after 2 tokens by {cause}" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "COMMAND"),
+        (["serve"], "serve"),
+        (["generate", "--prompt", "hi"], "no model"),
+        (["generate", "./no/such folder", "--prompt", "hi"], "no folder ./no/such folder"),
+        (["generate", TINY], "prompt is empty"),
+        (["generate", TINY, "--prompt", "hi"], "--prompt-ids"),
+        (["generate", TINY, "--prompt-file", "absent.txt"], "cannot read absent.txt"),
+        (["generate", TINY, "--prompt-file", TINY / "model.safetensors"], "not UTF-8"),
+        (["generate", TINY, "--prompt-ids", "1,x"], "'1,x'"),
+        (["generate", TINY, "--prompt-ids", "301"], "from 0 to 300"),
+        (["generate", TINY, "--prompt-ids", "1,2,3", "--max-seq-length", 3], "3 tokens"),
+        (["generate", TINY, "--prompt-ids", "1", "--system", "x"], "--system"),
+        (["generate", TINY, "--prompt-ids", "1", "--top-p", 7], "top_p"),
+        (["generate", TINY, "--prompt-ids", "1", "--device", "cuda:99"], "cuda"),
+        (["generate", "-ctk", "turbo4", TINY], "-ctk is not supported"),
+        (["generate", TINY, "--speculate=ngram"], "--speculate is not supported"),
+        (["generate", TINY, "-tp", 2], "tensor_parallel_size 2"),
+        (["chat", TINY], "tokenizer.json"),
+        (["bench", TINY, "--batch", "0"], "--batch is 0"),
+        (["bench", TINY, "--output-len", 4096], "the context is 2048"),
+        (["bench", TINY, "--batch", 4, "--max-num-seqs", 2], "--batch is 4"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2(arguments, cause):
+    assert cause in refusal(*arguments)
+
+
+def test_a_prompt_that_is_not_utf8(greeter):
+    assert "UTF-8" in refusal("generate", greeter, "--prompt", os.fsdecode(b"caf\xe9"))
+
+
+@pytest.fixture
+def endless(scripted, device):
+    """A running `generate` with far more to say than a pipe holds."""
+    model = scripted([b"a", b"b", b"a"])
+    amend_json(model / "config.json", max_position_embeddings=200_000)
+    line = command_line("generate", model, "--device", device, "--raw", "--prompt", "a")
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.read(2) == b"ba"
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.fixture(autouse=True)
+def _children_hear_ctrl_c():
+    """A shell starts background jobs with SIGINT ignored, which children would inherit."""
+    outer = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, outer)
+
+
+def test_ctrl_c_stops_quietly_and_leaves_the_device_usable(endless, device):
+    endless.send_signal(signal.SIGINT)
+    assert endless.wait(PATIENCE_S) == -signal.SIGINT
+    assert b"Traceback" not in endless.stderr.read()
+    (result,) = records("generate", TINY, "--device", device, "--prompt-ids", 1, "--max-tokens", 2)
+    assert len(result["token_ids"]) == 2
+
+
+def test_a_closed_pipe_stops_quietly(endless):
+    endless.stdout.close()
+    assert endless.wait(PATIENCE_S) == 128 + signal.SIGPIPE
+    assert [line for line in endless.stderr if not line.startswith(b"note: ")] == []
+
+
+def test_chat_keeps_its_history_until_it_is_cleared(scripted):
+    model = scripted([b"1", b"x"], [b"3", b"y"])
+    lines = b"a\r\n\nb\n/clear\nc\n/exit\nd\n"
+    done = longwave("chat", model, "--chat-template", "{{ messages | length }}", stdin=lines)
+    assert (done.returncode, done.stdout) == (0, "x\ny\nx\n")
+
+
+def test_ctrl_c_at_a_terminal_ends_an_answer_and_not_the_chat(scripted):
+    model = scripted([b"a", b"b", b"a"], [b"1", b"@"])
+    amend_json(model / "config.json", max_position_embeddings=200_000)
+    ours, theirs = pty.openpty()
+
+    def expect(text):
+        seen = b""
+        while text not in seen:
+            assert select.select([ours], [], [], PATIENCE_S)[0], seen
+            seen += os.read(ours, 4096)
+
+    line = command_line("chat", model, "--chat-template", "{{ messages[-1].content }}")
+    with subprocess.Popen(line, stdin=theirs, stdout=theirs, stderr=theirs) as process:
+        try:
+            os.close(theirs)
+            expect(b"> ")
+            os.write(ours, b"a\n")
+            expect(b"baba")
+            process.send_signal(signal.SIGINT)
+            expect(b"> ")
+            os.write(ours, b"1\n/exit\n")
+            expect(b"@")
+            assert process.wait(PATIENCE_S) == 0
+        finally:
+            process.kill()
+            os.close(ours)
+
+
+def test_bench_times_only_steps_of_the_whole_batch(device):
+    lengths = ["--input-len", 20, "--output-len", 40, "--max-num-batched-tokens", 8]
+    one, eight = records(
+        "bench", TINY, "--device", device, "--batch", "1,8", *lengths, "--top-k", 5
+    )
+    assert [(each["batch"], each["timed_steps"]) for each in (one, eight)] == [(1, 39), (8, 32)]
+    assert 0 < one["floor_ms"] < eight["floor_ms"]
+    for figures in (one, eight):
+        assert (figures["model"], figures["device"].partition(":")[0]) == (str(TINY), device)
+        assert 0 < figures["tpot_median_ms"] <= figures["tpot_p99_ms"]
+        assert min(figures["tpot_ms"], figures["ttft_ms"]) > 0
+
+
+def test_bench_prints_a_table():
+    header, row = longwave("bench", TINY, "--output-len", 4).stdout.splitlines()
+    assert header.split()[:2] == ["batch", "tpot_ms"]
+    assert len(row.split()) == len(header.split())
+
+
+def test_info_lists_components_and_devices():
+    (report,) = records("info")
+    assert report["components"]["cpu_kernels"] in ("highway", "plain")
+    assert report["devices"][0]["device"] == "cpu"
+    assert report["devices"][0]["name"] in longwave("info").stdout
+
+
+def test_the_package_and_the_engine_have_one_version():
+    try:
+        packaged = version("longwave")
+    except PackageNotFoundError:
+        pytest.skip("needs the package installed, not only importable")
+    assert longwave("--version").stdout == f"longwave {packaged}\n"
