@@ -11,15 +11,19 @@ namespace longwave::cpu {
 // The best of many passes over a buffer far larger than the caches: a floor must not be beatable.
 double measure_read_rate(int threads) {
   using Clock = std::chrono::steady_clock;
-  constexpr int64_t kBufferBytes = int64_t{1} << 30;
+  constexpr int64_t kLeastBytes = int64_t{256} << 20;
+  constexpr int64_t kLeastBytesPerWorker = int64_t{32} << 20;  // Each die may have its own cache.
   constexpr size_t kGranuleFloats = 1024;
   constexpr std::chrono::milliseconds kDuration{500};
 
   const Host host = inspect_host();
   const Kernels kernels = available_kernels().front();
   Team team(threads > 0 ? threads : host.cores);
-  const size_t share_floats = std::min(kBufferBytes, host.available_bytes / 4) / team.workers() /
-                              sizeof(float) / kGranuleFloats * kGranuleFloats;
+  const int64_t bytes = std::min(
+      std::max({kLeastBytes, 16 * host.cache_bytes, kLeastBytesPerWorker * team.workers()}),
+      host.available_bytes / 4);
+  const size_t share_floats =
+      bytes / team.workers() / sizeof(float) / kGranuleFloats * kGranuleFloats;
   Buffer<float> shares(team.workers(), share_floats);
   // Untouched pages would all be the system's one page of zeros.
   team.run([&](int worker) { std::fill_n(shares[worker], share_floats, 1.0F); });

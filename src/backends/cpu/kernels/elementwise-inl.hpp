@@ -30,8 +30,8 @@ inline Floats exponential(Floats x) {
 
 inline void apply_gate(std::span<float> gate, const float* up) {
   for (size_t i = 0; i < gate.size(); i += kLanes) {
-    const Floats x = load(&gate[i]);
-    const Floats silu = x / (splat(1) + exponential(splat(0) - at_least(x, splat(-kExpLimit))));
+    const Floats x = at_least(load(&gate[i]), splat(-kExpLimit));
+    const Floats silu = x / (splat(1) + exponential(splat(0) - x));
     store(silu * load(up + i), &gate[i]);
   }
 }
