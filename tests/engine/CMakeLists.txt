@@ -1,0 +1,6 @@
+longwave_test(engine_test
+  SOURCES device_choice_test.cpp engine_test.cpp scheduler_test.cpp
+  LIBRARIES longwave_engine_core)
+
+# A program of its own, since it replaces operator new.
+longwave_test(allocation_test SOURCES allocation_test.cpp LIBRARIES longwave_engine_core)

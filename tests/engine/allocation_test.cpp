@@ -1,0 +1,56 @@
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+#include "backends/small_model.hpp"
+#include "longwave/engine.hpp"
+
+namespace {
+
+std::atomic<int64_t> allocations{0};
+
+}  // namespace
+
+// Not inlined, or the compiler would see free() take what came from operator new.
+[[gnu::noinline]] void* operator new(size_t bytes) {
+  ++allocations;
+  if (void* block = std::malloc(bytes)) return block;
+  throw std::bad_alloc();
+}
+[[gnu::noinline]] void* operator new(size_t bytes, const std::nothrow_t&) noexcept {
+  ++allocations;
+  return std::malloc(bytes);
+}
+[[gnu::noinline]] void operator delete(void* block) noexcept { std::free(block); }
+[[gnu::noinline]] void operator delete(void* block, size_t) noexcept { std::free(block); }
+
+namespace longwave::test {
+namespace {
+
+TEST(Allocation, NoneIsMadeForATokenOnceThePlansAreCached) {
+  EngineOptions options;
+  options.device = "cpu";
+  options.threads = 2;
+  options.hf_overrides = small_overrides();
+  Engine engine(kSmallModel, options);
+  SamplingParams params;
+  params.top_k = 50;
+  params.top_p = 0.9F;
+  params.max_tokens = 300;
+
+  const auto allocations_in_steps = [&] {
+    for (const int length : {3, 70, 200}) {
+      engine.submit(random_tokens(length, kSmallVocab, 1), params);
+    }
+    const int64_t before = allocations;
+    while (!engine.idle()) engine.step();
+    return allocations - before;
+  };
+  EXPECT_GT(allocations_in_steps(), 0);
+  EXPECT_EQ(allocations_in_steps(), 0);
+}
+
+}  // namespace
+}  // namespace longwave::test

@@ -1,0 +1,112 @@
+// A back end whose model is a hash, and which checks the engine's side of the contract.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <deque>
+#include <set>
+#include <stdexcept>
+#include <vector>
+
+#include "backends/backend.hpp"
+#include "kv/page_pool.hpp"
+
+namespace longwave::test {
+
+inline constexpr int32_t kFakeVocab = 500;
+/// A sequence that holds this token gets non-finite logits.
+inline constexpr int32_t kPoison = kFakeVocab;
+
+/// Depends on every token so far, so any page that is lost, shared or stale changes the answer.
+inline int32_t fake_next_token(std::span<const int32_t> sequence, uint64_t seed) {
+  if (std::ranges::count(sequence, kPoison) > 0) return kNonFiniteLogits;
+  uint64_t hash = seed;
+  for (const int32_t token : sequence) hash = (hash + token + 1) * 0x9E3779B97F4A7C15ULL >> 1;
+  return static_cast<int32_t>((hash >> 20) % kFakeVocab);
+}
+
+class FakeBackend final : public Backend {
+ public:
+  FakeBackend(int slots, int max_rows, int pages, int max_seq_length, int queue_depth = 3)
+      : max_seq_length_(max_seq_length),
+        cache_(pages * kPageTokens),
+        tables_(slots, std::vector<int32_t>(pages_for(max_seq_length), -1)),
+        last_sampled_(slots) {
+    info_.slots = slots;
+    info_.max_rows = max_rows;
+    info_.pages = pages;
+    info_.queue_depth = queue_depth;
+  }
+
+  [[nodiscard]] const BackendInfo& info() const override { return info_; }
+
+  void map_pages(int slot, int first_index, std::span<const int32_t> pages) override {
+    for (const int32_t page : pages) tables_.at(slot).at(first_index++) = page;
+  }
+
+  void submit(std::span<const Row> rows, std::span<const Output> outputs) override {
+    check_step(rows, outputs);
+    steps.emplace_back(rows.begin(), rows.end());
+    for (const Row& row : rows) {
+      cached(row.slot, row.position) =
+          row.token == kLastSampled ? std::max(last_sampled_.at(row.slot), 0) : row.token;
+    }
+    std::vector<int32_t>& tokens = queue_.emplace_back();
+    for (const Output& output : outputs) {
+      const Row& row = rows[output.row];
+      std::vector<int32_t> sequence(row.position + 1);
+      for (int i = 0; i <= row.position; ++i) sequence[i] = cached(row.slot, i);
+      tokens.push_back(last_sampled_[row.slot] = fake_next_token(sequence, output.sampling.seed));
+    }
+  }
+
+  std::span<const int32_t> collect() override {
+    if (broken) throw std::runtime_error("the card fell out");
+    collected_ = queue_.at(0);
+    queue_.pop_front();
+    return collected_;
+  }
+
+  /// One "logit" for each output: its token.
+  void read_logits(std::span<float> logits) override {
+    EXPECT_EQ(queued(), 0);
+    ASSERT_EQ(logits.size(), collected_.size());
+    std::ranges::copy(collected_, logits.begin());
+  }
+
+  [[nodiscard]] int queued() const { return static_cast<int>(queue_.size()); }
+
+  bool broken = false;
+  std::vector<std::vector<Row>> steps;
+
+ private:
+  void check_step(std::span<const Row> rows, std::span<const Output> outputs) const {
+    EXPECT_LT(queued(), info_.queue_depth);
+    EXPECT_TRUE(!rows.empty() && std::ssize(rows) <= info_.max_rows) << rows.size();
+    EXPECT_TRUE(std::ranges::is_sorted(outputs, {}, &Output::row));
+    std::set<int32_t> slots;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      EXPECT_LT(rows[i].position, max_seq_length_);
+      if (slots.insert(rows[i].slot).second) continue;
+      EXPECT_EQ(rows[i].slot, rows[i - 1].slot);
+      EXPECT_EQ(rows[i].position, rows[i - 1].position + 1);
+      EXPECT_NE(rows[i].token, kLastSampled);
+    }
+  }
+
+  int32_t& cached(int slot, int position) {
+    const int32_t page = tables_.at(slot).at(position / kPageTokens);
+    return cache_.at(page * kPageTokens + position % kPageTokens);
+  }
+
+  BackendInfo info_;
+  int max_seq_length_;
+  std::vector<int32_t> cache_;
+  std::vector<std::vector<int32_t>> tables_;
+  std::vector<int32_t> last_sampled_;
+  std::deque<std::vector<int32_t>> queue_;
+  std::vector<int32_t> collected_;
+};
+
+}  // namespace longwave::test
