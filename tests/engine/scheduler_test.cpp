@@ -90,6 +90,16 @@ TEST(Scheduler, ADryPoolPreemptsTheNewest) {
   EXPECT_EQ(finish(scheduler, answers).at(newest).tokens, alone(request(1, 200, 2)).tokens);
 }
 
+TEST(Scheduler, OneWhoIsPreemptedReturnsOnlyAfterItsQueuedTokens) {
+  // The first needs a second page for its last token alone, so there is room again at once.
+  FakeBackend backend(8, 128, 3, 192);
+  Scheduler scheduler(backend, 192);
+  scheduler.add(request(60, 6, 1));
+  const RequestId preempted = scheduler.add(request(63, 20, 2));
+  EXPECT_EQ(finish(scheduler).at(preempted).tokens, alone(request(63, 20, 2)).tokens);
+  EXPECT_EQ(scheduler.preemptions(), 1);
+}
+
 TEST(Scheduler, ScoresAfterDroppingStepsThatRanPastACancellation) {
   FakeBackend backend(8, 8, 4, kContext);
   Scheduler scheduler(backend, kContext);
@@ -132,7 +142,7 @@ int64_t check_random_traffic(unsigned seed) {
     return low + static_cast<int>(random() % (high - low + 1));
   };
   const int slots = between(1, 8);
-  const int max_rows = between(1, 12);
+  const int max_rows = seed % 3 == 0 ? kContext : between(1, 12);
   FakeBackend backend(slots, max_rows, between(4, 12), kContext, seed % 4 == 0 ? 1 : 3);
   Scheduler scheduler(backend, kContext);
 

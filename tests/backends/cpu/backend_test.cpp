@@ -7,6 +7,7 @@
 namespace longwave::cpu {
 namespace {
 
+class CpuBackend : public testing::TestWithParam<Kernels> {};
 LONGWAVE_ON_EVERY_KERNEL_SET(CpuBackend);
 
 TEST_P(CpuBackend, MatchesTransformersWithTheSameBitsStepwise) {

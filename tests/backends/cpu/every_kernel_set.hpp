@@ -19,8 +19,7 @@ inline std::string test_name(const testing::TestParamInfo<Kernels>& test) {
   return name;
 }
 
-#define LONGWAVE_ON_EVERY_KERNEL_SET(Suite)                \
-  class Suite : public testing::TestWithParam<Kernels> {}; \
+#define LONGWAVE_ON_EVERY_KERNEL_SET(Suite) \
   INSTANTIATE_TEST_SUITE_P(Targets, Suite, testing::ValuesIn(available_kernels()), test_name)
 
 }  // namespace longwave::cpu

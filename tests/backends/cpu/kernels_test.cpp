@@ -11,6 +11,7 @@
 namespace longwave::cpu {
 namespace {
 
+class Kernel : public testing::TestWithParam<Kernels> {};
 LONGWAVE_ON_EVERY_KERNEL_SET(Kernel);
 
 constexpr double kRounding = 0x1p-24;  // Of one f32 operation.
@@ -48,10 +49,9 @@ void check_product(ProductKernel multiply, DType weight_type, DType input_type, 
   std::mt19937 random(rows + cols + inputs);
   const Values weights(weight_type, rows * cols, rows * cols, random);
   std::vector<Values> values;
-  std::vector<const std::byte*> starts;
-  for (int i = 0; i < inputs; ++i) {
-    starts.push_back(
-        values.emplace_back(input_type, cols, round_up(cols, 2 * kMaxLanes), random).data());
+  std::vector<const std::byte*> starts(inputs);
+  for (const std::byte*& start : starts) {
+    start = values.emplace_back(input_type, cols, round_up(cols, 2 * kMaxLanes), random).data();
   }
   const size_t stride = round_up(rows, kMaxLanes);
   std::vector<float> out(inputs * stride);

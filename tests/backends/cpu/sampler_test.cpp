@@ -10,6 +10,7 @@
 namespace longwave::cpu {
 namespace {
 
+class CpuSampler : public testing::TestWithParam<Kernels> {};
 LONGWAVE_ON_EVERY_KERNEL_SET(CpuSampler);
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();

@@ -54,7 +54,7 @@ inline float stream(std::span<const float> values) {
   for (size_t first = 0; first < values.size(); first += kLines * kLineFloats) {
     for (size_t line = 0; line < kLines; ++line) {
       const float* from = &values[first + line * kLineFloats];
-      __builtin_prefetch(from + kPrefetchBytes / sizeof(float));
+      __builtin_prefetch(reinterpret_cast<const std::byte*>(from) + kPrefetchBytes);
       for (size_t i = 0; i < kLineFloats; i += kLanes) sums[line] = sums[line] + load(from + i);
     }
   }

@@ -80,7 +80,7 @@ struct Kernels {
   float (*stream)(std::span<const float> values) = nullptr;
 };
 
-/// How far ahead of a stream of weights to prefetch. Measured on Zen 5.
+/// How far ahead of a stream of weights to prefetch. On Zen 5, 1 to 16 KB read equally fast.
 inline constexpr size_t kPrefetchBytes = 4096;
 
 /// Those that this machine can run, fastest first. The plain ones are always last.
