@@ -23,8 +23,7 @@ struct Workload {
   std::vector<Output> outputs;
 };
 
-/// Gives each sequence its own pages. All but the first take their values from never being written,
-/// which is as good as any for timing.
+/// Gives each sequence its own pages. What they hold does not matter to the time.
 Workload decode_step(Backend& backend, int batch, int context) {
   Workload work;
   std::vector<int32_t> pages(ceil_div(context, kPageTokens));
@@ -110,6 +109,7 @@ void run(const std::vector<std::string>& args) {
   const int batch = std::stoi(args[1]);
   const int context = std::stoi(args[2]);
   BackendOptions options;
+  options.max_rows = batch;
   options.max_seq_length = context;
   options.needed_pages = int64_t{batch} * ceil_div(context, kPageTokens);
   gpu::GpuBackend backend(cuda::make_driver(0), model, options);
@@ -126,7 +126,7 @@ void run(const std::vector<std::string>& args) {
   }
   std::puts("");
 
-  backend.tune(gpu::default_tuning(model.config));
+  backend.tune(gpu::default_tuning(model.config, batch > kernels::kNarrowRows));
   for (int repeat = 0; repeat < 3; ++repeat) {
     backend.submit_traced(work.rows, work.outputs);
     backend.collect();

@@ -7,7 +7,7 @@
 
 namespace longwave::kernels {
 
-/// One split of one row's context, for one KV head and up to kMaxRows of its query heads.
+/// One split of one row's context, for one KV head and up to kTeams of its query heads.
 struct AttentionItem {
   int row = 0;
   int slot = 0;
@@ -28,22 +28,24 @@ LONGWAVE_DEVICE AttentionItem attention_item(const Launch& launch, int index) {
   const DeviceModel& model = launch.model;
   AttentionItem item;
 #pragma unroll
-  for (int i = 1; i < kMaxRows; ++i) {
-    if (i < launch.step.row_count && index >= launch.step.rows[i].first_item) item.row = i;
+  for (int stride = kMaxRows / 2; stride > 0; stride /= 2) {
+    const int later = item.row + stride;
+    if (later < launch.step.row_count && index >= launch.step.rows[later].first_item)
+      item.row = later;
   }
   const StepRow& row = launch.step.rows[item.row];
   item.slot = row.slot;
   item.position = row.position;
-  item.cached = row.cached;
+  item.cached = row.position - row.earlier_rows;
   item.splits = row.splits;
 
   const int blocks = model.kv_heads * model.group_blocks;
   const int block = (index - row.first_item) % blocks;
-  const int first_in_group = block % model.group_blocks * kMaxRows;
+  const int first_in_group = block % model.group_blocks * kTeams;
   item.split = (index - row.first_item) / blocks;
   item.kv_head = block / model.group_blocks;
   item.first_head = item.kv_head * model.group_heads + first_in_group;
-  item.heads = wave::min(kMaxRows, model.group_heads - first_in_group);
+  item.heads = wave::min(kTeams, model.group_heads - first_in_group);
   item.begin = SplitRule::first_page(row.position, item.split, row.splits) * kPageTokens;
   item.end =
       wave::min(SplitRule::first_page(row.position, item.split + 1, row.splits) * kPageTokens,

@@ -9,42 +9,49 @@ namespace longwave::kernels {
 
 using Pair = Vec<float, 2>;
 
-/// 1 / rms of a row of the residual, from its tiles' sums of squares. For the row's whole team.
-LONGWAVE_DEVICE float inverse_rms(const Launch& launch, int row) {
-  constexpr int kLoads = 4;  // in flight together
-  const int tiles = launch.model.hidden_stride / kTileRows;
-  const float* squares = launch.buffers.squares + row * tiles;
+constexpr bool writes_residual(TaskKind kind) {
+  return kind != TaskKind::kQkv && kind != TaskKind::kGateUp && kind != TaskKind::kHead;
+}
+
+/// 1 / rms of a row of the residual, from `count` sums of squares, for a group of kLanes lanes.
+/// They are read kWidth at a time, which must divide the count.
+template <int kLanes, int kWidth, int kLoadsInFlight>
+LONGWAVE_DEVICE float inverse_rms(const Launch& launch, int row, int count) {
+  const float* squares = launch.buffers.squares + row * count;
   float sum = 0;
-  for (int first = 4 * team_lane(); first < tiles; first += 4 * kTeamLanes * kLoads) {
-    Vec<float, 4> parts[kLoads] = {};
+  for (int first = Arch::thread() % kLanes * kWidth; first < count;
+       first += kWidth * kLanes * kLoadsInFlight) {
+    Vec<float, kWidth> parts[kLoadsInFlight] = {};
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      const int tile = first + 4 * kTeamLanes * i;
-      if (tile < tiles) parts[i] = load<4>(squares + tile);
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      const int at = first + kWidth * kLanes * i;
+      if (at < count) parts[i] = load<kWidth>(squares + at);
     }
 #pragma unroll
-    for (const Vec<float, 4>& part : parts) {
-      sum += (part.at[0] + part.at[1]) + (part.at[2] + part.at[3]);
+    for (const Vec<float, kWidth>& part : parts) {
+      float part_sum = part.at[0];
+#pragma unroll
+      for (int i = 1; i < kWidth; ++i) part_sum += part.at[i];
+      sum += part_sum;
     }
   }
-  sum = wave::reduce<Arch, kTeamLanes>(sum, wave::Sum{});
+  sum = wave::reduce<Arch, kLanes>(sum, wave::Sum{});
   return Arch::rsqrt(sum * launch.model.inverse_hidden + launch.model.norm_epsilon);
 }
 
-/// One thread's part in one pass of a task. Whole waves must make each call.
+/// One thread's two features among kPassTiles tiles of a task. Whole waves must make each call.
+template <bool kWide>
 class Epilogue {
  public:
-  static LONGWAVE_DEVICE bool writes_residual(TaskKind kind) {
-    return kind == TaskKind::kEmbed || kind == TaskKind::kOut || kind == TaskKind::kDown;
-  }
-
   /// Fetches what does not depend on the step, so it may come before the task's wait.
-  LONGWAVE_DEVICE Epilogue(const Launch& launch, const Task& task, int first_tile, int rows)
+  LONGWAVE_DEVICE Epilogue(const Launch& launch, const Task& task, int first_tile)
       : launch_(launch),
-        kind_(task.kind),
+        kind_(task.kind == TaskKind::kSumOut    ? TaskKind::kOut
+              : task.kind == TaskKind::kSumDown ? TaskKind::kDown
+                                                : task.kind),
         feature_(first_tile * kTileRows + 2 * team_lane()),
-        active_(team() < rows && feature_ < (task.first + task.count) * kTileRows) {
-    if (!active_) return;
+        end_row_(feature_ < (task.first + task.count) * kTileRows ? launch.step.row_count : 0) {
+    if (!covers(team())) return;
     const DeviceModel& model = launch.model;
     if (writes_residual(kind_)) {
       const int norm =
@@ -59,56 +66,76 @@ class Epilogue {
     }
   }
 
-  [[nodiscard]] LONGWAVE_DEVICE bool active() const { return active_; }
+  [[nodiscard]] LONGWAVE_DEVICE bool covers(int row) const { return row < end_row_; }
   [[nodiscard]] LONGWAVE_DEVICE int feature() const { return feature_; }
 
-  /// Call after the wait, and early: the load is on its way while the product runs.
-  LONGWAVE_DEVICE void fetch_residual() {
-    if (active_) residual_ = load<2>(launch_.buffers.residual + hidden_index());
+  [[nodiscard]] LONGWAVE_DEVICE int hidden_index(int row) const {
+    return row * launch_.model.hidden_stride + feature_;
   }
 
-  LONGWAVE_DEVICE void finish(Pair sums, float scale) const {
-    const float low = sums.at[0] * scale + bias_.at[0] + residual_.at[0];
-    const float high = sums.at[1] * scale + bias_.at[1] + residual_.at[1];
+  /// What finish() adds to. Ask early, so that the load is on its way while other work runs.
+  [[nodiscard]] LONGWAVE_DEVICE Pair residual(int row) const {
+    const bool adds = kind_ == TaskKind::kOut || kind_ == TaskKind::kDown;
+    return adds && covers(row) ? load<2>(launch_.buffers.residual + hidden_index(row)) : Pair{};
+  }
+
+  /// Finishes rows first_row + i * kTeams.
+  template <int kRows>
+  LONGWAVE_DEVICE void finish(int first_row, const Pair (&scaled_sums)[kRows],
+                              const Pair (&residuals)[kRows]) const {
+    const auto for_each_row = [&](auto write) {
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        write(first_row + i * kTeams, scaled_sums[i].at[0] + bias_.at[0] + residuals[i].at[0],
+              scaled_sums[i].at[1] + bias_.at[1] + residuals[i].at[1]);
+      }
+    };
     if (writes_residual(kind_)) {
-      write_residual(low, high);
-    } else if (kind_ == TaskKind::kHead) {
-      write_logits(low, high);
-    } else if (active_ && kind_ == TaskKind::kQkv) {
-      const int width = launch_.model.product(TaskKind::kQkv).layer_rows;
-      store(launch_.buffers.qkv + team() * width + feature_, Pair{{low, high}});
-    } else if (active_) {
-      const int width = launch_.model.product(TaskKind::kDown).weights.cols;
-      const float silu = low * Arch::reciprocal(1 + Arch::exp2(-low * kLog2E));
-      store(launch_.buffers.gated + team() * width + feature_ / 2, to_bf16(silu * high));
+      for_each_row([&](int row, float low, float high) { write_residual(row, low, high); });
+    } else if (kind_ == TaskKind::kQkv) {
+      for_each_row([&](int row, float low, float high) { write_qkv(row, low, high); });
+    } else if (kind_ == TaskKind::kGateUp) {
+      for_each_row([&](int row, float gate, float up) { write_gated(row, gate, up); });
+    } else {
+      for_each_row([&](int row, float low, float high) { write_logits(row, low, high); });
     }
   }
 
  private:
-  static constexpr int kTileLanes = kTileRows / 2;
+  /// The features that share one sum of squares.
+  static constexpr int kSquared = kWide ? wave::kWideRows : kTileRows;
 
-  [[nodiscard]] LONGWAVE_DEVICE int hidden_index() const {
-    return team() * launch_.model.hidden_stride + feature_;
-  }
-
-  LONGWAVE_DEVICE void write_residual(float low, float high) const {
+  LONGWAVE_DEVICE void write_residual(int row, float low, float high) const {
     const Buffers& buffers = launch_.buffers;
-    const int at = hidden_index();
-    if (active_) {
+    const int at = hidden_index(row);
+    if (covers(row)) {
       store(buffers.normed + at, Arch::pack_bf16(low * next_norm_.at[0], high * next_norm_.at[1]));
       store(buffers.residual + at, Pair{{low, high}});
     }
-    const float squares = wave::reduce<Arch, kTileLanes>(low * low + high * high, wave::Sum{});
-    if (active_ && feature_ % kTileRows == 0) store(buffers.squares + at / kTileRows, squares);
+    const float own = covers(row) ? low * low + high * high : 0;
+    const float squares = wave::reduce<Arch, kSquared / 2>(own, wave::Sum{});
+    if (covers(row) && feature_ % kSquared == 0) store(buffers.squares + at / kSquared, squares);
   }
 
-  LONGWAVE_DEVICE void write_logits(float low, float high) const {
+  LONGWAVE_DEVICE void write_qkv(int row, float low, float high) const {
+    const int width = launch_.model.product(TaskKind::kQkv).layer_rows;
+    if (covers(row)) store(launch_.buffers.qkv + row * width + feature_, Pair{{low, high}});
+  }
+
+  LONGWAVE_DEVICE void write_gated(int row, float gate, float up) const {
+    const int width = launch_.model.product(TaskKind::kDown).cols;
+    const float silu = gate * Arch::reciprocal(1 + Arch::exp2(-gate * kLog2E));
+    if (covers(row)) store(launch_.buffers.gated + row * width + feature_ / 2, to_bf16(silu * up));
+  }
+
+  LONGWAVE_DEVICE void write_logits(int row, float low, float high) const {
     if (feature_ >= launch_.model.vocab) low = -kInfinity;
     if (feature_ + 1 >= launch_.model.vocab) high = -kInfinity;
     const float larger = low != low || high != high ? kInfinity : wave::max(low, high);
-    const float largest = wave::reduce<Arch, kTileLanes>(larger, wave::Max{});
-    if (!active_) return;
-    const int at = team() * launch_.model.product(TaskKind::kHead).layer_rows + feature_;
+    const float largest = wave::reduce<Arch, kTileRows / 2>(larger, wave::Max{});
+    const int output = launch_.step.rows[row].output;
+    if (!covers(row) || output < 0) return;
+    const int at = output * launch_.model.product(TaskKind::kHead).layer_rows + feature_;
     store(launch_.buffers.logits + at, Pair{{low, high}});
     if (feature_ % kTileRows == 0) store(launch_.buffers.tile_maxima + at / kTileRows, largest);
   }
@@ -116,10 +143,9 @@ class Epilogue {
   const Launch& launch_;
   TaskKind kind_;
   int feature_;
-  bool active_;
+  int end_row_;
   Pair next_norm_{};
   Pair bias_{};
-  Pair residual_{};
 };
 
 }  // namespace longwave::kernels

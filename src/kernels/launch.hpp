@@ -12,26 +12,31 @@ namespace longwave::kernels {
 
 using wave::Bf16;
 
-/// Rows in a step, and query heads in an attention item: the narrow side of a matrix instruction.
-inline constexpr int kMaxRows = 8;
+/// The short side of a matrix instruction: the narrow kernel's rows, the query heads of an
+/// attention item, and the most rows that one sequence may have in a step.
+inline constexpr int kNarrowRows = 8;
+/// The wide kernel's rows.
+inline constexpr int kMaxRows = wave::kWideRows;
 
 /// Each counter has a cache line to itself, so that polling one does not slow the adds to another.
 inline constexpr int kCounterStride = 32;
 
-static_assert(kTileRows == wave::kBlockRows);
+static_assert(kTileRows == wave::kBlockRows && kWideTiles * kTileRows == wave::kWideRows);
 
 /// One kind of product, with every layer's weights stacked in one matrix. Each layer's are padded
-/// with zeros to whole blocks. Gate and up rows alternate.
+/// with zeros to whole wide blocks. Gate and up rows alternate.
 struct Product {
-  wave::Matrix weights;
-  const Bf16* input;  ///< [row][weights.cols]
-  const float* bias;  ///< One for each row of `weights`, or null.
+  const Bf16* input;  ///< [row][cols]
+  const float* bias;  ///< One for each row of the matrix, or null.
   int32_t layer_rows;
+  int32_t cols;
 };
 
 inline constexpr int kProducts = 5;
 
-constexpr bool is_product(TaskKind kind) { return kind != TaskKind::kEmbed && !takes_share(kind); }
+constexpr bool is_product(TaskKind kind) {
+  return kind == TaskKind::kQkv || (kind >= TaskKind::kOut && kind <= TaskKind::kHead);
+}
 
 constexpr int product_index(TaskKind kind) {
   return kind == TaskKind::kQkv ? 0 : static_cast<int>(kind) - static_cast<int>(TaskKind::kOut) + 1;
@@ -39,6 +44,7 @@ constexpr int product_index(TaskKind kind) {
 static_assert(product_index(TaskKind::kHead) == kProducts - 1);
 
 struct DeviceModel {
+  const wave::Matrix* matrices;  ///< [product], tiled for the kernel that is launched.
   Product products[kProducts];
   const Bf16* embedding;  ///< [vocab][hidden_stride]
   const float* norms;     ///< [2 * layers + 1][hidden_stride], in the order that a step meets them.
@@ -55,7 +61,7 @@ struct DeviceModel {
   int32_t heads;
   int32_t kv_heads;
   int32_t group_heads;   ///< Query heads for each KV head,
-  int32_t group_blocks;  ///< which attention takes kMaxRows at a time.
+  int32_t group_blocks;  ///< which attention takes kNarrowRows at a time.
 
   [[nodiscard]] constexpr const Product& product(TaskKind kind) const {
     return products[product_index(kind)];
@@ -66,15 +72,17 @@ struct DeviceModel {
 struct Buffers {
   float* residual;  ///< [row][hidden_stride]
   Bf16* normed;     ///< [row][hidden_stride]
-  float* squares;   ///< [row][hidden_stride / kTileRows]
+  float* squares;   ///< [row][tile], or [row][wide tile] in the wide kernel.
   float* qkv;       ///< [row][heads + 2 * kv_heads][head_dim]
   float* partials;  ///< [row][head][max_splits][head_dim]: softmax-weighted values, normalised.
   float* partial_weights;  ///< [row][head][max_splits]: log2 of each split's sum of weights.
   Bf16* attended;          ///< [row][head][head_dim]
   Bf16* gated;             ///< [row][the down product's columns]
-  float* logits;           ///< [output][the head's rows]; -infinity past the vocabulary.
-  float* tile_maxima;      ///< [output][tile]: the largest logit, or +infinity for a NaN.
-  int32_t* last_tokens;    ///< [slot]
+  const wave::Matrix* wide_inputs;  ///< [product]: its input, cut off not far past the step's rows.
+  float* part_sums;                 ///< [part][kMaxRows][hidden_stride]
+  float* logits;                    ///< [output][the head's rows]; -infinity past the vocabulary.
+  float* tile_maxima;               ///< [output][tile]: the largest logit, or +infinity for a NaN.
+  int32_t* last_tokens;             ///< [slot]
   int32_t max_splits;
 };
 
@@ -88,19 +96,24 @@ struct KvPool {
 };
 
 /// A row, with what the host has worked out for attention.
-struct StepRow : Row {
-  int32_t cached;  ///< Positions that earlier steps appended. The rest are rows of this one.
-  int32_t splits;
+struct StepRow {
+  int32_t token;
+  int32_t position;
   int32_t first_item;
+  uint8_t slot;
+  uint8_t earlier_rows;  ///< Of its sequence in this step. All positions before them are cached.
+  uint8_t splits;
+  int8_t output;  ///< Which of the step's outputs it is, or -1.
 };
 
 struct Step {
   int32_t row_count;
   int32_t output_count;
   int32_t attention_items;
-  StepRow rows[kMaxRows];
-  Output outputs[kMaxRows];
   int32_t* tokens;  ///< [output], in host memory.
+  uint8_t output_rows[kMaxRows];
+  StepRow rows[kMaxRows];
+  Sampling samplings[kMaxRows];  ///< [output]
 };
 
 /// Left by a worker whose wait passed the deadline.
@@ -120,6 +133,7 @@ struct Schedule {
   const Task* tasks;  ///< [worker][task_stride]. A list ends with two tasks whose count is 0.
   int32_t task_stride;
   int32_t workers;
+  Tiling tiling;
   /// Two sets take turns: a step counts in one and clears the other for the next.
   uint32_t* counters;
   uint32_t* next_counters;
@@ -130,6 +144,15 @@ struct Schedule {
   TaskTimes* times;  ///< As `tasks`; written only by the kernels that trace.
 };
 
+/// Which of the precompiled step kernels.
+struct KernelChoice {
+  int head_dim = 0;
+  bool wide = false;
+  bool trace = false;
+
+  bool operator==(const KernelChoice&) const = default;
+};
+
 struct Launch {
   DeviceModel model;
   Buffers buffers;
@@ -137,5 +160,6 @@ struct Launch {
   Schedule schedule;
   Step step;
 };
+static_assert(sizeof(Launch) <= 4096, "the most that both vendors pass to a kernel");
 
 }  // namespace longwave::kernels

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/launch.hpp"
 #include "longwave/wave/wave.hpp"
@@ -15,13 +16,14 @@ using wave::kBlockCols;
 using wave::kChunkValues;
 using wave::Vec;
 
-static_assert(BlockProduct::kColumns == kMaxRows);
+static_assert(BlockProduct::kColumns == kNarrowRows);
 
 inline constexpr float kInfinity = __builtin_huge_valf();
 inline constexpr float kLog2E = 1.44269504F;
 
 /// Outside the matrix instructions, each row of the step, or each query head, has a team of lanes.
-inline constexpr int kTeamLanes = Workgroup::kThreads / kMaxRows;
+inline constexpr int kTeams = kNarrowRows;
+inline constexpr int kTeamLanes = Workgroup::kThreads / kTeams;
 LONGWAVE_DEVICE int team() { return Arch::thread() / kTeamLanes; }
 LONGWAVE_DEVICE int team_lane() { return Arch::thread() % kTeamLanes; }
 
@@ -42,18 +44,27 @@ inline constexpr int kTilePositions = Workgroup::kTileValues / kHeadDim;
 inline constexpr int kBankPadding = 4;
 
 struct ProductScratch {
-  alignas(16) float sums[Workgroup::kWaves][kMaxRows][kPassTiles * kTileRows + kBankPadding];
+  alignas(16) float sums[Workgroup::kWaves][kTeams][kPassTiles * kTileRows + kBankPadding];
+};
+
+/// Wide tiles of the input while a pass runs, and then one wide tile's sums at a time.
+struct WideScratch {
+  union {
+    Workgroup::Tile inputs[Workgroup::kStagedTiles];
+    alignas(16) float sums[kMaxRows][wave::kWideRows + kBankPadding];
+  };
+  float scales[kMaxRows];
 };
 
 template <int kHeadDim>
 struct AttentionScratch {
   /// Softmax overwrites the start of each head's scores with its weights, in bf16.
-  alignas(16) float scores[kMaxRows][kRoundPositions + kBankPadding];
-  alignas(16) Bf16 queries[kMaxRows][kHeadDim];
+  alignas(16) float scores[kTeams][kRoundPositions + kBankPadding];
+  alignas(16) Bf16 queries[kTeams][kHeadDim];
   /// The keys, then the values, of this step's own rows, swizzled as in the cache.
-  alignas(16) Bf16 fresh[2][kMaxRows][kHeadDim];
-  float rescales[kMaxRows];
-  float inverse_sums[kMaxRows];
+  alignas(16) Bf16 fresh[2][kTeams][kHeadDim];
+  float rescales[kTeams];
+  float inverse_sums[kTeams];
 };
 
 struct SampleScratch {
@@ -64,16 +75,23 @@ struct SampleScratch {
   int32_t rank_in_bin;
 };
 
-template <int kHeadDim>
-struct SharedMemory {
-  Workgroup::Ring ring;
-  union {
-    ProductScratch product;
-    AttentionScratch<kHeadDim> attention;
-    SampleScratch sample;
-  };
+template <int kHeadDim, bool kWide>
+union Scratch {
+  std::conditional_t<kWide, WideScratch, ProductScratch> product;
+  AttentionScratch<kHeadDim> attention;
+  SampleScratch sample;
 };
-static_assert(sizeof(SharedMemory<128>) <= Workgroup::kSharedBytes);
+
+/// The ring takes what the scratch leaves. Tiles come first, to keep their alignment.
+template <int kHeadDim, bool kWide>
+struct SharedMemory {
+  static constexpr int kRingTiles =
+      (Workgroup::kSharedBytes - sizeof(Scratch<kHeadDim, kWide>)) / sizeof(Workgroup::Tile);
+
+  Workgroup::Tile tiles[kRingTiles];
+  Scratch<kHeadDim, kWide> scratch;
+  Workgroup::RingState<kRingTiles> ring_state;
+};
 
 /// N values of global memory from `pointer`, which is aligned to their size.
 template <int N, class T>

@@ -1,32 +1,13 @@
-// The tasks that work on tiles: the five products, and the embedding.
+// The narrow kernel's product: up to eight rows, with the input in registers.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/epilogue.hpp"
 #include "kernels/layout.hpp"
+#include "kernels/product_tiles.hpp"
 
 namespace longwave::kernels {
-
-template <class Tasks>
-LONGWAVE_DEVICE void embed(const Launch& launch, Tasks& tasks) {
-  const Task& task = tasks.task();
-  tasks.wait();
-  for (int pass = task.first; pass < task.first + task.count; pass += kPassTiles) {
-    const Epilogue epilogue(launch, task, pass, launch.step.row_count);
-    Vec<Bf16, 2> values{};
-    if (epilogue.active()) {
-      const Row& row = launch.step.rows[team()];
-      int32_t token = row.token;
-      if (token == kLastSampled) {
-        token = wave::max(0, Arch::global(launch.buffers.last_tokens)[row.slot]);
-      }
-      values = load<2>(launch.model.embedding + int64_t{token} * launch.model.hidden_stride +
-                       epilogue.feature());
-    }
-    epilogue.finish({{wave::to_float(values.at[0]), wave::to_float(values.at[1])}}, 1);
-  }
-}
 
 /// The columns of a product's input that this wave multiplies, in registers. They come straight
 /// from the L2: every wave needs different ones, so shared memory would only add a hop.
@@ -75,31 +56,29 @@ template <class Tasks, class Stream>
 LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream,
                               ProductScratch& scratch) {
   const Task& task = tasks.task();
-  const Step& step = launch.step;
   const Product& product = launch.model.product(task.kind);
-  const int cols = product.weights.cols;
+  const int cols = product.cols;
   const int end = task.first + task.count;
-  const bool head = task.kind == TaskKind::kHead;
-  const int rows = head ? step.output_count : step.row_count;
-  const auto step_row = [&](int row) { return head ? step.outputs[row].row : row; };
+  const int rows = launch.step.row_count;
   const int column = BlockProduct::operand_column();
-  const Bf16* input = column < rows ? product.input + step_row(column) * cols : nullptr;
-  const int team_row = step_row(wave::min(team(), rows - 1));
+  const Bf16* input = column < rows ? product.input + column * cols : nullptr;
   const bool wave_has_rows = Arch::wave() * Arch::kWaveSize < rows * kTeamLanes;
 
   InputWindow window;
   float scale = 1;
   for (int pass = task.first; pass < end; pass += kPassTiles) {
     const bool first_pass = pass == task.first;
-    Epilogue epilogue(launch, task, pass, rows);
+    const Epilogue<false> epilogue(launch, task, pass);
+    Pair residual{};
     tasks.wait();
     for (int col = 0; col < cols; col += kWindowCols) {
       if (first_pass || cols > kWindowCols) window.load(input, col, cols);
       if (col == 0) {
-        if (Epilogue::writes_residual(task.kind)) {
-          epilogue.fetch_residual();
+        if (writes_residual(task.kind)) {
+          residual = epilogue.residual(team());
         } else if (first_pass && wave_has_rows) {
-          scale = inverse_rms(launch, team_row);
+          scale =
+              inverse_rms<kTeamLanes, 4, 4>(launch, team(), launch.model.hidden_stride / kTileRows);
         }
       }
       for (int tile = 0; tile < wave::min(kPassTiles, end - pass); ++tile) {
@@ -118,53 +97,10 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
         total.at[0] += part.at[0];
         total.at[1] += part.at[1];
       }
-      epilogue.finish(total, scale);
+      epilogue.finish<1>(team(), {{{total.at[0] * scale, total.at[1] * scale}}}, {residual});
     }
     if (pass + kPassTiles < end) Workgroup::barrier();
   }
 }
-
-/// Names a product task's tiles: pass by pass, window by window, weight tile by weight tile.
-class ProductTiles {
- public:
-  LONGWAVE_DEVICE void open(const Launch& launch, const Task& task) {
-    const Product& product = launch.model.product(task.kind);
-    matrix_ = &product.weights;
-    cols_ = product.weights.cols;
-    row_ = pass_row_ = task.layer * product.layer_rows + task.first * kTileRows;
-    end_row_ = row_ + task.count * kTileRows;
-    col_ = window_col_ = 0;
-  }
-
-  LONGWAVE_DEVICE bool next(wave::TileCopy& copy) {
-    if (pass_row_ >= end_row_) return false;
-    copy.matrix = matrix_;
-    copy.row = row_;
-    copy.col = col_;
-
-    col_ += kPanelCols;
-    if (col_ < wave::min(window_col_ + kWindowCols, cols_)) return true;
-    row_ += kTileRows;
-    if (row_ >= wave::min(pass_row_ + kPassTiles * kTileRows, end_row_)) {
-      window_col_ += kWindowCols;
-      if (window_col_ >= cols_) {
-        window_col_ = 0;
-        pass_row_ = row_;
-      }
-      row_ = pass_row_;
-    }
-    col_ = window_col_;
-    return true;
-  }
-
- private:
-  const wave::Matrix* matrix_ = nullptr;
-  int cols_ = 0;
-  int pass_row_ = 0;
-  int end_row_ = 0;
-  int window_col_ = 0;
-  int row_ = 0;
-  int col_ = 0;
-};
 
 }  // namespace longwave::kernels

@@ -13,10 +13,11 @@ namespace longwave::kernels {
 class Sampler {
  public:
   LONGWAVE_DEVICE Sampler(const Launch& launch, int output, SampleScratch& scratch)
-      : tiles_(launch.model.product(TaskKind::kHead).layer_rows / kTileRows),
+      : tiles_(ceil_div(launch.model.vocab, kTileRows)),
         vocab_(launch.model.vocab),
-        logits_(launch.buffers.logits + output * tiles_ * kTileRows),
-        maxima_(launch.buffers.tile_maxima + output * tiles_),
+        logits_(launch.buffers.logits + output * launch.model.product(TaskKind::kHead).layer_rows),
+        maxima_(launch.buffers.tile_maxima +
+                output * launch.model.product(TaskKind::kHead).layer_rows / kTileRows),
         scratch_(scratch) {}
 
   LONGWAVE_DEVICE int32_t draw(const Sampling& sampling, int position) {
@@ -205,13 +206,12 @@ LONGWAVE_DEVICE void sample(const Launch& launch, Tasks& tasks, SampleScratch& s
   const Step& step = launch.step;
   tasks.wait();
   for (int index = tasks.task().first; index < step.output_count; index += tasks.task().count) {
-    const Output& output = step.outputs[index];
-    const Row& row = step.rows[output.row];
-    const int32_t token = Sampler(launch, index, scratch).draw(output.sampling, row.position);
+    const StepRow& row = step.rows[step.output_rows[index]];
+    const int32_t token = Sampler(launch, index, scratch).draw(step.samplings[index], row.position);
     if (Arch::thread() != 0) continue;
     store(step.tokens + index, token);
     // A slot's rows are adjacent, and only its last output is remembered.
-    if (index + 1 == step.output_count || step.rows[step.outputs[index + 1].row].slot != row.slot) {
+    if (index + 1 == step.output_count || step.rows[step.output_rows[index + 1]].slot != row.slot) {
       store(launch.buffers.last_tokens + row.slot, token);
     }
   }

@@ -3,15 +3,16 @@
 
 #include <span>
 
+#include "kernels/launch.hpp"
+
 namespace longwave::kernels {
 
 struct CudaKernel {
-  int head_dim = 0;
-  bool trace = false;
+  KernelChoice choice;
   const void* entry = nullptr;  ///< Takes one Launch.
   int threads = 0;
   int shared_bytes = 0;
-  int tile_blocks = 0;  ///< How many blocks wide a tensor map's box must be.
+  int tile_values = 0;  ///< The size of a tensor map's box.
 };
 
 std::span<const CudaKernel> cuda_step_kernels();

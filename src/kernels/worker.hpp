@@ -8,13 +8,16 @@
 #include "kernels/layout.hpp"
 #include "kernels/merge.hpp"
 #include "kernels/product.hpp"
+#include "kernels/product_tiles.hpp"
+#include "kernels/residual.hpp"
 #include "kernels/sample.hpp"
 #include "kernels/task_list.hpp"
+#include "kernels/wide_product.hpp"
 
 namespace longwave::kernels {
 
 /// Names every tile of a worker's step.
-template <int kHeadDim>
+template <int kHeadDim, bool kWide>
 class StepTiles {
  public:
   LONGWAVE_DEVICE explicit StepTiles(const Launch& launch)
@@ -35,7 +38,7 @@ class StepTiles {
  private:
   const Launch& launch_;
   TaskReader reader_;
-  ProductTiles product_;
+  ProductTiles<kWide> product_;
   AttentionTiles<kHeadDim> attention_;
   bool ended_ = false;
 };
@@ -49,8 +52,8 @@ LONGWAVE_DEVICE void clear_next_counters(const Schedule& schedule) {
 }
 
 /// Every launched thread calls this. All the workgroups must be resident at once.
-template <int kHeadDim, bool kTrace>
-LONGWAVE_DEVICE void run_step(const Launch& launch, SharedMemory<kHeadDim>& shared) {
+template <int kHeadDim, bool kWide, bool kTrace>
+LONGWAVE_DEVICE void run_step(const Launch& launch, SharedMemory<kHeadDim, kWide>& shared) {
   // The stream waits as long as its worker does, and the worker can say what is wrong.
   constexpr int64_t kStreamGraceNs = 10'000'000'000;
   const Schedule& schedule = launch.schedule;
@@ -60,22 +63,26 @@ LONGWAVE_DEVICE void run_step(const Launch& launch, SharedMemory<kHeadDim>& shar
     while (tasks.advance()) {
       const TaskKind kind = tasks.task().kind;
       if (is_product(kind)) {
-        multiply(launch, tasks, stream, shared.product);
+        multiply(launch, tasks, stream, shared.scratch.product);
       } else if (kind == TaskKind::kAttend) {
-        attend(launch, tasks, stream, shared.attention);
+        attend(launch, tasks, stream, shared.scratch.attention);
       } else if (kind == TaskKind::kMerge) {
         merge<kHeadDim>(launch, tasks);
       } else if (kind == TaskKind::kEmbed) {
-        embed(launch, tasks);
-      } else {
-        sample(launch, tasks, shared.sample);
+        embed<kWide>(launch, tasks);
+      } else if (kind == TaskKind::kSample) {
+        sample(launch, tasks, shared.scratch.sample);
+      } else if constexpr (kWide) {
+        sum_parts(launch, tasks);
       }
       tasks.signal();
     }
   };
-  Arch::TileStream<StepTiles<kHeadDim>>::run(shared.ring, StepTiles<kHeadDim>(launch),
-                                             schedule.pacing, schedule.deadline_ns + kStreamGraceNs,
-                                             work);
+  using Tiles = StepTiles<kHeadDim, kWide>;
+  using Stream = Arch::TileStream<Tiles, SharedMemory<kHeadDim, kWide>::kRingTiles>;
+  static_assert(sizeof(shared) <= Workgroup::kSharedBytes);
+  Stream::run(shared.tiles, shared.ring_state, Tiles(launch), schedule.pacing,
+              schedule.deadline_ns + kStreamGraceNs, work);
 }
 
 }  // namespace longwave::kernels

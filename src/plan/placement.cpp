@@ -40,8 +40,10 @@ Plan place(std::span<const Operator> graph, const Topology& topology) {
   std::vector<int> task_counts;
 
   for (const Operator& op : graph) {
-    const int tasks = workers_needed(op.units, workers);
-    const std::vector<int> chosen = freshest(recent_bytes, tasks);
+    const int granules = ceil_div(op.units, op.granule);
+    const int ranges = workers_needed(granules, std::max(1, workers / op.parts));
+    const int tasks = ranges * op.parts;
+    const std::vector<int> chosen = freshest(recent_bytes, std::min(tasks, workers));
     if (op.bytes_per_unit > 0) {
       for (int64_t& bytes : recent_bytes) bytes /= 2;
     }
@@ -52,12 +54,17 @@ Plan place(std::span<const Operator> graph, const Topology& topology) {
     }
     if (&op != &graph.back()) task.signal_counter = task_field(std::ssize(task_counts), "counters");
     for (int i = 0; i < tasks; ++i) {
-      const int64_t first = int64_t{op.units} * i / tasks;
-      const int64_t count = int64_t{op.units} * (i + 1) / tasks - first;
+      const auto bound = [&](int64_t range) {
+        return std::min<int64_t>(op.units, granules * range / ranges * op.granule);
+      };
+      const int64_t first = bound(i % ranges);
+      const int64_t count = bound(i % ranges + 1) - first;
+      const int worker = chosen[i % chosen.size()];
+      task.part = static_cast<uint8_t>(i / ranges);
       task.first = task_field(takes_share(op.kind) ? i : first, "tiles");
       task.count = task_field(takes_share(op.kind) ? tasks : count, "tiles");
-      lists[chosen[i]].push_back(task);
-      recent_bytes[chosen[i]] += count * op.bytes_per_unit;
+      lists[worker].push_back(task);
+      recent_bytes[worker] += count * op.bytes_per_unit;
     }
     task_counts.push_back(tasks);
   }

@@ -8,7 +8,7 @@
 
 namespace longwave {
 
-/// Gives each operator one counter and at most one task on a worker. Leaves Plan::shape unset.
+/// Gives each operator one counter. Leaves the plan's shape and tiling unset.
 Plan place(std::span<const Operator> graph, const Topology& topology);
 
 }  // namespace longwave

@@ -19,23 +19,27 @@ StepShape shape_of(std::span<const Row> rows, std::span<const Output> outputs,
 }
 
 Plan make_plan(const ModelConfig& config, const StepShape& shape, const Topology& topology) {
-  Plan plan = place(task_graph(config, shape), topology);
+  const Tiling tiling = choose_tiling(config, shape);
+  Plan plan = place(task_graph(config, shape, tiling), topology);
+  plan.tiling = tiling;
   plan.shape = shape;
   verify(plan, config);
   return plan;
 }
 
 std::string describe(const Task& task) {
-  static constexpr std::array kNames = {"embedding", "QKV",     "KV append", "attention",
-                                        "merge",     "out",     "gate/up",   "down",
-                                        "head",      "sampling"};
+  static constexpr std::array kNames = {"embedding", "QKV",      "KV append", "attention",
+                                        "merge",     "out",      "gate/up",   "down",
+                                        "head",      "sampling", "sum/out",   "sum/down"};
   std::string text = kNames.at(static_cast<size_t>(task.kind));
-  if (task.kind > TaskKind::kEmbed && task.kind < TaskKind::kHead) {
+  if (task.kind != TaskKind::kEmbed && task.kind != TaskKind::kHead &&
+      task.kind != TaskKind::kSample) {
     text += " of layer " + std::to_string(task.layer);
   }
   if (takes_share(task.kind)) {
     return text + ", share " + std::to_string(task.first) + " of " + std::to_string(task.count);
   }
+  if (task.part > 0) text += ", part " + std::to_string(task.part);
   return text + ", tiles " + std::to_string(task.first) + "-" +
          std::to_string(task.first + task.count - 1);
 }

@@ -27,6 +27,7 @@ struct StepShape {
   int outputs = 1;            ///< With none, the plan ends after the last layer.
   int splits = 1;             ///< The most of any row.
   bool append_apart = false;  ///< Whether kAppend tasks fill the cache before attention.
+  bool wide = false;          ///< Whether the wide GPU kernel runs it.
 
   auto operator<=>(const StepShape&) const = default;
 };
@@ -36,6 +37,7 @@ StepShape shape_of(std::span<const Row> rows, std::span<const Output> outputs,
 
 struct Plan {
   StepShape shape;
+  Tiling tiling;
   int counters = 0;
   std::vector<Task> tasks;           ///< Worker after worker.
   std::vector<int32_t> first_tasks;  ///< Where each worker's list starts, then the end.

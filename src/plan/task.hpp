@@ -8,6 +8,12 @@ namespace longwave {
 /// Products are dealt out in tiles of this many weight rows; a matrix's last tile may be short.
 inline constexpr int kTileRows = 16;
 
+/// The wide kernel takes tiles this many at a time, so its tasks start on multiples of it.
+inline constexpr int kWideTiles = 4;
+
+/// A product's columns are split between workers at multiples of this many.
+inline constexpr int kSplitCols = 128;
+
 constexpr int ceil_div(int value, int divisor) { return (value + divisor - 1) / divisor; }
 
 /// A task does its part for every row of the step. RMSNorm is folded in: whoever writes `residual`
@@ -36,6 +42,10 @@ enum class TaskKind : uint8_t {
   kHead,
   /// A share of the step's outputs: logits -> tokens.
   kSample,
+  /// Tiles of hidden. Where kOut or kDown is split along its columns, each part only writes its
+  /// sums, and these finish it: sums, residual -> residual, normed, squares.
+  kSumOut,
+  kSumDown,
 };
 
 /// Whether a task names a share of work that the step's lengths decide, and not a range of tiles.
@@ -49,6 +59,7 @@ inline constexpr uint16_t kNoCounter = 0xFFFF;
 /// A worker runs its tasks in order: wait, work, signal. Counters start each step at zero.
 struct alignas(16) Task {
   TaskKind kind = TaskKind::kEmbed;
+  uint8_t part = 0;    ///< Of a split product's columns.
   uint16_t layer = 0;  ///< 0 for kEmbed, kHead and kSample.
   /// Tiles [first, first + count), or share `first` of `count`.
   uint16_t first = 0;
@@ -60,5 +71,24 @@ struct alignas(16) Task {
   uint16_t signal_counter = kNoCounter;
 };
 static_assert(sizeof(Task) == 16, "a worker fetches a task with one load");
+
+/// Into how many parts the columns of two products are split. A worker that takes more weight rows
+/// and fewer columns reads less of the input, which at 64 rows outweighs the weights.
+struct Tiling {
+  int32_t out_parts = 1;
+  int32_t down_parts = 1;
+
+  [[nodiscard]] constexpr int parts(TaskKind kind) const {
+    if (kind == TaskKind::kOut || kind == TaskKind::kSumOut) return out_parts;
+    return kind == TaskKind::kDown || kind == TaskKind::kSumDown ? down_parts : 1;
+  }
+};
+
+inline constexpr int kMaxParts = 4;
+
+/// Part i covers columns [first_col(i), first_col(i + 1)), as far as there are any.
+constexpr int first_col(int cols, int part, int parts) {
+  return ceil_div(cols, kSplitCols) * part / parts * kSplitCols;
+}
 
 }  // namespace longwave

@@ -7,30 +7,56 @@ constexpr int64_t kValueBytes = 2;
 // Plans do not know lengths, so an attention item is taken to read this many positions.
 constexpr int64_t kTypicalSplitPositions = 256;
 
+/// Splits until about 128 workers would each have two wide tiles, unless the parts get too short to
+/// repay the meeting that sums them.
+int choose_parts(int outputs, int inputs) {
+  constexpr int kWantedWideTiles = 256;
+  constexpr int kLeastPartCols = 1024;
+  int parts = 1;
+  while (parts < kMaxParts &&
+         parts * ceil_div(outputs, kWideTiles * kTileRows) < kWantedWideTiles &&
+         inputs >= 2 * parts * kLeastPartCols) {
+    parts *= 2;
+  }
+  return parts;
+}
+
 }  // namespace
 
-std::vector<Operator> task_graph(const ModelConfig& config, const StepShape& shape) {
+Tiling choose_tiling(const ModelConfig& config, const StepShape& shape) {
+  if (!shape.wide) return {};
+  return {choose_parts(config.hidden, config.query_width()),
+          choose_parts(config.hidden, config.mlp)};
+}
+
+std::vector<Operator> task_graph(const ModelConfig& config, const StepShape& shape,
+                                 const Tiling& tiling) {
   std::vector<Operator> graph;
   const auto add = [&](TaskKind kind, int layer, int units, int64_t bytes_per_unit) {
     graph.push_back({kind, layer, units, bytes_per_unit, static_cast<int>(graph.size()) - 1});
   };
-  const auto add_product = [&](TaskKind kind, int layer, int outputs, int inputs) {
-    add(kind, layer, ceil_div(outputs, kTileRows), kValueBytes * kTileRows * inputs);
+  const auto add_tiles = [&](TaskKind kind, int layer, int outputs, int inputs) {
+    const int parts = inputs > 0 ? tiling.parts(kind) : 1;
+    add(kind, layer, ceil_div(outputs, kTileRows), kValueBytes * kTileRows * inputs / parts);
+    graph.back().parts = parts;
+    graph.back().granule = shape.wide ? kWideTiles : 1;
   };
 
-  add(TaskKind::kEmbed, 0, ceil_div(config.hidden, kTileRows), 0);
+  add_tiles(TaskKind::kEmbed, 0, config.hidden, 0);
   for (int layer = 0; layer < config.layers; ++layer) {
-    add_product(TaskKind::kQkv, layer, config.qkv_width(), config.hidden);
+    add_tiles(TaskKind::kQkv, layer, config.qkv_width(), config.hidden);
     if (shape.append_apart) add(TaskKind::kAppend, layer, shape.rows * config.kv_heads, 0);
     add(TaskKind::kAttend, layer, shape.rows * shape.splits * config.kv_heads,
         2 * kValueBytes * kTypicalSplitPositions * config.head_dim);
     if (shape.splits > 1) add(TaskKind::kMerge, layer, shape.rows * config.kv_heads, 0);
-    add_product(TaskKind::kOut, layer, config.hidden, config.query_width());
-    add_product(TaskKind::kGateUp, layer, 2 * config.mlp, config.hidden);
-    add_product(TaskKind::kDown, layer, config.hidden, config.mlp);
+    add_tiles(TaskKind::kOut, layer, config.hidden, config.query_width());
+    if (tiling.out_parts > 1) add_tiles(TaskKind::kSumOut, layer, config.hidden, 0);
+    add_tiles(TaskKind::kGateUp, layer, 2 * config.mlp, config.hidden);
+    add_tiles(TaskKind::kDown, layer, config.hidden, config.mlp);
+    if (tiling.down_parts > 1) add_tiles(TaskKind::kSumDown, layer, config.hidden, 0);
   }
   if (shape.outputs > 0) {
-    add_product(TaskKind::kHead, 0, config.vocab, config.hidden);
+    add_tiles(TaskKind::kHead, 0, config.vocab, config.hidden);
     add(TaskKind::kSample, 0, shape.outputs, 0);
   }
   return graph;

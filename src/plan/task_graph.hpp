@@ -16,9 +16,15 @@ struct Operator {
   int units = 0;
   int64_t bytes_per_unit = 0;  ///< What a unit streams from memory; an estimate for attention.
   int after = -1;              ///< The operator whose whole result it needs, or -1.
+  int parts = 1;               ///< Each unit is done once for each part of the columns.
+  int granule = 1;             ///< Tasks start on multiples of this many units.
 };
 
+/// It depends on the weights' shapes and the kernel alone, and so do the bits.
+Tiling choose_tiling(const ModelConfig& config, const StepShape& shape);
+
 /// In dependency order.
-std::vector<Operator> task_graph(const ModelConfig& config, const StepShape& shape);
+std::vector<Operator> task_graph(const ModelConfig& config, const StepShape& shape,
+                                 const Tiling& tiling);
 
 }  // namespace longwave

@@ -25,9 +25,10 @@ enum Buffer : uint16_t {
   kAttended = 1U << 6,
   kGated = 1U << 7,
   kLogits = 1U << 8,
+  kPartSums = 1U << 9,
 };
-constexpr int kBuffers = 9;
-constexpr int kKinds = static_cast<int>(kSample) + 1;
+constexpr int kBuffers = 10;
+constexpr int kKinds = static_cast<int>(kSumDown) + 1;
 
 /// For each worker, how many of its tasks are known to be over.
 using Clock = std::vector<int16_t>;
@@ -51,21 +52,29 @@ struct Stage {
   int weight_rows;  // 0 where tasks take shares
   unsigned reads;
   unsigned writes;
+  int parts = 1;
   std::vector<Task> tasks{};
   Clock end{};    // its own tasks
   Clock needs{};  // the earlier tasks that it conflicts with
 };
 
-std::vector<Stage> sequential_program(const ModelConfig& c, const StepShape& shape) {
+std::vector<Stage> sequential_program(const ModelConfig& c, const Plan& plan) {
+  const StepShape& shape = plan.shape;
   std::vector<Stage> stages{{kEmbed, 0, c.hidden, kTokens, kResidual | kNormed}};
+  const auto add_to_residual = [&](TaskKind product, TaskKind sum, int layer, unsigned input,
+                                   int parts) {
+    if (parts > 1) stages.push_back({product, layer, c.hidden, input, kPartSums, parts});
+    stages.push_back({parts > 1 ? sum : product, layer, c.hidden,
+                      (parts > 1 ? unsigned{kPartSums} : input) | kResidual, kResidual | kNormed});
+  };
   for (int l = 0; l < c.layers; ++l) {
     stages.push_back({kQkv, l, (c.heads + 2 * c.kv_heads) * c.head_dim, kNormed, kProjected});
     if (shape.append_apart) stages.push_back({kAppend, l, 0, kProjected, kCache});
     stages.push_back({kAttend, l, 0, kProjected | kCache, kCache | kPartials | kAttended});
     if (shape.splits > 1) stages.push_back({kMerge, l, 0, kPartials, kAttended});
-    stages.push_back({kOut, l, c.hidden, kAttended | kResidual, kResidual | kNormed});
+    add_to_residual(kOut, kSumOut, l, kAttended, plan.tiling.out_parts);
     stages.push_back({kGateUp, l, 2 * c.mlp, kNormed, kGated});
-    stages.push_back({kDown, l, c.hidden, kGated | kResidual, kResidual | kNormed});
+    add_to_residual(kDown, kSumDown, l, kGated, plan.tiling.down_parts);
   }
   if (shape.outputs > 0) {
     stages.push_back({kHead, 0, c.vocab, kNormed, kLogits});
@@ -74,22 +83,26 @@ std::vector<Stage> sequential_program(const ModelConfig& c, const StepShape& sha
   return stages;
 }
 
-void check_done_once(Stage& stage) {
+/// `tasks` are the stage's for one part of the columns.
+void check_done_once(const Stage& stage, std::vector<Task> tasks, int part, int granule) {
   const bool shares = stage.weight_rows == 0;
   int total = (stage.weight_rows + kTileRows - 1) / kTileRows;
-  if (shares) total = stage.tasks.empty() ? 1 : stage.tasks[0].count;
+  if (shares) total = tasks.empty() ? 1 : tasks[0].count;
   const auto reject_gap = [&](int from, int to) {
-    const Task gap{stage.kind, static_cast<uint16_t>(stage.layer), static_cast<uint16_t>(from),
-                   static_cast<uint16_t>(shares ? total : to - from)};
-    reject("nobody does " + describe(gap));
+    reject("nobody does " + describe({.kind = stage.kind,
+                                      .part = static_cast<uint8_t>(part),
+                                      .layer = static_cast<uint16_t>(stage.layer),
+                                      .first = static_cast<uint16_t>(from),
+                                      .count = static_cast<uint16_t>(shares ? total : to - from)}));
   };
-  std::ranges::sort(stage.tasks, {}, &Task::first);
+  std::ranges::sort(tasks, {}, &Task::first);
   int next = 0;
-  for (const Task& task : stage.tasks) {
+  for (const Task& task : tasks) {
     if (task.first > next) reject_gap(next, task.first);
     if (task.first < next) reject(describe(task) + " repeats another task's work");
     next += shares ? 1 : task.count;
-    if (task.count == 0 || next > total || (shares && task.count != total)) {
+    if (task.count == 0 || next > total ||
+        (shares ? task.count != total : task.first % granule != 0)) {
       reject(describe(task) + " does not fit its stage");
     }
   }
@@ -101,7 +114,7 @@ class Verifier {
   Verifier(const Plan& plan, const ModelConfig& config)
       : plan_(plan),
         zero_(plan.workers()),
-        stages_(sequential_program(config, plan.shape)),
+        stages_(sequential_program(config, plan)),
         stage_index_(static_cast<size_t>(config.layers) * kKinds, -1),
         counters_(plan.counters, Counter{.clock = zero_}) {
     for (size_t i = 0; i < stages_.size(); ++i) {
@@ -112,7 +125,13 @@ class Verifier {
 
   void run() {
     for (int worker = 0; worker < plan_.workers(); ++worker) index_tasks(worker);
-    for (Stage& stage : stages_) check_done_once(stage);
+    for (const Stage& stage : stages_) {
+      for (int part = 0; part < stage.parts; ++part) {
+        std::vector<Task> tasks = stage.tasks;
+        std::erase_if(tasks, [&](const Task& task) { return task.part != part; });
+        check_done_once(stage, std::move(tasks), part, plan_.shape.wide ? kWideTiles : 1);
+      }
+    }
     find_conflicts();
     execute();
   }
@@ -130,7 +149,8 @@ class Verifier {
 
   Stage& stage_of(const Task& task) {
     const size_t at = key(task.kind, task.layer);
-    if (at >= stage_index_.size() || stage_index_[at] < 0) {
+    if (at >= stage_index_.size() || stage_index_[at] < 0 ||
+        task.part >= stages_[stage_index_[at]].parts) {
       reject(describe(task) + " is no part of this step");
     }
     return stages_[stage_index_[at]];

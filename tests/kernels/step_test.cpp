@@ -57,16 +57,20 @@ std::unique_ptr<gpu::GpuBackend> make_backend(const Model& model, const Case& c,
                                               std::unique_ptr<gpu::Driver> driver,
                                               int64_t deadline_ns = 0) {
   // In reverse, so that a kernel that ignores the table fails.
-  std::vector<int32_t> pages(ceil_div(c.tokens, kPageTokens));
+  const int each = ceil_div(c.tokens, kPageTokens);
+  std::vector<int32_t> pages(static_cast<size_t>(each) * kernels::kMaxRows);
   std::iota(pages.rbegin(), pages.rend(), 0);
   BackendOptions options;
   options.workers = c.workers;
+  options.max_rows = kernels::kMaxRows;
   options.max_seq_length = c.tokens;
   options.needed_pages = std::ssize(pages);
   options.deadline_ns = deadline_ns;
   auto backend = std::make_unique<gpu::GpuBackend>(std::move(driver), model, options);
-  backend->map_pages(1, 0, pages);
-  gpu::Tuning tuning = gpu::default_tuning(model.config);
+  for (int slot = 0; slot < kernels::kMaxRows; ++slot) {
+    backend->map_pages(slot, 0, std::span(pages).subspan(int64_t{slot} * each, each));
+  }
+  gpu::Tuning tuning = gpu::default_tuning(model.config, false);
   tuning.pages_per_split = c.pages_per_split;
   backend->tune(tuning);
   return backend;
@@ -89,6 +93,29 @@ std::vector<float> run(gpu::GpuBackend& backend, const Case& c, int chunk, bool 
   return logits;
 }
 
+/// Runs the tokens in the wide kernel, among other sequences of other lengths, which have no
+/// outputs.
+std::vector<float> run_wide(gpu::GpuBackend& backend, const Case& c, int others, int chunk) {
+  const std::vector<int32_t> tokens = random_tokens(c);
+  std::vector<float> logits(tokens.size() * c.vocab);
+  for (int first = 0; first < c.tokens; first += chunk) {
+    std::vector<Row> rows;
+    std::vector<Output> outputs;
+    for (int slot = 1; slot <= others; ++slot) {
+      rows.push_back({slot % c.vocab, slot, first / chunk / (1 + slot % 3)});
+    }
+    for (int position = first; position < std::min(first + chunk, c.tokens); ++position) {
+      outputs.push_back({{}, static_cast<int32_t>(rows.size())});
+      rows.push_back({tokens[position], 0, position});
+    }
+    backend.submit(rows, outputs);
+    backend.collect();
+    backend.read_logits(
+        std::span(logits).subspan(int64_t{first} * c.vocab, outputs.size() * c.vocab));
+  }
+  return logits;
+}
+
 class CudaStep : public testing::TestWithParam<Case> {
  protected:
   void SetUp() override {
@@ -105,18 +132,21 @@ TEST_P(CudaStep, MatchesTheScalarModelWithTheSameBitsHoweverItRuns) {
   const std::vector<float> exact = scalar_logits(model, random_tokens(c), Precision::kExact);
   const double bf16_error =
       rms_error(scalar_logits(model, random_tokens(c), Precision::kBf16), exact);
-  EXPECT_LE(rms_error(logits, exact), 1.5 * bf16_error);
-  // A fault at one tile edge would hide in the mean. Rounding alone varies about this much.
-  for (size_t first = 0; first < exact.size(); first += c.vocab) {
-    ASSERT_LE(rms_error(std::span(logits).subspan(first, c.vocab),
-                        std::span(exact).subspan(first, c.vocab)),
-              4 * bf16_error)
-        << "position " << first / c.vocab;
+  const std::vector<float> wide = run_wide(*make_backend(model, c, cuda::make_driver(0)), c, 63, 1);
+  for (const std::span<const float> actual : {std::span(logits), std::span(wide)}) {
+    EXPECT_LE(rms_error(actual, exact), 1.5 * bf16_error);
+    // A fault at one tile edge would hide in the mean. Rounding alone varies about this much.
+    for (size_t first = 0; first < exact.size(); first += c.vocab) {
+      ASSERT_LE(rms_error(actual.subspan(first, c.vocab), std::span(exact).subspan(first, c.vocab)),
+                4 * bf16_error)
+          << "position " << first / c.vocab;
+    }
   }
 
   c.workers = c.workers == 0 ? 3 : 0;
   const auto other = make_backend(model, c, cuda::make_driver(0));
   EXPECT_TRUE(run(*other, c, 8) == logits);
+  EXPECT_TRUE(run_wide(*other, c, 8, 8) == wide);
   EXPECT_TRUE(run(*other, c, 7, true) == logits);
 }
 
@@ -127,6 +157,7 @@ INSTANTIATE_TEST_SUITE_P(
                     Case{"EitherSideOfAPanel", 513, 511, 8, 2, 64, 129, 9, 1, 6},
                     Case{"PastAWindow", 4097, 200, 1, 1, 64, 100, 9, 5, 6},
                     Case{"SeveralWindows", 96, 8200, 1, 1, 64, 100, 9, 1, 6},
+                    Case{"SplitOut", 200, 64, 33, 1, 64, 100, 9, 0, 6},
                     Case{"MoreSquaresThanOneLoad", 8208, 16, 1, 1, 64, 16, 9, 0, 6},
                     Case{"ThreeBlocksOfHeads", 64, 64, 34, 2, 128, 64, 140, 0, 1},
                     Case{"SeveralRounds64", 64, 64, 3, 1, 64, 64, 800, 0, 100},
@@ -141,12 +172,12 @@ class MissingWorker : public gpu::Driver {
   [[nodiscard]] gpu::DeviceProperties properties() const override { return real_->properties(); }
   gpu::Allocation allocate(size_t bytes) override { return real_->allocate(bytes); }
   gpu::Allocation allocate_host(size_t bytes) override { return real_->allocate_host(bytes); }
-  void describe(wave::Matrix& matrix, int64_t rows) override { real_->describe(matrix, rows); }
+  void describe(wave::Matrix& matrix) override { real_->describe(matrix); }
   void upload(void* target, const void* source, size_t bytes) override {
     real_->upload(target, source, bytes);
   }
   void clear(void* target, size_t bytes) override { real_->clear(target, bytes); }
-  void launch(gpu::KernelChoice kernel, int workers, const kernels::Launch& launch) override {
+  void launch(kernels::KernelChoice kernel, int workers, const kernels::Launch& launch) override {
     real_->launch(kernel, workers - 1, launch);
   }
   void download(void* target, const void* source, size_t bytes) override {
@@ -159,10 +190,10 @@ class MissingWorker : public gpu::Driver {
   std::unique_ptr<gpu::Driver> real_ = cuda::make_driver(0);
 };
 
-constexpr Case kWide{"Wide", 1024, 3072, 16, 8, 128, 2000, 200, 0, 1};
+constexpr Case kLarge{"Large", 1024, 3072, 16, 8, 128, 2000, 200, 0, 1};
 
 TEST_F(CudaStep, NamesTheTaskAndCounterOfAStallAndLeavesTheCardUsable) {
-  Case c = kWide;
+  Case c = kLarge;
   c.workers = 4;
   c.tokens = 2;
   const Model model = make_model(c);
@@ -174,12 +205,14 @@ TEST_F(CudaStep, NamesTheTaskAndCounterOfAStallAndLeavesTheCardUsable) {
 }
 
 TEST_F(CudaStep, RepeatsItsBitsAtEveryPacing) {
-  const Model model = make_model(kWide);
-  const auto backend = make_backend(model, kWide, cuda::make_driver(0));
-  const std::vector<float> logits = run(*backend, kWide, 1);
+  const Model model = make_model(kLarge);
+  const auto backend = make_backend(model, kLarge, cuda::make_driver(0));
+  const std::vector<float> logits = run(*backend, kLarge, 1);
+  const std::vector<float> wide = run_wide(*backend, kLarge, 40, 8);
   for (int repeat = 0; repeat < 200; ++repeat) {
-    backend->tune({{1 + repeat % 13, 1 + repeat % 12}, kWide.pages_per_split});
-    ASSERT_TRUE(run(*backend, kWide, 1 + repeat % 8) == logits) << repeat;
+    backend->tune({{1 + repeat % 13, 1 + repeat % 12}, kLarge.pages_per_split});
+    ASSERT_TRUE(run(*backend, kLarge, 4 + repeat % 5) == logits) << repeat;
+    ASSERT_TRUE(run_wide(*backend, kLarge, 8 + repeat % 49, 8) == wide) << repeat;
   }
 }
 

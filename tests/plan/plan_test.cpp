@@ -30,7 +30,7 @@ TEST(Planner, PassesTheVerifierForRandomModelsAndMachines) {
     config.head_dim = 64 * pick(1, 2);
     config.vocab = pick(1, 200000);
     const int rows = pick(1, 64);
-    const StepShape shape{rows, pick(0, rows), 1 << pick(0, 4), pick(0, 1) == 1};
+    const StepShape shape{rows, pick(0, rows), 1 << pick(0, 4), pick(0, 1) == 1, pick(0, 1) == 1};
     const Topology topology{pick(1, 8), pick(1, 40)};
     const Plan plan = make_plan(config, shape, topology);
     EXPECT_EQ(plan.workers(), topology.workers());

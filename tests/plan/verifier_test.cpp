@@ -24,12 +24,12 @@ class PlantedFault : public testing::Test {
 
  private:
   ModelConfig config_ = qwen3_8b_shape(2);
-  Plan plan_ = make_plan(config_, {.rows = 3, .outputs = 2, .splits = 4}, {1, 132});
+  Plan plan_ = make_plan(config_, {.rows = 3, .outputs = 2, .splits = 4, .wide = true}, {1, 132});
 };
 
 TEST_F(PlantedFault, DroppedWait) {
   find(TaskKind::kDown).wait_counter = kNoCounter;
-  expect_rejected("races with gate/up of layer 1");
+  expect_rejected("races with");
 }
 
 TEST_F(PlantedFault, WaitForAllButOne) {
@@ -50,6 +50,7 @@ TEST_F(PlantedFault, DroppedSignal) {
 TEST_F(PlantedFault, WaitOnItsOwnResult) {
   Task& task = find(TaskKind::kGateUp);
   task.wait_counter = task.signal_counter;
+  task.wait_target = find(TaskKind::kDown).wait_target;
   expect_rejected("deadlock");
 }
 
@@ -61,6 +62,17 @@ TEST_F(PlantedFault, TileLeftOut) {
 TEST_F(PlantedFault, TileDoneTwice) {
   ++find(TaskKind::kHead, 0).count;
   expect_rejected("repeats another task's work");
+}
+
+TEST_F(PlantedFault, PartLeftOut) {
+  find(TaskKind::kDown).part ^= 1;
+  expect_rejected("down of layer 1");
+}
+
+TEST_F(PlantedFault, SumBeforeItsParts) {
+  find(TaskKind::kSumOut).wait_counter = find(TaskKind::kOut).wait_counter;
+  find(TaskKind::kSumOut).wait_target = find(TaskKind::kOut).wait_target;
+  expect_rejected("races with out of layer 1");
 }
 
 TEST_F(PlantedFault, SharesThatDisagree) {

@@ -13,22 +13,27 @@ inline constexpr int kBlockRows = 16;
 inline constexpr int kBlockCols = 64;
 inline constexpr int kChunkValues = 8;
 
+/// A wide tile has as many values, in blocks of this many rows.
+inline constexpr int kWideRows = 64;
+
 #ifdef LONGWAVE_DEVICE
 /// Where a row keeps its `chunk`, in values from the row's start.
 LONGWAVE_DEVICE int swizzled(int row, int chunk) { return (chunk ^ (row % 8)) * kChunkValues; }
 #endif
 
-/// A row-major bf16 matrix. Its sides are multiples of a block's.
+/// A row-major bf16 matrix. Its columns fill whole blocks. Kernels read this from global memory.
 struct alignas(64) Matrix {
   /// Hopper's copy engine reads this: a CUtensorMap of {kBlockCols, rows, cols / kBlockCols} whose
   /// box is one tile, with the 128-byte swizzle.
   unsigned char tensor_map[128];
   const Bf16* data;
+  int32_t rows;
   int32_t cols;
+  int32_t tile_rows;  ///< kBlockRows or kWideRows.
 };
 
 /// One tile's source: part of a matrix or, if that is null, a run of bytes for each of its halves.
-/// Blocks past the matrix's last column, and bytes past a run, are left unspecified.
+/// Values past the matrix's edges, and bytes past a run, are left unspecified.
 struct TileCopy {
   const Matrix* matrix;
   int32_t row;

@@ -15,6 +15,10 @@ struct Bf16 {
   uint16_t bits;
 };
 
+struct F16 {
+  uint16_t bits;
+};
+
 /// N values that move with one load or store.
 template <class T, int N>
 struct alignas(sizeof(T) * N) Vec {

@@ -10,8 +10,10 @@
 #include "arch/cdna.hpp"
 #include "arch/cdna_product.hpp"
 #include "arch/cdna_stream.hpp"
+#include "arch/cdna_wide_product.hpp"
 #else
 #include "arch/hopper.hpp"
 #include "arch/hopper_product.hpp"
 #include "arch/hopper_stream.hpp"
+#include "arch/hopper_wide_product.hpp"
 #endif

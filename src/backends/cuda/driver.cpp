@@ -78,22 +78,25 @@ class CudaDriver final : public gpu::Driver {
     return {memory, once_idle(cudaFreeHost)};
   }
 
-  void describe(wave::Matrix& matrix, int64_t rows) override {
+  void describe(wave::Matrix& matrix) override {
     const OnDevice on(index_);
     constexpr cuuint64_t kValueBytes = sizeof(wave::Bf16);
+    const auto rows = static_cast<cuuint64_t>(matrix.rows);
     const auto cols = static_cast<cuuint64_t>(matrix.cols);
-    const std::array<cuuint64_t, 3> sizes{wave::kBlockCols, static_cast<cuuint64_t>(rows),
-                                          cols / wave::kBlockCols};
+    const std::array<cuuint64_t, 3> sizes{wave::kBlockCols, rows, cols / wave::kBlockCols};
     const std::array<cuuint64_t, 2> strides{cols * kValueBytes, wave::kBlockCols * kValueBytes};
+    const auto tile_rows = static_cast<cuuint32_t>(matrix.tile_rows);
     const std::array<cuuint32_t, 3> box{
-        wave::kBlockCols, wave::kBlockRows,
-        static_cast<cuuint32_t>(kernels::cuda_step_kernels()[0].tile_blocks)};
+        wave::kBlockCols, tile_rows,
+        kernels::cuda_step_kernels()[0].tile_values / (wave::kBlockCols * tile_rows)};
     const std::array<cuuint32_t, 3> steps{1, 1, 1};
     CUtensorMap map;
     const CUresult result = tensor_map_encoder()(
         &map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, const_cast<wave::Bf16*>(matrix.data),
         sizes.data(), strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_SWIZZLE_128B,
+        matrix.tile_rows == wave::kWideRows ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+                                            : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result != CUDA_SUCCESS) {
       throw std::runtime_error("CUDA refused a tensor map of " + std::to_string(rows) + " by " +
@@ -114,12 +117,10 @@ class CudaDriver final : public gpu::Driver {
     check(cudaMemsetAsync(target, 0, bytes, stream_.get()), "to clear device memory");
   }
 
-  void launch(gpu::KernelChoice choice, int workers, const kernels::Launch& launch) override {
+  void launch(kernels::KernelChoice choice, int workers, const kernels::Launch& launch) override {
     const OnDevice on(index_);
     const kernels::CudaKernel& kernel =
-        *std::ranges::find_if(kernels::cuda_step_kernels(), [&](const kernels::CudaKernel& each) {
-          return each.head_dim == choice.head_dim && each.trace == choice.trace;
-        });
+        *std::ranges::find(kernels::cuda_step_kernels(), choice, &kernels::CudaKernel::choice);
     void* argument = const_cast<kernels::Launch*>(&launch);
     // Cooperative, so that the workers are all resident or the launch fails.
     check(cudaLaunchCooperativeKernel(kernel.entry, dim3(workers), dim3(kernel.threads), &argument,

@@ -20,6 +20,8 @@ constexpr int64_t kHeadroomBytes = 256 << 20;
 // One long row is cut into about this many attention items. It is no property of the card, so that
 // a request's bits are not either.
 constexpr int kItemsOfLongRow = 128;
+// The wide kernel fetches its input in multiples of this many rows.
+constexpr int kWideRowStep = 16;
 
 std::string gigabytes(int64_t bytes) {
   std::ostringstream text;
@@ -35,13 +37,15 @@ std::string unsupported(const ModelConfig& config) {
          std::to_string(config.head_dim);
 }
 
-Tuning default_tuning(const ModelConfig& config) {
-  // A large model is bound by memory, which needs three tiles in flight. A small one is bound by
-  // its meetings, which each tile in flight delays.
+Tuning default_tuning(const ModelConfig& config, bool wide) {
+  // Nine rows or more keep the workers busy with no splits, until contexts are long.
+  if (wide) return {.pacing = {.reserve_tiles = 4, .tiles_in_flight = 2}, .pages_per_split = 24};
+  // A large model is bound by memory, which needs two tiles in flight. A small one is bound by its
+  // meetings, which each tile in flight delays.
   const int64_t layer_values =
       int64_t{config.hidden} * (config.qkv_width() + config.query_width() + 3 * config.mlp);
-  const int in_flight = layer_values > 100'000'000 ? 3 : layer_values > 25'000'000 ? 2 : 1;
-  return {.pacing = {.reserve_tiles = 4, .tiles_in_flight = in_flight}, .pages_per_split = 6};
+  return {.pacing = {.reserve_tiles = 4, .tiles_in_flight = layer_values > 25'000'000 ? 2 : 1},
+          .pages_per_split = layer_values > 25'000'000 ? 5 : 3};
 }
 
 GpuBackend::GpuBackend(std::unique_ptr<Driver> driver, const Model& model,
@@ -61,13 +65,14 @@ GpuBackend::GpuBackend(std::unique_ptr<Driver> driver, const Model& model,
   schedule.workers = options.workers > 0 ? options.workers : device.resident_workers;
   schedule.deadline_ns = options.deadline_ns > 0 ? options.deadline_ns : kDefaultDeadlineNs;
   const int head_blocks = config_.kv_heads * weights_.view().group_blocks;
-  split_rule_.max_splits = static_cast<int>(
+  launch_.buffers.max_splits = static_cast<int>(
       std::bit_floor(static_cast<unsigned>(std::max(1, kItemsOfLongRow / head_blocks))));
-  tune(default_tuning(config_));
+  tunings_ = {default_tuning(config_, false), default_tuning(config_, true)};
 
   info_.device = device.device;
   info_.device_name = device.name;
-  info_.max_rows = options.max_rows > 0 ? std::min(options.max_rows, kMaxRows) : kMaxRows;
+  info_.max_rows =
+      options.max_rows > 0 ? std::min(options.max_rows, kMaxRows) : kernels::kNarrowRows;
   info_.slots = options.slots > 0 ? std::min(options.slots, kMaxRows) : kMaxRows;
   info_.queue_depth = kQueueDepth;
   info_.kv_bytes_per_token = int64_t{2 * sizeof(wave::Bf16)} * config_.layers * config_.kv_width();
@@ -91,6 +96,12 @@ GpuBackend::GpuBackend(std::unique_ptr<Driver> driver, const Model& model,
   for (kernels::Product& product : launch_.model.products) product.input = launch_.buffers.normed;
   launch_.model.products[kernels::product_index(TaskKind::kOut)].input = launch_.buffers.attended;
   launch_.model.products[kernels::product_index(TaskKind::kDown)].input = launch_.buffers.gated;
+  wave::Matrix* input = wide_inputs_;
+  for (int rows = kWideRowStep; rows <= kMaxRows; rows += kWideRowStep) {
+    for (const kernels::Product& product : launch_.model.products) {
+      driver_->upload_matrix(input++, product.input, rows, product.cols, wave::kWideRows);
+    }
+  }
 }
 
 void GpuBackend::reserve_buffers(const BackendOptions& options) {
@@ -100,17 +111,18 @@ void GpuBackend::reserve_buffers(const BackendOptions& options) {
     buffers_.reserve(pointer, kMaxRows * width);
   };
   const int logits = model.product(TaskKind::kHead).layer_rows;
-  buffers.max_splits = split_rule_.max_splits;
   reserve_rows(buffers.residual, model.hidden_stride);
   reserve_rows(buffers.normed, model.hidden_stride);
-  reserve_rows(buffers.squares, model.hidden_stride / kTileRows);
+  for (float*& squares : squares_) reserve_rows(squares, model.hidden_stride / kTileRows);
   reserve_rows(buffers.qkv, config_.qkv_width());
   reserve_rows(buffers.partials, int64_t{config_.query_width()} * buffers.max_splits);
   reserve_rows(buffers.partial_weights, int64_t{config_.heads} * buffers.max_splits);
   reserve_rows(buffers.attended, config_.query_width());
-  reserve_rows(buffers.gated, model.product(TaskKind::kDown).weights.cols);
+  reserve_rows(buffers.gated, model.product(TaskKind::kDown).cols);
+  reserve_rows(buffers.part_sums, int64_t{kMaxParts} * model.hidden_stride);
   reserve_rows(buffers.logits, logits);
   reserve_rows(buffers.tile_maxima, logits / kTileRows);
+  buffers_.reserve(wide_inputs_, int64_t{kMaxRows / kWideRowStep} * kernels::kProducts);
   buffers_.reserve(buffers.last_tokens, info_.slots);
 
   const int context = options.max_seq_length > 0 ? options.max_seq_length : config_.max_positions;
@@ -118,7 +130,7 @@ void GpuBackend::reserve_buffers(const BackendOptions& options) {
   buffers_.reserve(page_tables_, int64_t{info_.slots} * launch_.kv.table_stride);
 
   kernels::Schedule& schedule = launch_.schedule;
-  const StepShape longest{.splits = split_rule_.max_splits};
+  const StepShape longest{.splits = buffers.max_splits, .wide = true};
   schedule.counter_count = make_plan(config_, longest, {1, schedule.workers}).counters;
   for (uint32_t** set : {&schedule.counters, &schedule.next_counters}) {
     buffers_.reserve(*set, int64_t{schedule.counter_count} * kernels::kCounterStride);
@@ -146,11 +158,6 @@ int64_t GpuBackend::pages_that_fit(const DeviceProperties& device,
                   std::min(options.wanted_pages, (budget - fixed) / page_bytes));
 }
 
-void GpuBackend::tune(const Tuning& tuning) {
-  launch_.schedule.pacing = tuning.pacing;
-  split_rule_.pages_per_split = tuning.pages_per_split;
-}
-
 void GpuBackend::map_pages(int slot, int first_index, std::span<const int32_t> pages) {
   driver_->upload(page_tables_ + int64_t{slot} * launch_.kv.table_stride + first_index,
                   pages.data(), pages.size_bytes());
@@ -161,6 +168,7 @@ const GpuBackend::DevicePlan& GpuBackend::plan_for(const StepShape& shape) {
   const Plan plan = make_plan(config_, shape, {1, launch_.schedule.workers});
   assert(plan.counters <= launch_.schedule.counter_count);
   DevicePlan laid;
+  laid.tiling = plan.tiling;
   for (int worker = 0; worker < plan.workers(); ++worker) {
     laid.task_stride =
         std::max(laid.task_stride, static_cast<int>(plan.tasks_of(worker).size()) + 2);
@@ -176,26 +184,54 @@ const GpuBackend::DevicePlan& GpuBackend::plan_for(const StepShape& shape) {
   return plans_.emplace(shape, std::move(laid)).first->second;
 }
 
-void GpuBackend::describe_step(std::span<const Row> rows, std::span<const Output> outputs) {
+void GpuBackend::describe_step(std::span<const Row> rows, std::span<const Output> outputs,
+                               const SplitRule& rule) {
   kernels::Step& step = launch_.step;
   step.row_count = static_cast<int32_t>(rows.size());
   step.output_count = static_cast<int32_t>(outputs.size());
   step.attention_items = 0;
   for (size_t i = 0; i < rows.size(); ++i) {
     const bool follows = i > 0 && rows[i - 1].slot == rows[i].slot;
-    step.rows[i] = {rows[i], follows ? step.rows[i - 1].cached : rows[i].position,
-                    split_rule_.splits(rows[i].position), step.attention_items};
+    step.rows[i] = {
+        .token = rows[i].token,
+        .position = rows[i].position,
+        .first_item = step.attention_items,
+        .slot = static_cast<uint8_t>(rows[i].slot),
+        .earlier_rows = static_cast<uint8_t>(follows ? step.rows[i - 1].earlier_rows + 1 : 0),
+        .splits = static_cast<uint8_t>(rule.splits(rows[i].position)),
+        .output = -1};
+    assert(step.rows[i].earlier_rows < kernels::kNarrowRows);
     step.attention_items += step.rows[i].splits * config_.kv_heads * launch_.model.group_blocks;
   }
-  std::ranges::copy(outputs, step.outputs);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    step.output_rows[i] = static_cast<uint8_t>(outputs[i].row);
+    step.rows[outputs[i].row].output = static_cast<int8_t>(i);
+    step.samplings[i] = outputs[i].sampling;
+  }
   step.tokens = static_cast<int32_t*>(sampled_.get()) + submitted_ % kQueueDepth * kMaxRows;
 }
 
 void GpuBackend::enqueue(std::span<const Row> rows, std::span<const Output> outputs, bool trace) {
   assert(submitted_ - collected_ < kQueueDepth && std::ssize(rows) <= info_.max_rows);
-  const DevicePlan& plan = plan_for(shape_of(rows, outputs, split_rule_, false));
-  describe_step(rows, outputs);
+  const bool wide = rows.size() > kernels::kNarrowRows;
+  const Tuning& tuning = tunings_[wide ? 1 : 0];
+  const SplitRule rule{tuning.pages_per_split, launch_.buffers.max_splits};
+  StepShape shape = shape_of(rows, outputs, rule, false);
+  shape.wide = wide;
+  if (wide) {
+    // A share with nothing to do is harmless, so a few plans serve all the wide shapes.
+    shape.rows = static_cast<int>(std::bit_ceil(rows.size()));
+    if (shape.outputs > 0) shape.outputs = shape.rows;
+  }
+  const DevicePlan& plan = plan_for(shape);
+  describe_step(rows, outputs, rule);
+  launch_.model.matrices = weights_.matrices(wide);
+  launch_.buffers.wide_inputs =
+      wide_inputs_ + (rows.size() - 1) / kWideRowStep * kernels::kProducts;
   kernels::Schedule& schedule = launch_.schedule;
+  launch_.buffers.squares = squares_[wide ? 1 : 0];
+  schedule.pacing = tuning.pacing;
+  schedule.tiling = plan.tiling;
   schedule.tasks = static_cast<const Task*>(plan.memory.get());
   schedule.task_stride = plan.task_stride;
   if (trace) {
@@ -205,7 +241,7 @@ void GpuBackend::enqueue(std::span<const Row> rows, std::span<const Output> outp
     traced_plan_ = &plan;
     schedule.times = static_cast<kernels::TaskTimes*>(times_.get());
   }
-  driver_->launch({config_.head_dim, trace}, schedule.workers, launch_);
+  driver_->launch({config_.head_dim, wide, trace}, schedule.workers, launch_);
   std::swap(schedule.counters, schedule.next_counters);
   queue_[submitted_++ % kQueueDepth] = {driver_->mark(), launch_.step.output_count};
 }

@@ -27,8 +27,8 @@ struct Tuning {
   int pages_per_split = 0;  ///< Unlike the pacing, it changes the bits.
 };
 
-/// The best measured on an H100. It depends on the model alone.
-Tuning default_tuning(const ModelConfig& config);
+/// The best measured on an H100. It depends on the model and the kernel alone.
+Tuning default_tuning(const ModelConfig& config, bool wide);
 
 struct TracedTask {
   int worker = 0;
@@ -47,7 +47,8 @@ class GpuBackend final : public Backend {
   std::span<const int32_t> collect() override;
   void read_logits(std::span<float> logits) override;
 
-  void tune(const Tuning& tuning);
+  /// For both kernels.
+  void tune(const Tuning& tuning) { tunings_.fill(tuning); }
 
   /// As submit(), with the kernel that reads the clock around each task.
   void submit_traced(std::span<const Row> rows, std::span<const Output> outputs);
@@ -61,6 +62,7 @@ class GpuBackend final : public Backend {
   struct DevicePlan {
     std::vector<Task> tasks;  // as kernels::Schedule lays them out
     int task_stride = 0;
+    Tiling tiling;
     Allocation memory;
   };
 
@@ -73,7 +75,8 @@ class GpuBackend final : public Backend {
   [[nodiscard]] int64_t pages_that_fit(const DeviceProperties& device,
                                        const BackendOptions& options) const;
   const DevicePlan& plan_for(const StepShape& shape);
-  void describe_step(std::span<const Row> rows, std::span<const Output> outputs);
+  void describe_step(std::span<const Row> rows, std::span<const Output> outputs,
+                     const SplitRule& rule);
   void enqueue(std::span<const Row> rows, std::span<const Output> outputs, bool trace);
   void throw_if_stalled() const;
 
@@ -87,7 +90,9 @@ class GpuBackend final : public Backend {
   Allocation stalls_;
   Allocation times_;
   int32_t* page_tables_ = nullptr;
-  SplitRule split_rule_;
+  wave::Matrix* wide_inputs_ = nullptr;  // a set for each height
+  std::array<Tuning, 2> tunings_;        // narrow, wide
+  std::array<float*, 2> squares_{};      // likewise: one kernel's would soil the other's padding
   std::map<StepShape, DevicePlan> plans_;
   const DevicePlan* traced_plan_ = nullptr;
   std::array<QueuedStep, kQueueDepth> queue_{};

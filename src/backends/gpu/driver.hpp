@@ -14,12 +14,6 @@ namespace longwave::gpu {
 /// Memory that a driver gave out. It must be freed before the driver is.
 using Allocation = std::unique_ptr<void, std::function<void(void*)>>;
 
-/// Which of the precompiled step kernels.
-struct KernelChoice {
-  int head_dim = 0;
-  bool trace = false;
-};
-
 struct DeviceProperties {
   std::string device;  ///< "cuda:0"
   std::string name;
@@ -43,20 +37,28 @@ class Driver {
   /// Pinned host memory, which the device reaches at the same address.
   virtual Allocation allocate_host(size_t bytes) = 0;
 
-  /// Readies `matrix`, whose data and columns are set, for the tile stream.
-  virtual void describe(wave::Matrix& matrix, int64_t rows) = 0;
+  /// Readies `matrix`, whose other fields are set, for the tile stream.
+  virtual void describe(wave::Matrix& matrix) = 0;
 
   /// These three only queue their work. A source from allocate_host() must stay as it is until a
   /// later mark is reached; any other may change at once.
   virtual void upload(void* target, const void* source, size_t bytes) = 0;
   virtual void clear(void* target, size_t bytes) = 0;
-  virtual void launch(KernelChoice kernel, int workers, const kernels::Launch& launch) = 0;
+  virtual void launch(kernels::KernelChoice kernel, int workers, const kernels::Launch& launch) = 0;
 
   /// Waits for the queue, then copies.
   virtual void download(void* target, const void* source, size_t bytes) = 0;
 
   virtual Mark mark() = 0;
   virtual void wait(Mark mark) = 0;
+
+  /// Readies a matrix and puts it at `target`, on the device.
+  void upload_matrix(wave::Matrix* target, const wave::Bf16* data, int64_t rows, int cols,
+                     int tile_rows) {
+    wave::Matrix matrix{{}, data, static_cast<int32_t>(rows), cols, tile_rows};
+    describe(matrix);
+    upload(target, &matrix, sizeof(matrix));
+  }
 };
 
 }  // namespace longwave::gpu

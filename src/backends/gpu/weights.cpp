@@ -72,7 +72,7 @@ Weights::Weights(const ModelConfig& config) {
   view_.heads = config.heads;
   view_.kv_heads = config.kv_heads;
   view_.group_heads = config.heads / config.kv_heads;
-  view_.group_blocks = ceil_div(view_.group_heads, kernels::kMaxRows);
+  view_.group_blocks = ceil_div(view_.group_heads, kernels::kNarrowRows);
 
   const int layers = config.layers;
   reserve_product(kQkv, layers, config.qkv_width(), config.hidden, config.qkv_bias);
@@ -84,17 +84,18 @@ Weights::Weights(const ModelConfig& config) {
   arena_.reserve(norms_, (2 * int64_t{layers} + 1) * view_.hidden_stride);
   if (config.qk_norm) arena_.reserve(qk_norms_, 2 * int64_t{layers} * config.head_dim);
   arena_.reserve(rope_turns_, config.head_dim / 2);
+  for (wave::Matrix*& matrices : tiled_) arena_.reserve(matrices, kernels::kProducts);
 }
 
 void Weights::reserve_product(TaskKind kind, int layers, int rows, int cols, bool has_bias) {
   const int index = product_index(kind);
   kernels::Product& product = view_.products[index];
-  product.layer_rows = round_up(rows, wave::kBlockRows);
-  product.weights.cols = round_up(cols, wave::kBlockCols);
+  product.layer_rows = round_up(rows, wave::kWideRows);
+  product.cols = round_up(cols, wave::kBlockCols);
   const int64_t all_rows = int64_t{layers} * product.layer_rows;
-  arena_.reserve(matrices_[index], all_rows * product.weights.cols);
+  arena_.reserve(matrices_[index], all_rows * product.cols);
   if (has_bias) arena_.reserve(biases_[index], all_rows);
-  product_bytes_ += all_rows * product.weights.cols * kValueBytes;
+  product_bytes_ += all_rows * product.cols * kValueBytes;
 }
 
 void Weights::upload(Driver& driver, const Model& model, const Uploader::Progress& on_progress) {
@@ -119,7 +120,7 @@ void Weights::upload_product(Driver& driver, Uploader& uploader, const Model& mo
   kernels::Product& product = view_.products[index];
   const int64_t rows = int64_t{kind == kHead ? 1 : model.config.layers} * product.layer_rows;
   std::vector<float> bias(biases_[index] != nullptr ? rows : 0);
-  uploader.upload(matrices_[index], rows, product.weights.cols,
+  uploader.upload(matrices_[index], rows, product.cols,
                   [&](int64_t row, std::span<uint16_t> values) {
                     const RowSource source =
                         source_of(model, kind, row / product.layer_rows, row % product.layer_rows);
@@ -130,8 +131,8 @@ void Weights::upload_product(Driver& driver, Uploader& uploader, const Model& mo
                   });
   if (!bias.empty()) upload_vector(driver, biases_[index], bias);
   product.bias = biases_[index];
-  product.weights.data = matrices_[index];
-  driver.describe(product.weights, rows);
+  driver.upload_matrix(tiled_[0] + index, matrices_[index], rows, product.cols, wave::kBlockRows);
+  driver.upload_matrix(tiled_[1] + index, matrices_[index], rows, product.cols, wave::kWideRows);
 }
 
 void Weights::upload_vectors(Driver& driver, const Model& model) {

@@ -21,9 +21,12 @@ class Weights {
 
   void upload(Driver& driver, const Model& model, const Uploader::Progress& on_progress);
 
-  /// The sizes are valid from the start, and the pointers after upload(). The products' inputs are
-  /// the caller's to set.
+  /// The sizes are valid from the start, and the pointers after upload(). The matrices and the
+  /// products' inputs are the caller's to set.
   [[nodiscard]] const kernels::DeviceModel& view() const { return view_; }
+
+  /// The products' matrices, as the narrow or the wide kernel tiles them.
+  [[nodiscard]] const wave::Matrix* matrices(bool wide) const { return tiled_[wide ? 1 : 0]; }
 
   [[nodiscard]] int64_t bytes() const { return arena_.bytes(); }
   [[nodiscard]] int64_t bytes_per_step() const { return product_bytes_; }
@@ -33,8 +36,9 @@ class Weights {
   void upload_product(Driver& driver, Uploader& uploader, const Model& model, TaskKind kind);
   void upload_vectors(Driver& driver, const Model& model);
 
-  Arena arena_;
   kernels::DeviceModel view_{};
+  std::array<wave::Matrix*, 2> tiled_{};
+  Arena arena_;
   std::array<wave::Bf16*, kernels::kProducts> matrices_{};
   std::array<float*, kernels::kProducts> biases_{};
   wave::Bf16* embedding_ = nullptr;  // unless the head is tied to it

@@ -11,8 +11,9 @@ struct Cdna {
   static constexpr int kWaveSize = 64;
 
   struct BlockProduct;
+  class WideProduct;
   struct Workgroup;
-  template <class Cursor>
+  template <class Cursor, int kRingTiles>
   class TileStream;
 
   static LONGWAVE_DEVICE int thread() { return static_cast<int>(__builtin_amdgcn_workitem_id_x()); }

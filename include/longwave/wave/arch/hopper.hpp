@@ -11,8 +11,9 @@ struct Hopper {
   static constexpr int kWaveSize = 32;
 
   struct BlockProduct;
+  class WideProduct;
   struct Workgroup;
-  template <class Cursor>
+  template <class Cursor, int kRingTiles>
   class TileStream;
 
   static LONGWAVE_DEVICE int thread() { return static_cast<int>(threadIdx.x); }

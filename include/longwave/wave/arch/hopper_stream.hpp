@@ -16,13 +16,19 @@ struct Hopper::Workgroup {
   static constexpr int kLaunchThreads = kThreads + 4 * kWaveSize;
   static constexpr int kSharedBytes = 227 * 1024;
   static constexpr int kTileValues = kWaves * kBlockRows * kBlockCols;
-  static constexpr int kRingTiles = 13;
+  /// How many tiles a wide product should stage at once.
+  static constexpr int kStagedTiles = 4;
 
   /// Must start on a multiple of 1,024 bytes, the period of the copy engine's swizzle.
-  struct Ring {
-    alignas(16) Bf16 tiles[kRingTiles][kTileValues];
+  struct alignas(16) Tile {
+    Bf16 values[kTileValues];
+  };
+
+  template <int kRingTiles>
+  struct RingState {
     uint64_t landed[kRingTiles];
     uint64_t released[kRingTiles];
+    uint64_t staged[kStagedTiles];
   };
 
   static LONGWAVE_DEVICE void barrier() {
@@ -32,21 +38,24 @@ struct Hopper::Workgroup {
 
 /// Delivers the tiles that a Cursor names, in order, running ahead as far as the ring allows.
 /// `bool Cursor::next(TileCopy&)` names the next one; its source must not change during the kernel.
-template <class Cursor>
+template <class Cursor, int kRingTiles>
 class Hopper::TileStream {
  public:
+  using RingState = Workgroup::RingState<kRingTiles>;
+
   /// Every launched thread calls this once; those that compute go on to `body(stream)`, which must
   /// take every tile. The kernel traps if one side keeps the other waiting past `deadline_ns`.
   template <class Body>
-  static LONGWAVE_DEVICE void run(Workgroup::Ring& ring, Cursor cursor, Pacing pacing,
-                                  int64_t deadline_ns, Body body) {
-    if (thread() < Workgroup::kRingTiles) {
+  static LONGWAVE_DEVICE void run(Workgroup::Tile* tiles, RingState& ring, Cursor cursor,
+                                  Pacing pacing, int64_t deadline_ns, Body body) {
+    if (thread() < kRingTiles) {
       init(ring.landed[thread()], 1);
       init(ring.released[thread()], Workgroup::kWaves);
+      if (thread() < Workgroup::kStagedTiles) init(ring.staged[thread()], 1);
       asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
     __syncthreads();
-    TileStream stream(ring, deadline_ns);
+    TileStream stream(tiles, ring, deadline_ns);
     if (thread() < Workgroup::kThreads) {
       asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
       body(stream);
@@ -59,7 +68,7 @@ class Hopper::TileStream {
   /// Waits for the next tile. Every computing thread must call, then release() before the next.
   LONGWAVE_DEVICE const Bf16* acquire() {
     wait_until([&] { return passed(ring_.landed, next_); });
-    return ring_.tiles[next_.slot];
+    return tiles_[next_.slot].values;
   }
 
   LONGWAVE_DEVICE void release() {
@@ -73,7 +82,34 @@ class Hopper::TileStream {
     next_.advance();
   }
 
+  /// Staging copies tiles that cannot be fetched ahead, because this kernel writes their source.
+  /// Every computing thread makes each call. This one follows the barrier that made the source
+  /// visible, and that ended any other use of the tiles.
+  LONGWAVE_DEVICE void begin_staging() const {
+    if (thread() == kStagingThread) asm volatile("fence.proxy.async;" ::: "memory");
+  }
+
+  /// Starts to copy the tile at the top of `matrix`. At most kStagedTiles may be unawaited.
+  LONGWAVE_DEVICE void stage(Workgroup::Tile& tile, const Matrix& matrix, int col) {
+    const uint32_t landed = shared_address(&ring_.staged[staged_++ % Workgroup::kStagedTiles]);
+    if (thread() != kStagingThread) return;
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+    request({.matrix = &matrix, .row = 0, .col = col}, shared_address(&tile), landed, policy);
+  }
+
+  /// Waits for the oldest staged tile. It is a barrier too, so the tiles before it are free again.
+  LONGWAVE_DEVICE void await_staged() {
+    const Place place{static_cast<int>(awaited_ % Workgroup::kStagedTiles),
+                      awaited_ / Workgroup::kStagedTiles % 2};
+    wait_until([&] { return passed(ring_.staged, place); });
+    ++awaited_;
+    Workgroup::barrier();
+  }
+
  private:
+  // In the half of the workgroup that a wide product keeps less busy.
+  static constexpr int kStagingThread = Workgroup::kThreads - kWaveSize;
   static constexpr int kTileBytes = Workgroup::kTileValues * sizeof(Bf16);
 
   /// A tile's slot, and the parity of its lap. A new barrier reports the lap before the first as
@@ -83,19 +119,19 @@ class Hopper::TileStream {
     uint32_t parity = 0;
 
     static LONGWAVE_DEVICE Place before_first(int tiles) {
-      return {Workgroup::kRingTiles - tiles, 1};
+      return {wave::max(0, kRingTiles - tiles), 1};
     }
 
     LONGWAVE_DEVICE void advance() {
-      if (++slot == Workgroup::kRingTiles) {
+      if (++slot == kRingTiles) {
         slot = 0;
         parity ^= 1;
       }
     }
   };
 
-  LONGWAVE_DEVICE TileStream(Workgroup::Ring& ring, int64_t deadline_ns)
-      : ring_(ring), deadline_ns_(deadline_ns) {}
+  LONGWAVE_DEVICE TileStream(Workgroup::Tile* tiles, RingState& ring, int64_t deadline_ns)
+      : tiles_(tiles), ring_(ring), deadline_ns_(deadline_ns) {}
 
   static LONGWAVE_DEVICE void init(uint64_t& barrier, int arrivals) {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(arrivals)
@@ -126,7 +162,7 @@ class Hopper::TileStream {
     // Streamed bytes are read once, so they should not push activations out of the L2.
     uint64_t policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    Place evicted = Place::before_first(Workgroup::kRingTiles);
+    Place evicted = Place::before_first(kRingTiles);
     Place reserve = Place::before_first(pacing.reserve_tiles);
     Place flight = Place::before_first(pacing.tiles_in_flight);
     for (TileCopy copy; cursor.next(copy);) {
@@ -134,7 +170,8 @@ class Hopper::TileStream {
         return passed(ring_.released, evicted) &&
                (passed(ring_.landed, flight) || passed(ring_.released, reserve));
       });
-      request(copy, policy);
+      request(copy, shared_address(tiles_ + next_.slot), shared_address(&ring_.landed[next_.slot]),
+              policy);
       evicted.advance();
       reserve.advance();
       flight.advance();
@@ -142,9 +179,8 @@ class Hopper::TileStream {
     }
   }
 
-  LONGWAVE_DEVICE void request(const TileCopy& copy, uint64_t policy) {
-    const uint32_t tile = shared_address(ring_.tiles[next_.slot]);
-    const uint32_t landed = shared_address(&ring_.landed[next_.slot]);
+  static LONGWAVE_DEVICE void request(const TileCopy& copy, uint32_t tile, uint32_t landed,
+                                      uint64_t policy) {
     const int bytes = copy.matrix != nullptr ? kTileBytes : copy.run_bytes[0] + copy.run_bytes[1];
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(landed), "r"(bytes)
                  : "memory");
@@ -168,9 +204,12 @@ class Hopper::TileStream {
     }
   }
 
-  Workgroup::Ring& ring_;
+  Workgroup::Tile* tiles_;
+  RingState& ring_;
   int64_t deadline_ns_;
   Place next_;
+  uint32_t staged_ = 0;
+  uint32_t awaited_ = 0;
 };
 
 }  // namespace longwave::wave

@@ -1,0 +1,126 @@
+// NVIDIA Hopper (sm_90a): the asynchronous matrix instruction of four waves.
+#pragma once
+
+#include <cstdint>
+
+#include "../tile.hpp"
+#include "hopper.hpp"
+
+namespace longwave::wave::wgmma {
+
+inline constexpr int kWaves = 4;
+inline constexpr int kThreads = kWaves * Hopper::kWaveSize;
+inline constexpr int kRows = 64;
+inline constexpr int kDepth = 16;
+
+/// C[64, N]. A thread holds, of each eight columns, a pair in one row and the pair eight rows down.
+template <int N>
+struct Accumulator {
+  float at[N / 2];
+
+  static LONGWAVE_DEVICE int row(int i) {
+    return Hopper::wave() % kWaves * 16 + Hopper::lane() / 4 + i / 2 % 2 * 8;
+  }
+  static LONGWAVE_DEVICE int column(int i) { return i / 4 * 8 + Hopper::lane() % 4 * 2 + i % 2; }
+};
+
+/// An operand in shared memory: rows of kBlockCols swizzled values, from a multiple of 1,024 bytes.
+class Descriptor {
+ public:
+  /// `next_block_bytes` leads to the same rows' next kBlockCols values. Only a transposed operand
+  /// that is wider than one block needs it.
+  LONGWAVE_DEVICE explicit Descriptor(const void* rows, uint32_t next_block_bytes = 16)
+      : low_((Hopper::shared_address(rows) >> 4 & 0x3FFF) | next_block_bytes >> 4 << 16) {}
+
+  [[nodiscard]] LONGWAVE_DEVICE Descriptor advanced(int values) const {
+    Descriptor moved = *this;
+    moved.low_ += values / kChunkValues;
+    return moved;
+  }
+
+  [[nodiscard]] LONGWAVE_DEVICE uint64_t bits() const {
+    constexpr uint64_t kEightRowsApart = uint64_t{1024 >> 4} << 32;
+    constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
+    return kSwizzle128 | kEightRowsApart | low_;
+  }
+
+ private:
+  uint32_t low_;
+};
+
+/// Comes before a batch of instructions whose registers other code has touched.
+LONGWAVE_DEVICE void fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+/// Closes a batch.
+LONGWAVE_DEVICE void commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+/// Returns once no more than the latest kPending batches are unfinished.
+template <int kPending>
+LONGWAVE_DEVICE void wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+/// Keeps the compiler from moving uses of `c` across the fence() or wait() beside it.
+template <int N>
+LONGWAVE_DEVICE void pin(Accumulator<N>& c) {
+#pragma unroll
+  for (float& value : c.at) asm volatile("" : "+f"(value)::"memory");
+}
+
+// The instruction names each register, so its forms can only be spelt by macros.
+#define LONGWAVE_C8(i)                                                                       \
+  "+f"(c.at[i]), "+f"(c.at[i + 1]), "+f"(c.at[i + 2]), "+f"(c.at[i + 3]), "+f"(c.at[i + 4]), \
+      "+f"(c.at[i + 5]), "+f"(c.at[i + 6]), "+f"(c.at[i + 7])
+#define LONGWAVE_C32(i) LONGWAVE_C8(i), LONGWAVE_C8(i + 8), LONGWAVE_C8(i + 16), LONGWAVE_C8(i + 24)
+#define LONGWAVE_LIST32                                                              \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, " \
+  "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define LONGWAVE_LIST64                                                                          \
+  LONGWAVE_LIST32                                                                                \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, " \
+  "%50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define LONGWAVE_WGMMA(n, type, list, adds, operands)                               \
+  "{ .reg .pred p; setp.ne.b32 p, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" n \
+  "k16.f32." type "." type " {" list "}, " operands "; }"
+#define LONGWAVE_FORMS(Value, type)                                                             \
+  LONGWAVE_DEVICE void multiply(Value, Accumulator<64>& c, Descriptor a, Descriptor b,          \
+                                bool adds) {                                                    \
+    asm volatile(LONGWAVE_WGMMA("64", type, LONGWAVE_LIST32, "%34", "%32, %33, p, 1, 1, 0, 0")  \
+                 : LONGWAVE_C32(0)                                                              \
+                 : "l"(a.bits()), "l"(b.bits()), "r"(int{adds}));                               \
+  }                                                                                             \
+  LONGWAVE_DEVICE void multiply(Value, Accumulator<128>& c, Descriptor a, Descriptor b,         \
+                                bool adds) {                                                    \
+    asm volatile(LONGWAVE_WGMMA("128", type, LONGWAVE_LIST64, "%66", "%64, %65, p, 1, 1, 0, 0") \
+                 : LONGWAVE_C32(0), LONGWAVE_C32(32)                                            \
+                 : "l"(a.bits()), "l"(b.bits()), "r"(int{adds}));                               \
+  }                                                                                             \
+  LONGWAVE_DEVICE void multiply(Value, Accumulator<64>& c, const Chunk& a, Descriptor b,        \
+                                bool adds) {                                                    \
+    asm volatile(LONGWAVE_WGMMA("64", type, LONGWAVE_LIST32, "%37",                             \
+                                "{%32, %33, %34, %35}, %36, p, 1, 1, 1")                        \
+                 : LONGWAVE_C32(0)                                                              \
+                 : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(b.bits()),       \
+                   "r"(int{adds}));                                                             \
+  }                                                                                             \
+  LONGWAVE_DEVICE void multiply(Value, Accumulator<128>& c, const Chunk& a, Descriptor b,       \
+                                bool adds) {                                                    \
+    asm volatile(LONGWAVE_WGMMA("128", type, LONGWAVE_LIST64, "%69",                            \
+                                "{%64, %65, %66, %67}, %68, p, 1, 1, 1")                        \
+                 : LONGWAVE_C32(0), LONGWAVE_C32(32)                                            \
+                 : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(b.bits()),       \
+                   "r"(int{adds}));                                                             \
+  }
+
+// multiply(Bf16{} or F16{}, c, a, b, adds) starts C = A B, plus C if `adds`, for N of 64 or 128.
+// With A a Descriptor, both operands have kDepth along their rows: A is [64, 16] and B is [N, 16].
+// With A in registers, laid out as 16 columns of an Accumulator packed in pairs, B is [16, N].
+LONGWAVE_FORMS(Bf16, "bf16")
+LONGWAVE_FORMS(F16, "f16")
+
+#undef LONGWAVE_FORMS
+#undef LONGWAVE_WGMMA
+#undef LONGWAVE_LIST64
+#undef LONGWAVE_LIST32
+#undef LONGWAVE_C32
+#undef LONGWAVE_C8
+
+}  // namespace longwave::wave::wgmma

@@ -1,0 +1,75 @@
+// What a product task covers, and the order in which it takes its weights.
+#pragma once
+
+#include "kernels/layout.hpp"
+
+namespace longwave::kernels {
+
+/// The columns of a wide tile.
+inline constexpr int kWideCols = Workgroup::kTileValues / wave::kWideRows;
+static_assert(kSplitCols % kWideCols == 0);
+
+struct ColumnRange {
+  int begin;
+  int end;
+};
+
+LONGWAVE_DEVICE ColumnRange columns_of(const Launch& launch, const Task& task) {
+  const int cols = launch.model.product(task.kind).cols;
+  const int parts = launch.schedule.tiling.parts(task.kind);
+  if (parts == 1) return {0, cols};
+  return {first_col(cols, task.part, parts),
+          wave::min(cols, first_col(cols, task.part + 1, parts))};
+}
+
+/// A pass has the rows whose sums a workgroup holds at once, and a window the columns whose input
+/// it does. Tiles go pass by pass, window by window, row by row.
+template <bool kWide>
+class ProductTiles {
+ public:
+  LONGWAVE_DEVICE void open(const Launch& launch, const Task& task) {
+    matrix_ = launch.model.matrices + product_index(task.kind);
+    cols_ = columns_of(launch, task);
+    row_ = pass_row_ =
+        task.layer * launch.model.product(task.kind).layer_rows + task.first * kTileRows;
+    end_row_ = row_ + task.count * kTileRows;
+    col_ = window_col_ = cols_.begin;
+  }
+
+  LONGWAVE_DEVICE bool next(wave::TileCopy& copy) {
+    if (pass_row_ >= end_row_) return false;
+    copy.matrix = matrix_;
+    copy.row = row_;
+    copy.col = col_;
+
+    col_ += kCols;
+    if (col_ < wave::min(window_col_ + kWindow, cols_.end)) return true;
+    row_ += kRows;
+    if (row_ >= wave::min(pass_row_ + kPass, end_row_)) {
+      window_col_ += kWindow;
+      if (window_col_ >= cols_.end) {
+        window_col_ = cols_.begin;
+        pass_row_ = row_;
+      }
+      row_ = pass_row_;
+    }
+    col_ = window_col_;
+    return true;
+  }
+
+ private:
+  static constexpr int kRows = kWide ? wave::kWideRows : kTileRows;
+  static constexpr int kCols = kWide ? kWideCols : kPanelCols;
+  static constexpr int kPass = kRows * (kWide ? Arch::WideProduct::kUnits : kPassTiles);
+  static constexpr int kWindow = kWide ? kWideCols : kWindowCols;
+
+  const wave::Matrix* matrix_ = nullptr;
+  ColumnRange cols_{};
+  int pass_row_ = 0;
+  int end_row_ = 0;
+  int window_col_ = 0;
+  int row_ = 0;
+  int col_ = 0;
+};
+
+}  // namespace longwave::kernels
