@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
 
@@ -15,11 +16,18 @@ constexpr size_t kHugePageBytes = size_t{2} << 20;
 
 }  // namespace
 
-// calloc takes large blocks fresh from the system, so it need not touch them to zero them.
+// Large blocks are mapped, since some allocators write every page to zero it. Small ones come from
+// the heap, where AddressSanitizer sees their ends.
 Allocation::Allocation(size_t bytes) {
-  const size_t alignment = bytes >= 2 * kHugePageBytes ? kHugePageBytes : kCacheLineBytes;
+  const bool large = bytes >= 2 * kHugePageBytes;
+  const size_t alignment = large ? kHugePageBytes : kCacheLineBytes;
   size_t space = bytes + alignment;
-  block_.reset(std::calloc(space, 1));
+  if (large) {
+    void* mapped = mmap(nullptr, space, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped != MAP_FAILED) block_ = {mapped, Free{space}};
+  } else {
+    block_ = {std::calloc(space, 1), Free{0}};
+  }
   if (block_ == nullptr) {
     throw std::runtime_error("not enough memory: the system refused " +
                              format_bytes(static_cast<int64_t>(bytes)) +
@@ -28,8 +36,16 @@ Allocation::Allocation(size_t bytes) {
   data_ = block_.get();
   std::align(alignment, bytes, data_, space);
 #ifdef MADV_HUGEPAGE
-  if (alignment == kHugePageBytes) madvise(data_, bytes, MADV_HUGEPAGE);  // Only a hint.
+  if (large) madvise(data_, bytes, MADV_HUGEPAGE);  // Only a hint.
 #endif
+}
+
+void Allocation::Free::operator()(void* block) const {
+  if (mapped_bytes > 0) {
+    munmap(block, mapped_bytes);
+  } else {
+    std::free(block);
+  }
 }
 
 }  // namespace longwave::cpu

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdlib>
 #include <memory>
 
 namespace longwave::cpu {
@@ -16,7 +15,8 @@ class Allocation {
 
  private:
   struct Free {
-    void operator()(void* block) const { std::free(block); }
+    size_t mapped_bytes;  ///< 0 for a block from the heap.
+    void operator()(void* block) const;
   };
 
   std::unique_ptr<void, Free> block_;
