@@ -20,7 +20,7 @@ def locate_model(
     name = os.fspath(model)
     if not name:
         raise ValueError("the model's name is empty; give a folder or a hub name")
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's fails for an unknown user.)
     if name.startswith(SYNTHETIC_PREFIX) or path.exists():
         if revision is not None:
             raise ValueError(f"a revision was given, but {name} is not on a hub")

@@ -75,6 +75,7 @@ def test_a_cut_answer_is_reported(greeter, flags, cause):
         (["serve"], "serve"),
         (["generate", "--prompt", "hi"], "no model"),
         (["generate", "./no/such folder", "--prompt", "hi"], "no folder ./no/such folder"),
+        (["generate", "~no-such-user/model", "--prompt", "hi"], "no folder ~no-such-user/model"),
         (["generate", TINY], "prompt is empty"),
         (["generate", TINY, "--prompt", "hi"], "--prompt-ids"),
         (["generate", TINY, "--prompt-file", "absent.txt"], "cannot read absent.txt"),
