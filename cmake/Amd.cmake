@@ -1,0 +1,64 @@
+# The optional AMD parts. Sets LONGWAVE_HAVE_HIP where kernels for CDNA are compiled, and
+# LONGWAVE_HAVE_EMULATOR where the emulator is too. A build that names hip or emu gets it or fails;
+# one that names no back end gets hip where the machine has both a card and a compiler.
+set(LONGWAVE_HAVE_HIP OFF)
+set(LONGWAVE_HAVE_EMULATOR OFF)
+set(LONGWAVE_AMD_TARGETS gfx90a gfx942 gfx950)
+
+if(LONGWAVE_BACKENDS MATCHES "hip|emu")
+  set(amd_trouble FATAL_ERROR)
+elseif(NOT LONGWAVE_BACKENDS AND EXISTS /dev/kfd)
+  set(amd_trouble WARNING)
+else()
+  return()
+endif()
+
+find_program(LONGWAVE_AMD_CLANG NAMES clang++-22 amdclang++
+  HINTS "$ENV{ROCM_PATH}/bin" PATHS /opt/rocm/bin)
+if(NOT LONGWAVE_AMD_CLANG)
+  message(${amd_trouble} "AMD kernels need clang-22 and lld-22, or ROCm 7 (set ROCM_PATH).")
+  return()
+endif()
+set(LONGWAVE_HAVE_HIP ON)
+
+if(LONGWAVE_BACKENDS MATCHES "emu")
+  find_path(LONGWAVE_LLVM_HEADERS llvm-c/Disassembler.h
+    HINTS "$ENV{LLVM_ROOT}/include" /usr/lib/llvm-22/include)
+  find_library(LONGWAVE_LLVM_LIBRARY LLVM-22 HINTS "$ENV{LLVM_ROOT}/lib" /usr/lib/llvm-22/lib)
+  if(NOT LONGWAVE_LLVM_HEADERS OR NOT LONGWAVE_LLVM_LIBRARY)
+    message(FATAL_ERROR "The emulator needs LLVM 22: install llvm-22-dev, or set LLVM_ROOT.")
+  endif()
+  set(LONGWAVE_HAVE_EMULATOR ON)
+endif()
+
+# longwave_amd_kernels(NAME SOURCE [OPTIONS flag...]): compiles SOURCE to NAME.TARGET.hsaco in the
+# current build folder for each target, and embeds those in the static library NAME, which defines
+#   std::span<const std::byte> longwave::hip::NAME(std::string_view target);
+# The global property LONGWAVE_CODE_OBJECTS lists every such file.
+function(longwave_amd_kernels name source)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" OPTIONS)
+  cmake_path(ABSOLUTE_PATH source)
+  foreach(target ${LONGWAVE_AMD_TARGETS})
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.${target}.hsaco)
+    # Kernels view one piece of shared memory as several types.
+    add_custom_command(OUTPUT ${object}
+      COMMAND ${LONGWAVE_AMD_CLANG} -x hip -std=c++20 -O3 --offload-arch=${target}
+        --cuda-device-only -nogpulib -nogpuinc --no-gpu-bundle-output -fno-strict-aliasing
+        -Wall -Wextra -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include ${arg_OPTIONS}
+        -Xclang -dependency-file -Xclang ${object}.d -Xclang -MT -Xclang ${object}
+        ${source} -o ${object}
+      DEPENDS ${source}
+      DEPFILE ${object}.d
+      COMMENT "Compiling ${name} for ${target}"
+      VERBATIM)
+    list(APPEND objects ${object})
+    string(APPEND embeddings "LONGWAVE_EMBED(${name}_${target}, \"${object}\");\n")
+    string(APPEND choices
+      "  if (target == \"${target}\") return {${name}_${target}, ${name}_${target}_end};\n")
+  endforeach()
+  set(embedder ${CMAKE_CURRENT_BINARY_DIR}/${name}.cc)
+  configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/embedded_code.cc.in ${embedder} @ONLY)
+  set_source_files_properties(${embedder} PROPERTIES OBJECT_DEPENDS "${objects}")
+  add_library(${name} STATIC ${embedder} ${objects})
+  set_property(GLOBAL APPEND PROPERTY LONGWAVE_CODE_OBJECTS ${objects})
+endfunction()

@@ -1,0 +1,66 @@
+// Runs AMD CDNA code objects on the CPU, and catches what hardware would punish. It claims no times.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string_view>
+
+#include "backends/hip/runtime.hpp"
+
+namespace longwave::emu {
+
+/// A kernel broke a rule of the hardware, or used an instruction that the emulator lacks.
+class KernelFault : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+enum class WaveOrder {
+  kShuffled,  ///< Turns of random length in random order, to find races.
+  kInTurn,    ///< Every wave runs to its next wait for memory, in order, to count traffic.
+};
+
+struct Options {
+  WaveOrder order = WaveOrder::kShuffled;
+  uint64_t seed = 0;
+  /// Fewer than the target's, for a partition or a quick test; 0 takes them all.
+  int dies = 0;
+  int compute_units_per_die = 0;
+};
+
+/// Instructions are counted once a wave; cache accesses once for each 128-byte line.
+struct Counters {
+  int64_t scalar_instructions = 0;  ///< Branches, waits and barriers too.
+  int64_t vector_instructions = 0;
+  int64_t matrix_instructions = 0;
+  int64_t lds_instructions = 0;
+  int64_t scalar_memory_instructions = 0;
+  int64_t vector_memory_instructions = 0;
+  int64_t atomic_instructions = 0;  ///< Those of the last class that are atomic.
+  int64_t l1_hits = 0;
+  int64_t l2_hits = 0;  ///< Of reads. Coherent polls and atomics pass the L2 and count as neither.
+  int64_t l2_misses = 0;
+  int64_t hbm_read_bytes = 0;  ///< What the L2s fetch; the last-level cache is not modelled.
+  int64_t hbm_write_bytes = 0;
+  int64_t l2_write_backs = 0;  ///< buffer_wbl2 instructions.
+  int64_t invalidations = 0;   ///< buffer_inv instructions and their older forms.
+
+  [[nodiscard]] int64_t instructions() const {
+    return scalar_instructions + vector_instructions + matrix_instructions + lds_instructions +
+           scalar_memory_instructions + vector_memory_instructions;
+  }
+};
+
+/// A launch runs to its end before it returns, and throws KernelFault.
+class Emulator : public hip::Runtime {
+ public:
+  /// The counts since the last call.
+  virtual Counters take_counters() = 0;
+};
+
+/// `target` is mi210, mi300x, mi300a, mi350x, mi355x, gfx90a, gfx942 or gfx950; any other throws
+/// std::invalid_argument.
+std::unique_ptr<Emulator> make_emulator(std::string_view target, const Options& options = {});
+
+}  // namespace longwave::emu
