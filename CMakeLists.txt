@@ -8,8 +8,9 @@ set(LONGWAVE_BACKENDS "" CACHE STRING
 if(DEFINED ENV{LONGWAVE_BACKENDS})
   set_property(CACHE LONGWAVE_BACKENDS PROPERTY VALUE "$ENV{LONGWAVE_BACKENDS}")
 endif()
-if(NOT LONGWAVE_BACKENDS MATCHES "^((cpu|cuda)[,;]?)*$")
-  message(FATAL_ERROR "LONGWAVE_BACKENDS is '${LONGWAVE_BACKENDS}'; the back ends are cpu and cuda.")
+if(NOT LONGWAVE_BACKENDS MATCHES "^((cpu|cuda|hip|emu)[,;]?)*$")
+  message(FATAL_ERROR
+    "LONGWAVE_BACKENDS is '${LONGWAVE_BACKENDS}'; the back ends are cpu, cuda, hip and emu.")
 endif()
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -29,6 +30,7 @@ endif()
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 include(cmake/Cuda.cmake)
+include(cmake/Amd.cmake)
 
 add_library(longwave_wave INTERFACE)
 add_library(longwave::wave ALIAS longwave_wave)
@@ -42,7 +44,7 @@ function(longwave_layer name)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 endfunction()
 
-foreach(layer model plan kv kernels backends/cpu backends/gpu backends/cuda engine)
+foreach(layer model plan kv kernels backends/cpu backends/gpu backends/cuda attention engine)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -9,6 +9,8 @@
 #include <exception>
 #include <map>
 #include <numeric>
+#include <sstream>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -119,19 +121,23 @@ void run(const std::vector<std::string>& args) {
 
   for (const std::string& text : std::span(args).subspan(3)) {
     gpu::Tuning tuning;
-    std::sscanf(text.c_str(), "%d,%d,%d", &tuning.pacing.reserve_tiles,
-                &tuning.pacing.tiles_in_flight, &tuning.pages_per_split);
-    backend.tune(tuning);
+    char comma = 0;
+    if (!(std::istringstream(text) >> tuning.pacing.reserve_tiles >> comma >>
+          tuning.pacing.tiles_in_flight >> comma >> tuning.pages_per_split)) {
+      throw std::invalid_argument("'" + text + "' is not three numbers with commas between");
+    }
+    backend.megakernel().tune(tuning);
     std::printf("  %s: %.3f", text.c_str(), step_ms(backend, work));
   }
   std::puts("");
 
-  backend.tune(gpu::default_tuning(model.config, batch > kernels::kNarrowRows));
+  backend.megakernel().tune(gpu::default_tuning(model.config, batch > kernels::kNarrowRows));
+  backend.megakernel().set_tracing(true);
   for (int repeat = 0; repeat < 3; ++repeat) {
-    backend.submit_traced(work.rows, work.outputs);
+    backend.submit(work.rows, work.outputs);
     backend.collect();
   }
-  print_profile(backend.read_trace());
+  print_profile(backend.megakernel().read_trace());
 }
 
 }  // namespace

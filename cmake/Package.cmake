@@ -3,9 +3,10 @@ include(CMakePackageConfigHelpers)
 
 # One shared library that exports the public API alone, so its users need none of our dependencies.
 set(exported_symbols ${PROJECT_SOURCE_DIR}/cmake/engine.map)
-add_library(longwave_engine SHARED $<TARGET_OBJECTS:longwave_engine_core>)
+add_library(longwave_engine SHARED $<TARGET_OBJECTS:longwave_engine_core>
+  $<TARGET_OBJECTS:longwave_attention>)
 add_library(longwave::engine ALIAS longwave_engine)
-target_link_libraries(longwave_engine PRIVATE longwave_engine_core PUBLIC longwave_wave)
+target_link_libraries(longwave_engine PRIVATE longwave_engine_core longwave_attention PUBLIC longwave_wave)
 target_link_options(longwave_engine PRIVATE
   "LINKER:--version-script=${exported_symbols}" LINKER:--no-undefined)
 set_target_properties(longwave_engine PROPERTIES

@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "attention_binding.hpp"
 #include "engine/system.hpp"
 #include "longwave/engine.hpp"
 #include "model/model.hpp"
@@ -154,4 +155,5 @@ NB_MODULE(_core, module) {
   longwave::bind_results(module);
   longwave::bind_engine(module);
   longwave::bind_system(module);
+  longwave::bind_attention(module);
 }

@@ -1,8 +1,10 @@
 // What the engine asks of a device.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,6 +32,11 @@ struct BackendInfo {
   std::string device;
   std::string device_name;
   int max_rows = 0;
+  int max_outputs = std::numeric_limits<int>::max();  ///< No fewer than the slots.
+  /// With 0, prompts share steps with decoding rows. Otherwise they have steps of their own, of at
+  /// most this many rows, which take turns with decode steps and then have the second limit.
+  int prompt_rows = 0;
+  int prompt_rows_between_decodes = 0;
   int slots = 0;
   int queue_depth = 1;  ///< Steps that may be submitted and not yet collected.
   int64_t pages = 0;
@@ -37,6 +44,11 @@ struct BackendInfo {
   int64_t weight_bytes = 0;
   int64_t weight_bytes_per_step = 0;
   std::vector<std::string> notes;
+
+  /// The most rows of one sequence that a step can give logits for.
+  [[nodiscard]] int max_scored_rows() const {
+    return std::min(prompt_rows > 0 ? prompt_rows : max_rows, max_outputs);
+  }
 };
 
 /// One model's weights and KV pool on one device. Calls take effect in the order that they are

@@ -147,7 +147,7 @@ std::vector<float> Engine::logits(std::span<const TokenId> tokens, bool stepwise
         "logits cannot be read while requests are running; finish or cancel them first");
   }
   std::vector<float> logits(tokens.size() * info().vocab_size);
-  impl_->scheduler.score(tokens, stepwise ? 1 : impl_->backend->info().max_rows, logits);
+  impl_->scheduler.score(tokens, stepwise ? 1 : impl_->backend->info().max_scored_rows(), logits);
   return logits;
 }
 

@@ -7,7 +7,7 @@
 
 namespace longwave {
 
-// No more slots than rows: every decoding sequence is in every step, and so is the oldest prompt.
+// No more slots than rows, so that a step has room for every decoding sequence.
 Scheduler::Scheduler(Backend& backend, int max_seq_length)
     : backend_(backend),
       pool_(backend.info().pages),
@@ -89,6 +89,15 @@ void Scheduler::throw_if_failed() const {
                            "); load the model again");
 }
 
+Scheduler::Turn Scheduler::next_turn() {
+  const BackendInfo& info = backend_.info();
+  const auto decoding = static_cast<int>(std::ranges::count_if(running_, &Sequence::decoding));
+  if (info.prompt_rows == 0) return {true, info.max_rows - decoding};
+  decoded_last_ = decoding == std::ssize(running_) || (decoding > 0 && !decoded_last_);
+  if (decoded_last_) return {true, 0};
+  return {false, decoding > 0 ? info.prompt_rows_between_decodes : info.prompt_rows};
+}
+
 bool Scheduler::queue_step() {
   grow_running();
   admit_waiting();
@@ -98,10 +107,9 @@ bool Scheduler::queue_step() {
   owners.clear();
   rows_.clear();
   outputs_.clear();
-  int prompt_rows = backend_.info().max_rows -
-                    static_cast<int>(std::ranges::count_if(running_, &Sequence::decoding));
+  auto [decodes, prompt_rows] = next_turn();
   for (Sequence* sequence : running_) {
-    int count = 1;
+    int count = decodes ? 1 : 0;
     if (!sequence->decoding()) {
       count = std::min(sequence->length() - sequence->fed, prompt_rows);
       prompt_rows -= count;

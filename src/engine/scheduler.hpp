@@ -56,7 +56,14 @@ class Scheduler {
     [[nodiscard]] bool decoding() const { return length() - fed == 1; }
   };
 
+  /// What goes in a step.
+  struct Turn {
+    bool decodes;
+    int prompt_rows;
+  };
+
   void throw_if_failed() const;
+  Turn next_turn();
   bool queue_step();
   void grow_running();
   void admit_waiting();
@@ -87,6 +94,7 @@ class Scheduler {
   std::vector<TokenEvent> events_;
   RequestId next_id_ = 0;
   int64_t preemptions_ = 0;
+  bool decoded_last_ = false;
   std::optional<std::string> failure_;
 };
 

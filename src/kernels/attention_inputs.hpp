@@ -8,6 +8,8 @@
 
 namespace longwave::kernels {
 
+using Four = Vec<float, 4>;
+
 /// One lane's part of a head's vector: four features and the four that RoPE pairs them with.
 template <int kHeadDim>
 class HeadSlice {
@@ -35,10 +37,8 @@ class HeadSlice {
     return Arch::thread() % kLanes * kWidth + half * (kHeadDim / 2);
   }
 
-  /// Every lane of the wave must call.
-  LONGWAVE_DEVICE void transform(const float* source, float epsilon) {
-    const Four low = load<kWidth>(source + feature(0));
-    const Four high = load<kWidth>(source + feature(1));
+  /// Takes the values at feature(0) and feature(1). Every lane of the wave must call.
+  LONGWAVE_DEVICE void transform(const Four& low, const Four& high, float epsilon) {
     float squares = 0;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) squares += low.at[i] * low.at[i] + high.at[i] * high.at[i];
@@ -70,8 +70,6 @@ class HeadSlice {
   }
 
  private:
-  using Four = Vec<float, kWidth>;
-
   bool normalises_;
   Four norm_[2];
   float cos_[kWidth];
@@ -106,16 +104,15 @@ LONGWAVE_DEVICE void prepare_attention(const Launch& launch, Tasks& tasks,
     const int position = query ? item.position : item.cached + fresh_row;
     const int head =
         query ? item.first_head + vector : model.heads + part * model.kv_heads + item.kv_head;
-    const float* norm = model.qk_norms != nullptr && part == 0
-                            ? model.qk_norms + (2 * layer + (query ? 0 : 1)) * kHeadDim
-                            : nullptr;
+    const float* norm = part == 0 ? model.qk_norm(layer, !query, kHeadDim) : nullptr;
     const int row = item.row - (item.position - position);
     const float* source =
         launch.buffers.qkv + row * model.product(TaskKind::kQkv).layer_rows + head * kHeadDim;
 
     Slice slice(model, norm, part == 0, position);
     tasks.wait();
-    slice.transform(source, model.norm_epsilon);
+    slice.transform(load<4>(source + Slice::feature(0)), load<4>(source + Slice::feature(1)),
+                    model.norm_epsilon);
     if (own_vector >= vectors) continue;
     slice.write(query ? scratch.queries[vector] : scratch.fresh[part][fresh_row],
                 query ? 0 : position);

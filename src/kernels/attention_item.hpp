@@ -53,17 +53,19 @@ LONGWAVE_DEVICE AttentionItem attention_item(const Launch& launch, int index) {
   return item;
 }
 
-/// The cache of one item's sequence and KV head, in one layer.
+/// The cache of one sequence and KV head, in one layer.
 template <int kHeadDim>
 class HeadCache {
  public:
   HeadCache() = default;
 
+  LONGWAVE_DEVICE HeadCache(const KvPool& kv, int kv_heads, int layer, int slot, int kv_head)
+      : table_(kv.page_tables + slot * kv.table_stride),
+        page_values_(kv_heads * 2 * kPartValues),
+        base_(kv.values + int64_t{layer} * kv.pages * page_values_ + kv_head * 2 * kPartValues) {}
+
   LONGWAVE_DEVICE HeadCache(const Launch& launch, int layer, const AttentionItem& item)
-      : table_(launch.kv.page_tables + item.slot * launch.kv.table_stride),
-        page_values_(launch.model.kv_heads * 2 * kPartValues),
-        base_(launch.kv.values + int64_t{layer} * launch.kv.pages * page_values_ +
-              item.kv_head * 2 * kPartValues) {}
+      : HeadCache(launch.kv, launch.model.kv_heads, layer, item.slot, item.kv_head) {}
 
   [[nodiscard]] LONGWAVE_DEVICE int page_of(int position) const {
     return Arch::global(table_)[position / kPageTokens];

@@ -13,6 +13,8 @@ constexpr bool writes_residual(TaskKind kind) {
   return kind != TaskKind::kQkv && kind != TaskKind::kGateUp && kind != TaskKind::kHead;
 }
 
+LONGWAVE_DEVICE float silu(float x) { return x * Arch::reciprocal(1 + Arch::exp2(-x * kLog2E)); }
+
 /// 1 / rms of a row of the residual, from `count` sums of squares, for a group of kLanes lanes.
 /// They are read kWidth at a time, which must divide the count.
 template <int kLanes, int kWidth, int kLoadsInFlight>
@@ -53,11 +55,7 @@ class Epilogue {
         end_row_(feature_ < (task.first + task.count) * kTileRows ? launch.step.row_count : 0) {
     if (!covers(team())) return;
     const DeviceModel& model = launch.model;
-    if (writes_residual(kind_)) {
-      const int norm =
-          kind_ == TaskKind::kEmbed ? 0 : 2 * task.layer + (kind_ == TaskKind::kOut ? 1 : 2);
-      next_norm_ = load<2>(model.norms + norm * model.hidden_stride + feature_);
-    }
+    if (writes_residual(kind_)) next_norm_ = load<2>(model.next_norm(kind_, task.layer) + feature_);
     if (kind_ != TaskKind::kEmbed) {
       const Product& product = model.product(kind_);
       if (product.bias != nullptr) {
@@ -124,8 +122,8 @@ class Epilogue {
 
   LONGWAVE_DEVICE void write_gated(int row, float gate, float up) const {
     const int width = launch_.model.product(TaskKind::kDown).cols;
-    const float silu = gate * Arch::reciprocal(1 + Arch::exp2(-gate * kLog2E));
-    if (covers(row)) store(launch_.buffers.gated + row * width + feature_ / 2, to_bf16(silu * up));
+    if (covers(row))
+      store(launch_.buffers.gated + row * width + feature_ / 2, to_bf16(silu(gate) * up));
   }
 
   LONGWAVE_DEVICE void write_logits(int row, float low, float high) const {

@@ -66,6 +66,18 @@ struct DeviceModel {
   [[nodiscard]] constexpr const Product& product(TaskKind kind) const {
     return products[product_index(kind)];
   }
+
+  /// The norm that follows a kEmbed, kOut or kDown.
+  [[nodiscard]] constexpr const float* next_norm(TaskKind kind, int layer) const {
+    const int index = kind == TaskKind::kEmbed ? 0 : 2 * layer + (kind == TaskKind::kOut ? 1 : 2);
+    return norms + int64_t{index} * hidden_stride;
+  }
+
+  /// Null if the model has none.
+  [[nodiscard]] constexpr const float* qk_norm(int layer, bool of_key, int head_dim) const {
+    return qk_norms == nullptr ? nullptr
+                               : qk_norms + int64_t{2 * layer + (of_key ? 1 : 0)} * head_dim;
+  }
 };
 
 /// What tasks pass to each other; see TaskKind. Padding stays zero.

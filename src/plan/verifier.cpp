@@ -115,7 +115,7 @@ class Verifier {
       : plan_(plan),
         zero_(plan.workers()),
         stages_(sequential_program(config, plan)),
-        stage_index_(static_cast<size_t>(config.layers) * kKinds, -1),
+        stage_index_(static_cast<size_t>(std::max(1, config.layers)) * kKinds, -1),
         counters_(plan.counters, Counter{.clock = zero_}) {
     for (size_t i = 0; i < stages_.size(); ++i) {
       stage_index_[key(stages_[i].kind, stages_[i].layer)] = static_cast<int>(i);

@@ -1,4 +1,5 @@
 #include "backends/on_device.hpp"
+#include "kernels/scalar_model.hpp"
 
 namespace longwave::test {
 namespace {
@@ -32,7 +33,7 @@ std::vector<TokenId> alone(Engine& engine, const Job& job) {
 
 TEST_P(Batching, GivesWhatEachRequestGetsAlone) {
   for (const char* name : {"qwen3", "mistral"}) {
-    Engine engine(checkpoint_path(name), options());
+    Engine engine(checkpoint_path(name), same_bits_options());
     for (const int batch : {1, 3, 8, 9}) {
       std::vector<RequestId> ids(batch);
       for (int i = 0; i < batch; ++i) ids[i] = engine.submit(job(i).prompt, job(i).params);
@@ -46,8 +47,43 @@ TEST_P(Batching, GivesWhatEachRequestGetsAlone) {
   }
 }
 
+// More requests than any device has slots, so that prompts share chunks and batches are wide and
+// ragged. Rounding may swap two tokens, so each is held to the scalar model's logits for its own
+// past.
+TEST_P(Batching, ManyRaggedRequestsFollowTheScalarModel) {
+  const Model model = load_model(checkpoint_path("qwen3"));
+  const double slack = 8 * load_reference("qwen3").tolerance();
+  EngineOptions many = options();
+  many.max_num_batched_requests = 64;
+  many.max_num_batched_tokens = 300;
+  Engine engine(checkpoint_path("qwen3"), many);
+  SamplingParams greedy;
+  greedy.temperature = 0;
+  greedy.ignore_eos = true;
+  std::map<RequestId, std::vector<TokenId>> prompts;
+  for (int i = 0; i < 70; ++i) {
+    const auto prompt = random_tokens(i % 10 == 0 ? 200 + 3 * i : 1 + i % 30, kVocab, i);
+    greedy.max_tokens = 12 + i % 7;
+    prompts[engine.submit(prompt, greedy)] = prompt;
+  }
+  const Answers answers = finish(engine);
+  for (auto& [id, tokens] : prompts) {
+    const std::vector<TokenId>& answer = answers.at(id).tokens;
+    ASSERT_EQ(answer.size(), 12 + id % 7);
+    const size_t first = tokens.size() - 1;
+    tokens.insert(tokens.end(), answer.begin(), answer.end());
+    const std::vector<float> logits = scalar_logits(model, tokens, Precision::kExact);
+    for (size_t i = 0; i < answer.size(); ++i) {
+      const auto row =
+          std::span(logits).subspan((first + i) * model.config.vocab, model.config.vocab);
+      EXPECT_GE(row[answer[i]], std::ranges::max(row) - slack)
+          << "request " << id << ", token " << i;
+    }
+  }
+}
+
 TEST_P(Batching, PreemptionLosesNothing) {
-  Rig rig(backend(load_model(checkpoint_path("qwen2"))));
+  Rig rig(backend(load_model(checkpoint_path("qwen2")), 0, same_bits_rows()));
   // Five come to 25 pages, and the pool has 16.
   const auto add = [&](int i) {
     return rig.add(random_tokens(20 + i, kVocab, i), 260, {.temperature = 1, .seed = 7});

@@ -20,7 +20,7 @@ TEST_P(Logits, HaveTheSameBitsInChunksOfAnySize) {
   for (const char* name : kCheckpoints) {
     const Model model = load_model(checkpoint_path(name));
     const auto tokens = random_tokens(300, model.config.vocab, 1);
-    Rig rig(backend(model));
+    Rig rig(backend(model, 0, same_bits_rows()));
     const auto stepwise = rig.logits(tokens, model.config.vocab, 1);
     for (const int rows : {2, 3, 7, rig.backend->info().max_rows}) {
       EXPECT_TRUE(rig.logits(tokens, model.config.vocab, rows) == stepwise) << name << ", " << rows;
@@ -50,20 +50,22 @@ TEST_P(Logits, OfALongContextAreTheSameStepwiseAndCloseToTheCpus) {
   for (const auto& [head_dim, length] : {std::pair{64, 4300}, std::pair{128, 1250}}) {
     const auto tokens = random_tokens(length, kSmallVocab, 4);
     EngineOptions small = options(small_overrides(kSmallVocab, head_dim));
-    Engine engine(kSmallModel, small);
-    const auto logits = engine.logits(tokens);
-    EXPECT_TRUE(engine.logits(tokens, /*stepwise=*/true) == logits) << head_dim;
+    Engine engine(kSmallModel, same_bits_options(small.hf_overrides));
+    const auto stepwise = engine.logits(tokens, /*stepwise=*/true);
+    EXPECT_TRUE(engine.logits(tokens) == stepwise) << head_dim;
     if (small.device == "cpu") continue;
+    const auto prefilled = Engine(kSmallModel, small).logits(tokens);
 
     small.device = "cpu";
     const auto expected = Engine(kSmallModel, small).logits(tokens);
     // Page by page, or one bad stretch would drown among the good ones.
     constexpr size_t kPage = size_t{kPageTokens} * kSmallVocab;
-    for (size_t first = 0; first < logits.size(); first += kPage) {
-      const size_t size = std::min(kPage, logits.size() - first);
-      EXPECT_LE(relative_error({&logits[first], size}, {&expected[first], size}),
-                2 * kSmallModelError)
-          << "head size " << head_dim << ", page " << first / kPage;
+    for (size_t first = 0; first < expected.size(); first += kPage) {
+      const size_t size = std::min(kPage, expected.size() - first);
+      for (const float* logits : {&stepwise[first], &prefilled[first]}) {
+        EXPECT_LE(relative_error({logits, size}, {&expected[first], size}), 2 * kSmallModelError)
+            << "head size " << head_dim << ", page " << first / kPage;
+      }
     }
   }
 }

@@ -29,8 +29,21 @@ class OnDevice : public testing::TestWithParam<std::string> {
     return options;
   }
 
-  [[nodiscard]] std::unique_ptr<Backend> backend(const Model& model, int workers = 0) const {
-    return make_backend(device_, model, rig_options(workers));
+  /// The most rows in a step that leave a row's bits the same: 0 is any, and a GPU has other
+  /// kernels past eight.
+  static int same_bits_rows() { return GetParam() == "cpu" ? 0 : 8; }
+
+  static EngineOptions same_bits_options(const std::string& overrides = "") {
+    EngineOptions limited = options(overrides);
+    limited.max_num_batched_tokens = same_bits_rows();
+    return limited;
+  }
+
+  [[nodiscard]] std::unique_ptr<Backend> backend(const Model& model, int workers = 0,
+                                                 int max_rows = 0) const {
+    BackendOptions options = rig_options(workers);
+    options.max_rows = max_rows;
+    return make_backend(device_, model, options);
   }
 
  private:

@@ -98,7 +98,8 @@ struct Rig {
 
   std::vector<float> logits(std::span<const TokenId> tokens, size_t vocab, int chunk_rows = 0) {
     std::vector<float> result(tokens.size() * vocab);
-    scheduler.score(tokens, chunk_rows > 0 ? chunk_rows : backend->info().max_rows, result);
+    scheduler.score(tokens, chunk_rows > 0 ? chunk_rows : backend->info().max_scored_rows(),
+                    result);
     return result;
   }
 

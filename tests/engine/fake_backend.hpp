@@ -39,6 +39,11 @@ class FakeBackend final : public Backend {
     info_.queue_depth = queue_depth;
   }
 
+  void keep_prompts_apart(int rows, int rows_between_decodes) {
+    info_.prompt_rows = rows;
+    info_.prompt_rows_between_decodes = rows_between_decodes;
+  }
+
   [[nodiscard]] const BackendInfo& info() const override { return info_; }
 
   void map_pages(int slot, int first_index, std::span<const int32_t> pages) override {

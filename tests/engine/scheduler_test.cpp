@@ -64,6 +64,18 @@ TEST(Scheduler, ALongPromptSharesItsStepsWithThoseWhoDecode) {
   }
 }
 
+TEST(Scheduler, PromptsThatAreKeptApartTakeTurnsWithDecodeSteps) {
+  FakeBackend backend(8, 32, 16, kContext);
+  backend.keep_prompts_apart(32, 16);
+  Scheduler scheduler(backend, kContext);
+  scheduler.add(request(40, 4));
+  scheduler.add(request(100, 1));
+  finish(scheduler);
+  std::vector<size_t> sizes(backend.steps.size());
+  std::ranges::transform(backend.steps, sizes.begin(), &std::vector<Row>::size);
+  EXPECT_THAT(sizes, testing::ElementsAre(32, 32, 1, 16, 1, 16, 1, 32, 12));
+}
+
 TEST(Scheduler, RequestsBeyondTheSlotsAreServedInOrder) {
   FakeBackend backend(2, 8, 16, kContext);
   Scheduler scheduler(backend, kContext);
@@ -144,6 +156,7 @@ int64_t check_random_traffic(unsigned seed) {
   const int slots = between(1, 8);
   const int max_rows = seed % 3 == 0 ? kContext : between(1, 12);
   FakeBackend backend(slots, max_rows, between(4, 12), kContext, seed % 4 == 0 ? 1 : 3);
+  if (seed % 5 < 2) backend.keep_prompts_apart(max_rows, (max_rows + 1) / 2);
   Scheduler scheduler(backend, kContext);
 
   Answers expected;

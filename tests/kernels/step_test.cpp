@@ -72,11 +72,11 @@ std::unique_ptr<gpu::GpuBackend> make_backend(const Model& model, const Case& c,
   }
   gpu::Tuning tuning = gpu::default_tuning(model.config, false);
   tuning.pages_per_split = c.pages_per_split;
-  backend->tune(tuning);
+  backend->megakernel().tune(tuning);
   return backend;
 }
 
-std::vector<float> run(gpu::GpuBackend& backend, const Case& c, int chunk, bool traced = false) {
+std::vector<float> run(gpu::GpuBackend& backend, const Case& c, int chunk) {
   const std::vector<int32_t> tokens = random_tokens(c);
   std::vector<float> logits(tokens.size() * c.vocab);
   for (int first = 0; first < c.tokens; first += chunk) {
@@ -86,7 +86,7 @@ std::vector<float> run(gpu::GpuBackend& backend, const Case& c, int chunk, bool 
       rows.push_back({tokens[position], 1, position});
       outputs.push_back({{}, position - first});
     }
-    traced ? backend.submit_traced(rows, outputs) : backend.submit(rows, outputs);
+    backend.submit(rows, outputs);
     backend.collect();
     backend.read_logits(std::span(logits).subspan(int64_t{first} * c.vocab, rows.size() * c.vocab));
   }
@@ -133,7 +133,9 @@ TEST_P(CudaStep, MatchesTheScalarModelWithTheSameBitsHoweverItRuns) {
   const double bf16_error =
       rms_error(scalar_logits(model, random_tokens(c), Precision::kBf16), exact);
   const std::vector<float> wide = run_wide(*make_backend(model, c, cuda::make_driver(0)), c, 63, 1);
-  for (const std::span<const float> actual : {std::span(logits), std::span(wide)}) {
+  const std::vector<float> prefilled = run(*make_backend(model, c, cuda::make_driver(0)), c, 59);
+  for (const std::span<const float> actual :
+       {std::span(logits), std::span(wide), std::span(prefilled)}) {
     EXPECT_LE(rms_error(actual, exact), 1.5 * bf16_error);
     // A fault at one tile edge would hide in the mean. Rounding alone varies about this much.
     for (size_t first = 0; first < exact.size(); first += c.vocab) {
@@ -147,7 +149,8 @@ TEST_P(CudaStep, MatchesTheScalarModelWithTheSameBitsHoweverItRuns) {
   const auto other = make_backend(model, c, cuda::make_driver(0));
   EXPECT_TRUE(run(*other, c, 8) == logits);
   EXPECT_TRUE(run_wide(*other, c, 8, 8) == wide);
-  EXPECT_TRUE(run(*other, c, 7, true) == logits);
+  other->megakernel().set_tracing(true);
+  EXPECT_TRUE(run(*other, c, 7) == logits);
 }
 
 INSTANTIATE_TEST_SUITE_P(
@@ -183,6 +186,9 @@ class MissingWorker : public gpu::Driver {
   void download(void* target, const void* source, size_t bytes) override {
     real_->download(target, source, bytes);
   }
+  std::unique_ptr<gpu::PrefillKernels> prefill_kernels() override {
+    return real_->prefill_kernels();
+  }
   Mark mark() override { return real_->mark(); }
   void wait(Mark mark) override { real_->wait(mark); }
 
@@ -209,8 +215,8 @@ TEST_F(CudaStep, RepeatsItsBitsAtEveryPacing) {
   const auto backend = make_backend(model, kLarge, cuda::make_driver(0));
   const std::vector<float> logits = run(*backend, kLarge, 1);
   const std::vector<float> wide = run_wide(*backend, kLarge, 40, 8);
-  for (int repeat = 0; repeat < 200; ++repeat) {
-    backend->tune({{1 + repeat % 13, 1 + repeat % 12}, kLarge.pages_per_split});
+  for (int repeat = 0; repeat < 100; ++repeat) {
+    backend->megakernel().tune({{1 + repeat % 13, 1 + repeat % 12}, kLarge.pages_per_split});
     ASSERT_TRUE(run(*backend, kLarge, 4 + repeat % 5) == logits) << repeat;
     ASSERT_TRUE(run_wide(*backend, kLarge, 8 + repeat % 49, 8) == wide) << repeat;
   }

@@ -22,7 +22,7 @@ TEST(Planner, PassesTheVerifierForRandomModelsAndMachines) {
   };
   for (int trial = 0; trial < 300; ++trial) {
     ModelConfig config;
-    config.layers = pick(1, 4);
+    config.layers = pick(0, 4);
     config.hidden = pick(1, 6000);
     config.mlp = pick(1, 20000);
     config.kv_heads = pick(1, 8);

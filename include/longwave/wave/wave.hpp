@@ -2,6 +2,7 @@
 // wave32 (NVIDIA Hopper) and wave64 (AMD CDNA). Include it from a CUDA or HIP file.
 #pragma once
 
+#include "heads.hpp"
 #include "reduce.hpp"
 #include "tile.hpp"
 #include "types.hpp"
@@ -13,6 +14,7 @@
 #include "arch/cdna_wide_product.hpp"
 #else
 #include "arch/hopper.hpp"
+#include "arch/hopper_attention.hpp"
 #include "arch/hopper_product.hpp"
 #include "arch/hopper_stream.hpp"
 #include "arch/hopper_wide_product.hpp"

@@ -1,14 +1,12 @@
 #include "backends/cuda/driver.hpp"
 
-#include <cuda.h>
-#include <cudaTypedefs.h>
-
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <type_traits>
 
+#include "backends/cuda/prefill_kernels.hpp"
 #include "backends/cuda/runtime.hpp"
+#include "backends/cuda/tensor_map.hpp"
 #include "kernels/step_cuda.hpp"
 
 namespace longwave::cuda {
@@ -17,21 +15,6 @@ namespace {
 template <class Handle, cudaError_t (*kDestroy)(Handle)>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>,
                               std::integral_constant<decltype(kDestroy), kDestroy>>;
-
-/// Looked up at run time, so that the library loads on a machine with no driver.
-PFN_cuTensorMapEncodeTiled_v12000 tensor_map_encoder() {
-  void* function = nullptr;
-#if CUDART_VERSION >= 12050
-  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                         cudaEnableDefault),
-        "to find cuTensorMapEncodeTiled");
-#else
-  check(cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault),
-        "to find cuTensorMapEncodeTiled");
-#endif
-  if (function == nullptr) throw std::runtime_error("the NVIDIA driver is too old for CUDA 12");
-  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-}
 
 class CudaDriver final : public gpu::Driver {
  public:
@@ -80,30 +63,7 @@ class CudaDriver final : public gpu::Driver {
 
   void describe(wave::Matrix& matrix) override {
     const OnDevice on(index_);
-    constexpr cuuint64_t kValueBytes = sizeof(wave::Bf16);
-    const auto rows = static_cast<cuuint64_t>(matrix.rows);
-    const auto cols = static_cast<cuuint64_t>(matrix.cols);
-    const std::array<cuuint64_t, 3> sizes{wave::kBlockCols, rows, cols / wave::kBlockCols};
-    const std::array<cuuint64_t, 2> strides{cols * kValueBytes, wave::kBlockCols * kValueBytes};
-    const auto tile_rows = static_cast<cuuint32_t>(matrix.tile_rows);
-    const std::array<cuuint32_t, 3> box{
-        wave::kBlockCols, tile_rows,
-        kernels::cuda_step_kernels()[0].tile_values / (wave::kBlockCols * tile_rows)};
-    const std::array<cuuint32_t, 3> steps{1, 1, 1};
-    CUtensorMap map;
-    const CUresult result = tensor_map_encoder()(
-        &map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, const_cast<wave::Bf16*>(matrix.data),
-        sizes.data(), strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-        CU_TENSOR_MAP_SWIZZLE_128B,
-        matrix.tile_rows == wave::kWideRows ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
-                                            : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    if (result != CUDA_SUCCESS) {
-      throw std::runtime_error("CUDA refused a tensor map of " + std::to_string(rows) + " by " +
-                               std::to_string(cols) + ": error " + std::to_string(result));
-    }
-    static_assert(sizeof(map) == sizeof(matrix.tensor_map));
-    std::memcpy(matrix.tensor_map, &map, sizeof(map));
+    encode(matrix, kernels::cuda_step_kernels()[0].tile_values);
   }
 
   void upload(void* target, const void* source, size_t bytes) override {
@@ -133,6 +93,10 @@ class CudaDriver final : public gpu::Driver {
     check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToHost, stream_.get()),
           "to copy from the device");
     check(cudaStreamSynchronize(stream_.get()), "in a step");
+  }
+
+  std::unique_ptr<gpu::PrefillKernels> prefill_kernels() override {
+    return make_prefill_kernels(*this, index_, stream_.get());
   }
 
   Mark mark() override {

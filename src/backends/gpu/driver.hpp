@@ -7,7 +7,9 @@
 #include <memory>
 #include <string>
 
+#include "kernels/flash_launch.hpp"
 #include "kernels/launch.hpp"
+#include "kernels/prefill_launch.hpp"
 
 namespace longwave::gpu {
 
@@ -20,6 +22,28 @@ struct DeviceProperties {
   int resident_workers = 0;  ///< Workgroups of the step kernel that can run at once.
   int64_t total_bytes = 0;
   int64_t free_bytes = 0;
+};
+
+/// output[rows, outputs] = input[rows, cols] weights[outputs, cols]^T, all row-major and summed in
+/// fp32. `outputs` and `cols` are multiples of 64.
+struct LargeProduct {
+  const wave::Bf16* weights;
+  const wave::Bf16* input;
+  wave::Bf16* output;
+  int rows;
+  int outputs;
+  int cols;
+};
+
+/// What prefill runs. Each call queues its work with the driver that made this.
+class PrefillKernels {
+ public:
+  virtual ~PrefillKernels() = default;
+
+  virtual void multiply(const LargeProduct& product) = 0;
+  /// The tensor maps, the runs and the workers are its to fill in.
+  virtual void attend(const kernels::FlashLaunch& launch) = 0;
+  virtual void finish(const kernels::PrefillLaunch& launch, int rows) = 0;
 };
 
 /// One device and one in-order queue of work on it. Failures throw std::runtime_error.
@@ -48,6 +72,9 @@ class Driver {
 
   /// Waits for the queue, then copies.
   virtual void download(void* target, const void* source, size_t bytes) = 0;
+
+  /// Throws std::runtime_error if a library that they need is missing.
+  virtual std::unique_ptr<PrefillKernels> prefill_kernels() = 0;
 
   virtual Mark mark() = 0;
   virtual void wait(Mark mark) = 0;

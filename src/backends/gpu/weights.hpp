@@ -28,6 +28,11 @@ class Weights {
   /// The products' matrices, as the narrow or the wide kernel tiles them.
   [[nodiscard]] const wave::Matrix* matrices(bool wide) const { return tiled_[wide ? 1 : 0]; }
 
+  [[nodiscard]] const wave::Bf16* layer_matrix(TaskKind kind, int64_t layer) const {
+    const kernels::Product& product = view_.product(kind);
+    return matrices_[kernels::product_index(kind)] + layer * product.layer_rows * product.cols;
+  }
+
   [[nodiscard]] int64_t bytes() const { return arena_.bytes(); }
   [[nodiscard]] int64_t bytes_per_step() const { return product_bytes_; }
 

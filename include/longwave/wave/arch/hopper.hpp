@@ -15,6 +15,8 @@ struct Hopper {
   struct Workgroup;
   template <class Cursor, int kRingTiles>
   class TileStream;
+  template <class Value, int kHeadDim>
+  class AttentionCore;
 
   static LONGWAVE_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
   static LONGWAVE_DEVICE int lane() { return thread() % kWaveSize; }
@@ -74,6 +76,16 @@ struct Hopper {
   static LONGWAVE_DEVICE uint32_t pack_bf16(float low, float high) {
     uint32_t pair;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+  }
+
+  /// The same for either 16-bit type.
+  static LONGWAVE_DEVICE uint32_t pack(Bf16 /*type*/, float low, float high) {
+    return pack_bf16(low, high);
+  }
+  static LONGWAVE_DEVICE uint32_t pack(F16 /*type*/, float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
   }
 

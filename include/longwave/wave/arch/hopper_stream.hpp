@@ -5,6 +5,7 @@
 
 #include "../tile.hpp"
 #include "hopper.hpp"
+#include "hopper_barrier.hpp"
 
 namespace longwave::wave {
 
@@ -26,9 +27,9 @@ struct Hopper::Workgroup {
 
   template <int kRingTiles>
   struct RingState {
-    uint64_t landed[kRingTiles];
-    uint64_t released[kRingTiles];
-    uint64_t staged[kStagedTiles];
+    LapBarrier landed[kRingTiles];
+    LapBarrier released[kRingTiles];
+    LapBarrier staged[kStagedTiles];
   };
 
   static LONGWAVE_DEVICE void barrier() {
@@ -49,10 +50,9 @@ class Hopper::TileStream {
   static LONGWAVE_DEVICE void run(Workgroup::Tile* tiles, RingState& ring, Cursor cursor,
                                   Pacing pacing, int64_t deadline_ns, Body body) {
     if (thread() < kRingTiles) {
-      init(ring.landed[thread()], 1);
-      init(ring.released[thread()], Workgroup::kWaves);
-      if (thread() < Workgroup::kStagedTiles) init(ring.staged[thread()], 1);
-      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+      ring.landed[thread()].init(1);
+      ring.released[thread()].init(Workgroup::kWaves);
+      if (thread() < Workgroup::kStagedTiles) ring.staged[thread()].init(1);
     }
     __syncthreads();
     TileStream stream(tiles, ring, deadline_ns);
@@ -72,13 +72,7 @@ class Hopper::TileStream {
   }
 
   LONGWAVE_DEVICE void release() {
-    sync_lanes();
-    if (lane() == 0) {
-      // Pairs with the feeder's wait for this slot.
-      asm volatile("mbarrier.arrive.release.cta.shared.b64 _, [%0];" ::"r"(
-                       shared_address(&ring_.released[next_.slot]))
-                   : "memory");
-    }
+    ring_.released[next_.slot].arrive_as_wave();
     next_.advance();
   }
 
@@ -91,7 +85,8 @@ class Hopper::TileStream {
 
   /// Starts to copy the tile at the top of `matrix`. At most kStagedTiles may be unawaited.
   LONGWAVE_DEVICE void stage(Workgroup::Tile& tile, const Matrix& matrix, int col) {
-    const uint32_t landed = shared_address(&ring_.staged[staged_++ % Workgroup::kStagedTiles]);
+    LapBarrier& landed = ring_.staged[staged_.slot];
+    staged_.advance();
     if (thread() != kStagingThread) return;
     uint64_t policy;
     asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
@@ -100,10 +95,8 @@ class Hopper::TileStream {
 
   /// Waits for the oldest staged tile. It is a barrier too, so the tiles before it are free again.
   LONGWAVE_DEVICE void await_staged() {
-    const Place place{static_cast<int>(awaited_ % Workgroup::kStagedTiles),
-                      awaited_ / Workgroup::kStagedTiles % 2};
-    wait_until([&] { return passed(ring_.staged, place); });
-    ++awaited_;
+    wait_until([&] { return passed(ring_.staged, awaited_); });
+    awaited_.advance();
     Workgroup::barrier();
   }
 
@@ -112,41 +105,14 @@ class Hopper::TileStream {
   static constexpr int kStagingThread = Workgroup::kThreads - kWaveSize;
   static constexpr int kTileBytes = Workgroup::kTileValues * sizeof(Bf16);
 
-  /// A tile's slot, and the parity of its lap. A new barrier reports the lap before the first as
-  /// passed, so waits for tiles before the first succeed at once.
-  struct Place {
-    int slot = 0;
-    uint32_t parity = 0;
-
-    static LONGWAVE_DEVICE Place before_first(int tiles) {
-      return {wave::max(0, kRingTiles - tiles), 1};
-    }
-
-    LONGWAVE_DEVICE void advance() {
-      if (++slot == kRingTiles) {
-        slot = 0;
-        parity ^= 1;
-      }
-    }
-  };
+  using Place = RingPlace<kRingTiles>;
 
   LONGWAVE_DEVICE TileStream(Workgroup::Tile* tiles, RingState& ring, int64_t deadline_ns)
       : tiles_(tiles), ring_(ring), deadline_ns_(deadline_ns) {}
 
-  static LONGWAVE_DEVICE void init(uint64_t& barrier, int arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(arrivals)
-                 : "memory");
-  }
-
-  static LONGWAVE_DEVICE bool passed(const uint64_t* barriers, Place place) {
-    uint32_t done;
-    asm volatile(
-        "{ .reg .pred p; mbarrier.test_wait.parity.acquire.cta.shared.b64 p, [%1], %2;"
-        "  selp.u32 %0, 1, 0, p; }"
-        : "=r"(done)
-        : "r"(shared_address(barriers + place.slot)), "r"(place.parity)
-        : "memory");
-    return done != 0;
+  template <class AnyPlace>
+  static LONGWAVE_DEVICE bool passed(const LapBarrier* barriers, AnyPlace place) {
+    return barriers[place.slot].passed(place.parity);
   }
 
   template <class Ready>
@@ -170,8 +136,7 @@ class Hopper::TileStream {
         return passed(ring_.released, evicted) &&
                (passed(ring_.landed, flight) || passed(ring_.released, reserve));
       });
-      request(copy, shared_address(tiles_ + next_.slot), shared_address(&ring_.landed[next_.slot]),
-              policy);
+      request(copy, shared_address(tiles_ + next_.slot), ring_.landed[next_.slot], policy);
       evicted.advance();
       reserve.advance();
       flight.advance();
@@ -179,11 +144,11 @@ class Hopper::TileStream {
     }
   }
 
-  static LONGWAVE_DEVICE void request(const TileCopy& copy, uint32_t tile, uint32_t landed,
+  static LONGWAVE_DEVICE void request(const TileCopy& copy, uint32_t tile, LapBarrier& barrier,
                                       uint64_t policy) {
     const int bytes = copy.matrix != nullptr ? kTileBytes : copy.run_bytes[0] + copy.run_bytes[1];
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(landed), "r"(bytes)
-                 : "memory");
+    barrier.arrive_expecting(bytes);
+    const uint32_t landed = barrier.address();
     if (copy.matrix != nullptr) {
       asm volatile(
           "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
@@ -208,8 +173,8 @@ class Hopper::TileStream {
   RingState& ring_;
   int64_t deadline_ns_;
   Place next_;
-  uint32_t staged_ = 0;
-  uint32_t awaited_ = 0;
+  RingPlace<Workgroup::kStagedTiles> staged_;
+  RingPlace<Workgroup::kStagedTiles> awaited_;
 };
 
 }  // namespace longwave::wave

@@ -1,0 +1,83 @@
+// NVIDIA Hopper: barriers in shared memory, which count arrivals and the copy engine's bytes.
+#pragma once
+
+#include <cstdint>
+
+#include "hopper.hpp"
+
+namespace longwave::wave {
+
+/// Goes through laps, each complete once its arrivals and the bytes that they announced are in.
+class LapBarrier {
+ public:
+  /// One thread calls; a __syncthreads() must follow.
+  LONGWAVE_DEVICE void init(int arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+
+  /// One arrival for the wave, after all that its lanes did. Pairs with passed().
+  LONGWAVE_DEVICE void arrive_as_wave() {
+    Hopper::sync_lanes();
+    if (Hopper::lane() != 0) return;
+    asm volatile("mbarrier.arrive.release.cta.shared.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+
+  /// One arrival, from the thread that is about to start copies of `bytes` in all.
+  LONGWAVE_DEVICE void arrive_expecting(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes)
+                 : "memory");
+  }
+
+  /// Whether the latest lap of this parity is complete. A new barrier says so of parity 1.
+  [[nodiscard]] LONGWAVE_DEVICE bool passed(uint32_t parity) const {
+    uint32_t done;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.test_wait.parity.acquire.cta.shared.b64 p, [%1], %2;"
+        "  selp.u32 %0, 1, 0, p; }"
+        : "=r"(done)
+        : "r"(address()), "r"(parity)
+        : "memory");
+    return done != 0;
+  }
+
+  /// Sleeps until passed(parity), leaving its issue slots to other waves. The hardware wakes it
+  /// now and then, and the kernel traps after more wakings than any live wait could see.
+  LONGWAVE_DEVICE void wait(uint32_t parity) const {
+    asm volatile(
+        "{ .reg .pred p; .reg .u32 wakings; mov.u32 wakings, 0;\n"
+        "again:\n"
+        "  mbarrier.try_wait.parity.acquire.cta.shared.b64 p, [%0], %1; @p bra done;\n"
+        "  add.u32 wakings, wakings, 1; setp.lt.u32 p, wakings, 0x4000000; @p bra again;\n"
+        "  trap;\n"
+        "done: }" ::"r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+
+  [[nodiscard]] LONGWAVE_DEVICE uint32_t address() const { return Hopper::shared_address(&state_); }
+
+ private:
+  uint64_t state_;
+};
+
+/// A place in a ring of kSlots: the slot, and the parity of the lap.
+template <int kSlots>
+struct RingPlace {
+  int slot = 0;
+  uint32_t parity = 0;
+
+  /// Barriers report such a place as passed from the start.
+  static LONGWAVE_DEVICE RingPlace before_first(int places) {
+    return {wave::max(0, kSlots - places), 1};
+  }
+
+  LONGWAVE_DEVICE void advance() {
+    if (++slot == kSlots) {
+      slot = 0;
+      parity ^= 1;
+    }
+  }
+};
+
+}  // namespace longwave::wave

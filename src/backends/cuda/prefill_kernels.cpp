@@ -1,0 +1,48 @@
+#include "backends/cuda/prefill_kernels.hpp"
+
+#include "backends/cuda/blas.hpp"
+#include "backends/cuda/flash.hpp"
+#include "backends/cuda/runtime.hpp"
+#include "kernels/prefill_cuda.hpp"
+
+namespace longwave::cuda {
+namespace {
+
+class CudaPrefillKernels final : public gpu::PrefillKernels {
+ public:
+  CudaPrefillKernels(gpu::Driver& driver, int index, cudaStream_t stream)
+      : index_(index), stream_(stream), blas_(driver) {}
+
+  void multiply(const gpu::LargeProduct& product) override {
+    const OnDevice on(index_);
+    blas_.multiply(product, stream_);
+  }
+
+  void attend(const kernels::FlashLaunch& launch) override {
+    launch_flash(launch, index_, stream_);
+  }
+
+  void finish(const kernels::PrefillLaunch& launch, int rows) override {
+    const OnDevice on(index_);
+    const kernels::CudaPrefillKernel kernel =
+        kernels::cuda_prefill_kernel(launch.kind, launch.head_dim);
+    void* argument = const_cast<kernels::PrefillLaunch*>(&launch);
+    check(cudaLaunchKernel(kernel.entry, dim3(rows), dim3(kernel.threads), &argument, 0, stream_),
+          "to launch a prefill kernel");
+  }
+
+ private:
+  int index_;
+  cudaStream_t stream_;
+  Blas blas_;
+};
+
+}  // namespace
+
+std::unique_ptr<gpu::PrefillKernels> make_prefill_kernels(gpu::Driver& driver, int device_index,
+                                                          cudaStream_t stream) {
+  const OnDevice on(device_index);
+  return std::make_unique<CudaPrefillKernels>(driver, device_index, stream);
+}
+
+}  // namespace longwave::cuda

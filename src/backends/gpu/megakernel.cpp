@@ -1,0 +1,252 @@
+#include "backends/gpu/megakernel.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cassert>
+#include <stdexcept>
+
+namespace longwave::gpu {
+namespace {
+
+using kernels::kMaxRows;
+using kernels::kNarrowRows;
+
+// Long enough for a card that another process shares.
+constexpr int64_t kDefaultDeadlineNs = 2'000'000'000;
+// One long row is cut into about this many attention items. It is no property of the card, so that
+// a request's bits are not either.
+constexpr int kItemsOfLongRow = 128;
+// The wide kernel fetches its input in multiples of this many rows.
+constexpr int kWideRowStep = 16;
+
+int checked_workers(const DeviceProperties& device, int asked) {
+  if (asked <= device.resident_workers) return asked > 0 ? asked : device.resident_workers;
+  throw std::invalid_argument(std::to_string(asked) + " workers cannot all be resident on " +
+                              device.name +
+                              ", and would wait for each other forever; ask for at most " +
+                              std::to_string(device.resident_workers));
+}
+
+}  // namespace
+
+Tuning default_tuning(const ModelConfig& config, bool wide) {
+  // Nine rows or more keep the workers busy with no splits, until contexts are long.
+  if (wide) return {.pacing = {.reserve_tiles = 4, .tiles_in_flight = 2}, .pages_per_split = 24};
+  // A large model is bound by memory, which needs two tiles in flight. A small one is bound by its
+  // meetings, which each tile in flight delays.
+  const int64_t layer_values =
+      int64_t{config.hidden} * (config.qkv_width() + config.query_width() + 3 * config.mlp);
+  const bool large = layer_values > 25'000'000;
+  return {.pacing = {.reserve_tiles = 4, .tiles_in_flight = large ? 2 : 1},
+          .pages_per_split = large ? 5 : 2};
+}
+
+Megakernel::Megakernel(Driver& driver, const ModelConfig& config, const Weights& weights,
+                       const BackendOptions& options, Arena& arena)
+    : driver_(driver),
+      config_(config),
+      weights_(weights),
+      variants_{{{default_tuning(config, false)}, {default_tuning(config, true)}}} {
+  kernels::Schedule& schedule = launch_.schedule;
+  schedule.workers = checked_workers(driver.properties(), options.workers);
+  schedule.deadline_ns = options.deadline_ns > 0 ? options.deadline_ns : kDefaultDeadlineNs;
+  stalls_ = driver.allocate_host(sizeof(kernels::Stall) * schedule.workers);
+  schedule.stalls = static_cast<kernels::Stall*>(stalls_.get());
+  std::fill_n(schedule.stalls, schedule.workers, kernels::Stall{});
+  const int head_blocks = config.kv_heads * weights.view().group_blocks;
+  launch_.buffers.max_splits = static_cast<int>(
+      std::bit_floor(static_cast<unsigned>(std::max(1, kItemsOfLongRow / head_blocks))));
+  reserve_buffers(arena);
+}
+
+void Megakernel::reserve_buffers(Arena& arena) {
+  const kernels::DeviceModel& model = weights_.view();
+  kernels::Buffers& buffers = launch_.buffers;
+  const auto reserve_rows = [&](auto*& pointer, int64_t width) {
+    arena.reserve(pointer, kMaxRows * width);
+  };
+  const int logits = model.product(TaskKind::kHead).layer_rows;
+  reserve_rows(buffers.residual, model.hidden_stride);
+  reserve_rows(buffers.normed, model.hidden_stride);
+  for (Variant& variant : variants_) reserve_rows(variant.squares, model.hidden_stride / kTileRows);
+  reserve_rows(buffers.qkv, config_.qkv_width());
+  reserve_rows(buffers.partials, int64_t{config_.query_width()} * buffers.max_splits);
+  reserve_rows(buffers.partial_weights, int64_t{config_.heads} * buffers.max_splits);
+  reserve_rows(buffers.attended, config_.query_width());
+  reserve_rows(buffers.gated, model.product(TaskKind::kDown).cols);
+  reserve_rows(buffers.part_sums, int64_t{kMaxParts} * model.hidden_stride);
+  reserve_rows(buffers.logits, logits);
+  reserve_rows(buffers.tile_maxima, logits / kTileRows);
+  reserve_rows(buffers.last_tokens, 1);
+  arena.reserve(wide_inputs_, int64_t{kMaxRows / kWideRowStep} * kernels::kProducts);
+
+  kernels::Schedule& schedule = launch_.schedule;
+  const StepShape longest{.splits = buffers.max_splits, .wide = true};
+  schedule.counter_count = make_plan(config_, longest, {1, schedule.workers}).counters;
+  for (uint32_t** set : {&schedule.counters, &schedule.next_counters}) {
+    arena.reserve(*set, int64_t{schedule.counter_count} * kernels::kCounterStride);
+  }
+}
+
+void Megakernel::bind(const kernels::KvPool& kv) {
+  launch_.kv = kv;
+  launch_.model = weights_.view();
+  for (kernels::Product& product : launch_.model.products) product.input = launch_.buffers.normed;
+  launch_.model.products[kernels::product_index(TaskKind::kOut)].input = launch_.buffers.attended;
+  launch_.model.products[kernels::product_index(TaskKind::kDown)].input = launch_.buffers.gated;
+  wave::Matrix* input = wide_inputs_;
+  for (int rows = kWideRowStep; rows <= kMaxRows; rows += kWideRowStep) {
+    for (const kernels::Product& product : launch_.model.products) {
+      driver_.upload_matrix(input++, product.input, rows, product.cols, wave::kWideRows);
+    }
+  }
+}
+
+bool Megakernel::takes(std::span<const Row> rows) {
+  for (size_t i = kNarrowRows; i < rows.size(); ++i) {
+    if (rows[i].slot == rows[i - kNarrowRows].slot) return false;
+  }
+  return rows.size() <= kMaxRows;
+}
+
+void Megakernel::tune(const Tuning& tuning) {
+  for (Variant& variant : variants_) variant.tuning = tuning;
+}
+
+const Megakernel::DevicePlan& Megakernel::plan_for(StepShape shape, int layers) {
+  if (shape.wide) {
+    // A share with nothing to do is harmless, so a few plans serve all the wide shapes.
+    shape.rows = static_cast<int>(std::bit_ceil(static_cast<unsigned>(shape.rows)));
+    if (shape.outputs > 0) shape.outputs = shape.rows;
+  }
+  if (const auto found = plans_.find({shape, layers}); found != plans_.end()) return found->second;
+  ModelConfig config = config_;
+  config.layers = layers;
+  const Plan plan = make_plan(config, shape, {1, launch_.schedule.workers});
+  assert(plan.counters <= launch_.schedule.counter_count);
+  DevicePlan laid;
+  laid.tiling = plan.tiling;
+  for (int worker = 0; worker < plan.workers(); ++worker) {
+    laid.task_stride =
+        std::max(laid.task_stride, static_cast<int>(plan.tasks_of(worker).size()) + 2);
+  }
+  laid.tasks.resize(static_cast<size_t>(plan.workers()) * laid.task_stride);
+  for (int worker = 0; worker < plan.workers(); ++worker) {
+    std::ranges::copy(plan.tasks_of(worker),
+                      laid.tasks.begin() + ptrdiff_t{worker} * laid.task_stride);
+  }
+  const size_t bytes = std::span(laid.tasks).size_bytes();
+  laid.memory = driver_.allocate(bytes);
+  driver_.upload(laid.memory.get(), laid.tasks.data(), bytes);
+  return plans_.emplace(std::pair{shape, layers}, std::move(laid)).first->second;
+}
+
+void Megakernel::describe_step(std::span<const Row> rows, std::span<const Output> outputs,
+                               const SplitRule& rule) {
+  kernels::Step& step = launch_.step;
+  step.row_count = static_cast<int32_t>(rows.size());
+  step.output_count = static_cast<int32_t>(outputs.size());
+  step.attention_items = 0;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const bool follows = i > 0 && rows[i - 1].slot == rows[i].slot;
+    step.rows[i] = {
+        .token = rows[i].token,
+        .position = rows[i].position,
+        .first_item = step.attention_items,
+        .slot = static_cast<uint8_t>(rows[i].slot),
+        .earlier_rows = static_cast<uint8_t>(follows ? step.rows[i - 1].earlier_rows + 1 : 0),
+        .splits = static_cast<uint8_t>(rule.splits(rows[i].position)),
+        .output = -1};
+    step.attention_items += step.rows[i].splits * config_.kv_heads * launch_.model.group_blocks;
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    step.output_rows[i] = static_cast<uint8_t>(outputs[i].row);
+    step.rows[outputs[i].row].output = static_cast<int8_t>(i);
+    step.samplings[i] = outputs[i].sampling;
+  }
+}
+
+void Megakernel::launch(std::span<const Row> rows, std::span<const Output> outputs, int layers) {
+  const bool wide = rows.size() > kNarrowRows;
+  const Variant& variant = variants_[wide ? 1 : 0];
+  const SplitRule rule{variant.tuning.pages_per_split, layers > 0 ? launch_.buffers.max_splits : 1};
+  StepShape shape = shape_of(rows, outputs, rule, false);
+  shape.wide = wide;
+  const DevicePlan& plan = plan_for(shape, layers);
+  describe_step(rows, outputs, rule);
+  launch_.model.matrices = weights_.matrices(wide);
+  launch_.buffers.wide_inputs =
+      wide_inputs_ + (rows.size() - 1) / kWideRowStep * kernels::kProducts;
+  launch_.buffers.squares = variant.squares;
+
+  kernels::Schedule& schedule = launch_.schedule;
+  schedule.pacing = variant.tuning.pacing;
+  schedule.tiling = plan.tiling;
+  schedule.tasks = static_cast<const Task*>(plan.memory.get());
+  schedule.task_stride = plan.task_stride;
+  if (tracing_ && traced_plan_ != &plan) {
+    times_ = driver_.allocate(plan.tasks.size() * sizeof(kernels::TaskTimes));
+    schedule.times = static_cast<kernels::TaskTimes*>(times_.get());
+    traced_plan_ = &plan;
+  }
+  driver_.launch({config_.head_dim, wide, tracing_}, schedule.workers, launch_);
+  std::swap(schedule.counters, schedule.next_counters);
+}
+
+void Megakernel::submit(std::span<const Row> rows, std::span<const Output> outputs,
+                        int32_t* tokens) {
+  assert(takes(rows));
+  launch_.model.embedding = weights_.view().embedding;
+  launch_.model.norms = weights_.view().norms;
+  launch_.step.tokens = tokens;
+  launch(rows, outputs, config_.layers);
+}
+
+// It is a model of no layers, whose embedding is the residuals and whose first norm is the last.
+void Megakernel::submit_head(const wave::Bf16* residuals, std::span<const Row> rows,
+                             std::span<const Output> outputs, int32_t* tokens) {
+  std::array<Row, kMaxRows> head_rows{};
+  std::array<Output, kMaxRows> head_outputs{};
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    const Row& row = rows[outputs[i].row];
+    head_rows[i] = {.token = outputs[i].row, .slot = row.slot, .position = row.position};
+    head_outputs[i] = {.sampling = outputs[i].sampling, .row = i};
+  }
+  launch_.model.embedding = residuals;
+  launch_.model.norms = weights_.view().next_norm(TaskKind::kDown, config_.layers - 1);
+  launch_.step.tokens = tokens;
+  launch(std::span(head_rows).first(outputs.size()), std::span(head_outputs).first(outputs.size()),
+         0);
+}
+
+void Megakernel::throw_if_stalled() const {
+  // Counters are numbered in the order of the step, so the lowest is the cause of the rest.
+  const std::span stalls(launch_.schedule.stalls, launch_.schedule.workers);
+  const auto first = std::ranges::min_element(
+      stalls, {}, [](const kernels::Stall& stall) { return stall.task.wait_counter; });
+  if (first->task.count == 0) return;
+  throw std::runtime_error(
+      describe_stall(first->task, static_cast<int>(first - stalls.begin()), first->seen));
+}
+
+void Megakernel::read_logits(std::span<float> logits) {
+  const int64_t stride = launch_.model.product(TaskKind::kHead).layer_rows;
+  for (int64_t output = 0; output < std::ssize(logits) / config_.vocab; ++output) {
+    driver_.download(&logits[output * config_.vocab], launch_.buffers.logits + output * stride,
+                     config_.vocab * sizeof(float));
+  }
+}
+
+std::vector<TracedTask> Megakernel::read_trace() {
+  const std::vector<Task>& tasks = traced_plan_->tasks;
+  std::vector<kernels::TaskTimes> times(tasks.size());
+  driver_.download(times.data(), times_.get(), std::span(times).size_bytes());
+  std::vector<TracedTask> trace;
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    if (tasks[i].count == 0) continue;
+    trace.push_back({static_cast<int>(i) / traced_plan_->task_stride, tasks[i], times[i]});
+  }
+  return trace;
+}
+
+}  // namespace longwave::gpu

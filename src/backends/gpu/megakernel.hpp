@@ -1,0 +1,99 @@
+// The host's side of the megakernel: its buffers, its plans and its launches.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "backends/backend.hpp"
+#include "backends/gpu/arena.hpp"
+#include "backends/gpu/driver.hpp"
+#include "backends/gpu/weights.hpp"
+#include "kernels/launch.hpp"
+#include "plan/plan.hpp"
+
+namespace longwave::gpu {
+
+struct Tuning {
+  wave::Pacing pacing{};
+  int pages_per_split = 0;  ///< Unlike the pacing, it changes the bits.
+};
+
+/// The best measured on an H100. It depends on the model and the kernel alone.
+Tuning default_tuning(const ModelConfig& config, bool wide);
+
+struct TracedTask {
+  int worker = 0;
+  Task task;
+  kernels::TaskTimes times{};
+};
+
+class Megakernel {
+ public:
+  /// Reserves its buffers in `arena`.
+  Megakernel(Driver& driver, const ModelConfig& config, const Weights& weights,
+             const BackendOptions& options, Arena& arena);
+  Megakernel(const Megakernel&) = delete;
+  Megakernel& operator=(const Megakernel&) = delete;
+
+  /// Call once the arena and the weights are on the device.
+  void bind(const kernels::KvPool& kv);
+
+  /// Whether a step has few enough rows, in all and of each sequence.
+  static bool takes(std::span<const Row> rows);
+
+  /// Queues a whole step. Its tokens go to `tokens`, in host memory.
+  void submit(std::span<const Row> rows, std::span<const Output> outputs, int32_t* tokens);
+  /// Queues the head and the sampling alone, from the last residuals, [row][hidden_stride].
+  void submit_head(const wave::Bf16* residuals, std::span<const Row> rows,
+                   std::span<const Output> outputs, int32_t* tokens);
+
+  /// Throws std::runtime_error, naming the task and the counter, if a worker ever gave up waiting.
+  void throw_if_stalled() const;
+  void read_logits(std::span<float> logits);
+  [[nodiscard]] const int32_t* last_tokens() const { return launch_.buffers.last_tokens; }
+
+  /// For the narrow and the wide kernel alike.
+  void tune(const Tuning& tuning);
+  /// Whether later steps run the kernel that reads the clock around each task.
+  void set_tracing(bool on) { tracing_ = on; }
+  /// Waits for the queue, and returns the last traced step's tasks.
+  std::vector<TracedTask> read_trace();
+
+ private:
+  struct DevicePlan {
+    std::vector<Task> tasks;  // as kernels::Schedule lays them out
+    int task_stride = 0;
+    Tiling tiling;
+    Allocation memory;
+  };
+
+  /// What the narrow and the wide kernel each have for themselves.
+  struct Variant {
+    Tuning tuning;
+    float* squares = nullptr;  // One's would soil the other's padding.
+  };
+
+  void reserve_buffers(Arena& arena);
+  const DevicePlan& plan_for(StepShape shape, int layers);
+  void describe_step(std::span<const Row> rows, std::span<const Output> outputs,
+                     const SplitRule& rule);
+  void launch(std::span<const Row> rows, std::span<const Output> outputs, int layers);
+
+  Driver& driver_;
+  const ModelConfig& config_;
+  const Weights& weights_;
+  kernels::Launch launch_{};
+  std::array<Variant, 2> variants_;      // narrow, wide
+  wave::Matrix* wide_inputs_ = nullptr;  // a set for each height
+  Allocation stalls_;
+  Allocation times_;
+  std::map<std::pair<StepShape, int>, DevicePlan> plans_;
+  const DevicePlan* traced_plan_ = nullptr;
+  bool tracing_ = false;
+};
+
+}  // namespace longwave::gpu

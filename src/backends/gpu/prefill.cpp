@@ -1,0 +1,130 @@
+#include "backends/gpu/prefill.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace longwave::gpu {
+
+using enum TaskKind;
+
+Prefill::Prefill(Driver& driver, std::unique_ptr<PrefillKernels> kernels, const ModelConfig& config,
+                 const Weights& weights, int max_rows, int slots, Arena& arena)
+    : driver_(driver), kernels_(std::move(kernels)), config_(config), weights_(weights) {
+  const kernels::DeviceModel& model = weights.view();
+  const int64_t rows = max_rows;
+  arena.reserve(launch_.residual, rows * model.hidden_stride);
+  arena.reserve(launch_.normed, rows * model.hidden_stride);
+  arena.reserve(launch_.projected,
+                rows * std::max({model.product(kQkv).layer_rows, model.hidden_stride,
+                                 model.product(kGateUp).layer_rows}));
+  // Attention's output is there too, in its turn.
+  arena.reserve(launch_.gated, rows * std::max(model.product(kDown).cols, config.query_width()));
+  arena.reserve(device_rows_, rows);
+  sequences_.reserve(3 * slots + 1);
+  arena.reserve(device_sequences_, 3 * int64_t{slots} + 1);
+  launch_.head_dim = config.head_dim;
+}
+
+void Prefill::upload_rows(std::span<const Row> rows) {
+  const auto for_each_last_row = [&](auto value_of) {
+    for (int i = 0; i < std::ssize(rows); ++i) {
+      if (i + 1 == std::ssize(rows) || rows[i + 1].slot != rows[i].slot)
+        sequences_.push_back(value_of(i));
+    }
+  };
+  sequences_.clear();
+  for_each_last_row([&](int i) { return rows[i].slot; });
+  for_each_last_row([&](int i) { return rows[i].position + 1; });
+  sequences_.push_back(0);
+  for_each_last_row([](int i) { return i + 1; });
+  driver_.upload(device_rows_, rows.data(), rows.size_bytes());
+  driver_.upload(device_sequences_, sequences_.data(), std::span(sequences_).size_bytes());
+}
+
+void Prefill::finish(TaskKind kind) {
+  launch_.kind = kind;
+  kernels_->finish(launch_, end_row_ - launch_.first_row);
+}
+
+void Prefill::multiply(TaskKind kind, const wave::Bf16* input) {
+  const kernels::Product& product = launch_.model.product(kind);
+  const int64_t first = launch_.first_row;
+  kernels_->multiply({.weights = weights_.layer_matrix(kind, launch_.layer),
+                      .input = input + first * product.cols,
+                      .output = launch_.projected + first * product.layer_rows,
+                      .rows = end_row_ - launch_.first_row,
+                      .outputs = product.layer_rows,
+                      .cols = product.cols});
+  finish(kind);
+}
+
+void Prefill::attend(int rows) {
+  const kernels::KvPool& kv = launch_.kv;
+  const int64_t part_values = int64_t{kPageTokens} * config_.head_dim;
+  const int64_t page_values = 2 * part_values * config_.kv_heads;
+  const wave::Bf16* keys = kv.values + page_values * kv.pages * launch_.layer;
+
+  kernels::FlashLaunch flash{};
+  flash.query.data = launch_.projected;
+  flash.query.outer_stride = flash.query.token_stride = config_.qkv_width();
+  flash.query.head_stride = flash.query.head_dim = config_.head_dim;
+  flash.query.outers = 1;
+  flash.query.tokens = rows;
+  flash.query.heads = config_.heads;
+
+  flash.key.data = keys;
+  flash.key.outer_stride = page_values;
+  flash.key.head_stride = 2 * part_values;
+  flash.key.token_stride = flash.key.head_dim = config_.head_dim;
+  flash.key.outers = kv.pages;
+  flash.key.tokens = kPageTokens;
+  flash.key.heads = config_.kv_heads;
+  flash.key.swizzled = true;
+  flash.value = flash.key;
+  flash.value.data = keys + part_values;
+
+  flash.output = launch_.gated;
+  flash.output_token_stride = config_.query_width();
+  flash.output_head_stride = config_.head_dim;
+  flash.sequences = static_cast<int32_t>(sequences_.size() / 3);
+  flash.page_table_rows = device_sequences_;
+  flash.key_lengths = flash.page_table_rows + flash.sequences;
+  flash.query_starts = flash.key_lengths + flash.sequences;
+  flash.page_table = kv.page_tables;
+  flash.page_table_width = kv.table_stride;
+  flash.score_scale = launch_.model.score_scale;
+  flash.causal = true;
+  kernels_->attend(flash);
+}
+
+const wave::Bf16* Prefill::submit(std::span<const Row> rows, std::span<const Output> outputs,
+                                  const kernels::KvPool& kv, const int32_t* last_tokens) {
+  upload_rows(rows);
+  launch_.model = weights_.view();
+  launch_.kv = kv;
+  launch_.rows = device_rows_;
+  launch_.last_tokens = last_tokens;
+  launch_.first_row = 0;
+  launch_.skips_norm = false;
+  end_row_ = static_cast<int>(rows.size());
+
+  finish(kEmbed);
+  for (launch_.layer = 0; launch_.layer < config_.layers; ++launch_.layer) {
+    // Past the last layer's keys and values, only the rows that have outputs matter.
+    const bool last = launch_.layer + 1 == config_.layers;
+    multiply(kQkv, launch_.normed);
+    if (last && outputs.empty()) break;
+    attend(end_row_);
+    if (last) {
+      launch_.first_row = outputs.front().row;
+      end_row_ = outputs.back().row + 1;
+    }
+    multiply(kOut, launch_.gated);
+    multiply(kGateUp, launch_.normed);
+    launch_.skips_norm = last;
+    multiply(kDown, launch_.gated);
+  }
+  return launch_.normed;
+}
+
+}  // namespace longwave::gpu

@@ -1,0 +1,16 @@
+// The flash attention kernels that are compiled for NVIDIA Hopper.
+#pragma once
+
+namespace longwave::kernels {
+
+struct CudaFlashKernel {
+  const void* entry = nullptr;  ///< Takes one FlashLaunch.
+  int threads = 0;
+  int shared_bytes = 0;
+  int tile_tokens = 0;  ///< Of queries, and of keys.
+};
+
+/// `head_dim` is 64 or 128; the values are f16 or bf16.
+CudaFlashKernel cuda_flash_kernel(int head_dim, bool f16);
+
+}  // namespace longwave::kernels

@@ -1,0 +1,30 @@
+#include "kernels/prefill.hpp"
+#include "kernels/prefill_cuda.hpp"
+
+namespace longwave::kernels {
+namespace {
+
+__global__ void residual_rows(const __grid_constant__ PrefillLaunch launch) {
+  __shared__ float wave_squares[Workgroup::kWaves];
+  finish_residual(launch, wave_squares);
+}
+
+template <int kHeadDim>
+__global__ void qkv_rows(const __grid_constant__ PrefillLaunch launch) {
+  finish_qkv<kHeadDim>(launch);
+}
+
+__global__ void gate_up_rows(const __grid_constant__ PrefillLaunch launch) {
+  finish_gate_up(launch);
+}
+
+}  // namespace
+
+CudaPrefillKernel cuda_prefill_kernel(TaskKind kind, int head_dim) {
+  auto* entry = residual_rows;
+  if (kind == TaskKind::kQkv) entry = head_dim == 64 ? qkv_rows<64> : qkv_rows<128>;
+  if (kind == TaskKind::kGateUp) entry = gate_up_rows;
+  return {reinterpret_cast<const void*>(entry), Workgroup::kThreads};
+}
+
+}  // namespace longwave::kernels

@@ -1,0 +1,28 @@
+// The one argument of the kernels that run between prefill's large products. Plain data, for host
+// and device.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/launch.hpp"
+
+namespace longwave::kernels {
+
+/// A workgroup finishes one row of what the product of this `kind` left in `projected`.
+struct PrefillLaunch {
+  DeviceModel model;
+  KvPool kv;
+  const Row* rows;
+  const int32_t* last_tokens;
+  float* residual;  ///< [row][hidden_stride]
+  Bf16* normed;     ///< [row][hidden_stride], with 1 / rms applied.
+  Bf16* projected;  ///< [row][the product's layer_rows]. kQkv leaves its queries here.
+  Bf16* gated;      ///< [row][the down product's columns]
+  TaskKind kind;    ///< kEmbed, kQkv, kOut, kGateUp or kDown.
+  bool skips_norm;  ///< `normed` gets the residual as it is.
+  int32_t layer;
+  int32_t head_dim;
+  int32_t first_row;
+};
+
+}  // namespace longwave::kernels
