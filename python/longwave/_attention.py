@@ -26,8 +26,9 @@ def attention(
     The tensors are [sequences, tokens, heads, head size], in bf16 or f16, with any strides that
     keep the last axis dense. With `query_starts` or `key_starts` (int32, one more than the
     sequences), those tensors are [tokens, heads, head size]. With `page_table` (int32, [sequences,
-    pages]) and `key_lengths`, keys and values are [pages, tokens, heads, head size]. Under `causal`,
-    the queries are their sequence's last positions. `output` may be given, and may be f32.
+    pages]) and `key_lengths`, keys and values are [pages, tokens, heads, head size]. Under
+    `causal`, the queries are their sequence's last positions.
+    `output` may be given, and may be f32.
     """
     torch = sys.modules.get("torch")
     if output is None:
@@ -44,7 +45,9 @@ def attention(
         "key_lengths": key_lengths,
         "page_table": page_table,
     }
-    tensors = {name: _exported(name, tensor) for name, tensor in given.items() if tensor is not None}
+    tensors = {
+        name: _exported(name, tensor) for name, tensor in given.items() if tensor is not None
+    }
     on_gpu = torch is not None and getattr(query, "is_cuda", False)
     stream = torch.cuda.current_stream(query.device).cuda_stream if torch and on_gpu else 0
     _core.attention(tensors, causal, scale, stream)

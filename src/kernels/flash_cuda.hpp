@@ -7,10 +7,12 @@ struct CudaFlashKernel {
   const void* entry = nullptr;  ///< Takes one FlashLaunch.
   int threads = 0;
   int shared_bytes = 0;
-  int tile_tokens = 0;  ///< Of queries, and of keys.
+  int queries = 0;  ///< In a tile.
+  int keys = 0;     ///< In a block.
 };
 
-/// `head_dim` is 64 or 128; the values are f16 or bf16.
-CudaFlashKernel cuda_flash_kernel(int head_dim, bool f16);
+/// `head_dim` is 64 or 128; the values are f16 or bf16. The small one has shorter tiles, and the
+/// same bits.
+CudaFlashKernel cuda_flash_kernel(int head_dim, bool f16, bool small);
 
 }  // namespace longwave::kernels

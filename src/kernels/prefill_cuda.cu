@@ -6,15 +6,18 @@ namespace {
 
 __global__ void residual_rows(const __grid_constant__ PrefillLaunch launch) {
   __shared__ float wave_squares[Workgroup::kWaves];
+  cudaGridDependencySynchronize();
   finish_residual(launch, wave_squares);
 }
 
 template <int kHeadDim>
 __global__ void qkv_rows(const __grid_constant__ PrefillLaunch launch) {
+  cudaGridDependencySynchronize();
   finish_qkv<kHeadDim>(launch);
 }
 
 __global__ void gate_up_rows(const __grid_constant__ PrefillLaunch launch) {
+  cudaGridDependencySynchronize();
   finish_gate_up(launch);
 }
 

@@ -84,7 +84,8 @@ class Sampler {
     }
   }
 
-  /// Calls `visit(token, logit)` for this thread's part of the tiles that reach `floor`.
+  /// Calls `visit(token, logit)` for this thread's part of the tiles that reach `floor`, which must
+  /// be finite.
   template <class Visit>
   LONGWAVE_DEVICE void for_each_logit(float floor, Visit visit) const {
     for (int first = Arch::thread(); first < tiles_; first += kBatch * Workgroup::kThreads) {
@@ -113,7 +114,7 @@ class Sampler {
   }
 
   /// Radix selection: the rank-th largest of the values that `each(count)` passes to `count`,
-  /// rounded down to its first `bits` bits.
+  /// rounded down to its first `bits` bits. It is kLowest if there are fewer finite ones.
   template <class Each>
   LONGWAVE_DEVICE float select(int rank, int bits, Each each) {
     uint32_t prefix = 0;
@@ -122,6 +123,7 @@ class Sampler {
       const int bin = Arch::thread();
       scratch_.histogram[bin] = 0;
       Workgroup::barrier();
+      if (bin == 0) scratch_.chosen_bin = 0;
       each([&](float value) {
         const uint32_t digit = (key_of(value) ^ prefix) >> shift;
         if (digit < SampleScratch::kBins) Arch::shared_increment(&scratch_.histogram[digit]);
@@ -146,11 +148,10 @@ class Sampler {
 
   /// The k-th largest maximum is a floor under the k-th largest logit, which leaves about k tiles.
   LONGWAVE_DEVICE float kth_largest(int k) {
-    const float floor =
-        k > tiles_ ? -kInfinity : select(k, 16, [&](auto count) { for_each_maximum(count); });
+    const float floor = select(k, 16, [&](auto count) { for_each_maximum(count); });
     return select(k, 32, [&](auto count) {
-      for_each_logit(floor > kLowest ? floor : -kInfinity, [&](int32_t /*token*/, float logit) {
-        if (logit >= floor || floor == kLowest) count(logit);
+      for_each_logit(floor, [&](int32_t /*token*/, float logit) {
+        if (logit >= floor) count(logit);
       });
     });
   }

@@ -22,7 +22,7 @@ LONGWAVE_DEVICE void sum_pass(const Launch& launch, const Task& task, int units,
   };
   const auto stage = [&](int step) {
     const int col = cols.begin + step * kWideCols;
-    if (col < cols.end) stream.stage(tile_of(step), input, col);
+    if (col < cols.end) stream.stage(tile_of(step), input, col, launch.step.row_count);
   };
 
   stream.begin_staging();

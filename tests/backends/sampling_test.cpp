@@ -34,7 +34,7 @@ void expect_sorted_draws(Rig& rig, size_t vocab, int new_tokens) {
 
 TEST_P(Draws, EqualTheSortingReference) {
   for (const auto& [vocab, new_tokens] : {std::pair{3, 20}, {1001, 40}, {151'937, 3}}) {
-    Rig rig(backend(load_model(kSmallModel, small_overrides(vocab))));
+    Rig rig(backend(load_model(kSmallModel, small_overrides(vocab)), 0, same_bits_rows()));
     expect_sorted_draws(rig, vocab, new_tokens);
   }
 }
@@ -46,7 +46,7 @@ TEST_P(Draws, KeepOrDropEqualLogitsTogether) {
   // Seven logits, each shared by some 700 tokens.
   for (size_t i = 0; i < head.size(); ++i) head[i] = head[i % (7 * model.config.hidden)];
   point_at(model.head, head);
-  Rig rig(backend(model));
+  Rig rig(backend(model, 0, same_bits_rows()));
   expect_sorted_draws(rig, kVocab, 20);
 }
 

@@ -52,15 +52,16 @@ def indices(torch, values):
 
 
 @on_cuda
+@pytest.mark.parametrize("heads", [2, 36])  # Too few tiles to fill the device, and enough.
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("size", [64, 128])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_every_length_about_a_tile(torch, dtype, size, causal):
+def test_every_length_about_a_tile(torch, dtype, size, causal, heads):
     lengths = [1, 63, 65, 127, 128, 129, 257, 900]
     for queries, keys in itertools.product(lengths, lengths):
         if causal and queries > keys:
             continue
-        q = draw(torch, 2, queries, 6, size, dtype=getattr(torch, dtype))
+        q = draw(torch, 2, queries, heads, size, dtype=getattr(torch, dtype))
         k, v = draw(torch, 2, 2, 2, keys, size, dtype=q.dtype).transpose(2, 3)
         actual = attention(q, k, v, causal=causal)
         for sequence in range(2):

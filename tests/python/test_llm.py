@@ -55,7 +55,9 @@ def test_the_tokenizers_end_token_ends_an_answer_too(greeter):
 
 
 def test_an_answer_is_the_same_alone_in_a_batch_and_from_threads(device):
-    llm, params = LLM(TINY, device=device), SamplingParams(temperature=1, seed=5, max_tokens=70)
+    # Past eight rows a step, a GPU has other kernels, which round differently.
+    llm = LLM(TINY, device=device, **({"max_num_batched_tokens": 8} if device == "cuda" else {}))
+    params = SamplingParams(temperature=1, seed=5, max_tokens=70)
     alone = [llm.generate(prompt, params)[0].text for prompt in PROMPTS]
     assert [result.text for result in llm.generate(PROMPTS, params)] == alone
     with ThreadPoolExecutor(4) as pool:

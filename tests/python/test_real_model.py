@@ -1,9 +1,11 @@
 """Published weights, and Transformers itself where it is installed."""
 
+import os
+
 import numpy as np
 import pytest
 
-from checkpoints import DATA, FAMILIES
+from checkpoints import DATA, FAMILIES, read_checkpoint, write_checkpoint
 from command import records
 from longwave import LLM, SamplingParams
 from reference_model import Reference, rms
@@ -30,6 +32,21 @@ def tokens(llm):
 def transformers():
     pytest.importorskip("torch", reason="needs PyTorch and Transformers")
     return pytest.importorskip("transformers", reason="needs PyTorch and Transformers")
+
+
+@pytest.fixture(scope="module")
+def real_model_slice(request, tmp_path_factory):
+    """Four layers and 4,096 tokens. LONGWAVE_TEST_SLICE names one that was made elsewhere."""
+    if "LONGWAVE_TEST_SLICE" in os.environ:
+        return os.environ["LONGWAVE_TEST_SLICE"]
+    config, weights = read_checkpoint(request.getfixturevalue("real_model"))
+    weights = {
+        name: weight[:4096]
+        for name, weight in weights.items()
+        if ".layers." not in name or int(name.split(".")[2]) < 4
+    }
+    config |= {"num_hidden_layers": 4, "vocab_size": 4096}
+    return write_checkpoint(tmp_path_factory.mktemp("slice"), config, weights)
 
 
 def reference_by(transformers, folder, tokens):
@@ -76,3 +93,11 @@ def test_a_checkpoint_saved_again_by_transformers_is_the_same(family, transforme
     tokens = Reference.committed(family).tokens
     saved, committed = (LLM(each, device="cpu") for each in (tmp_path, DATA / family))
     np.testing.assert_array_equal(saved.logits(tokens), committed.logits(tokens))
+
+
+def test_a_slice_of_it_matches_transformers(real_model_slice, device, transformers):
+    tokens = np.random.default_rng(0).integers(4096, size=500).tolist()
+    reference = reference_by(transformers, real_model_slice, tokens)
+    llm = LLM(real_model_slice, device=device)
+    for stepwise in (False, True):
+        assert reference.error_of(llm.logits(tokens, stepwise=stepwise)) <= reference.tolerance

@@ -15,8 +15,13 @@ inline constexpr int kChunkValues = 8;
 
 /// A wide tile has as many values, in blocks of this many rows.
 inline constexpr int kWideRows = 64;
+/// A wide product's input has a multiple of this many rows. If that is under kWideRows, its tiles'
+/// blocks are only that tall: filling them out with zeros is several times slower than copying.
+inline constexpr int kInputRowStep = 16;
 
 #ifdef LONGWAVE_DEVICE
+LONGWAVE_DEVICE int input_rows(int rows) { return (rows + kInputRowStep - 1) & -kInputRowStep; }
+
 /// Where a row keeps its `chunk`, in values from the row's start.
 LONGWAVE_DEVICE int swizzled(int row, int chunk) { return (chunk ^ (row % 8)) * kChunkValues; }
 #endif

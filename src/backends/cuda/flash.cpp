@@ -51,23 +51,25 @@ int device_holding(const kernels::FlashLaunch& launch) {
 void launch_flash(const kernels::FlashLaunch& problem, int device_index, void* stream) {
   kernels::FlashLaunch launch = problem;
   const OnDevice on(device_index);
-  const kernels::CudaFlashKernel kernel =
-      kernels::cuda_flash_kernel(launch.query.head_dim, launch.f16);
+  const int multiprocessors = surveyed().devices[device_index].multiprocessors;
+  const auto tiles = [&](const kernels::CudaFlashKernel& with) {
+    return launch.places(with.queries) * launch.query.heads;
+  };
+  kernels::CudaFlashKernel kernel =
+      kernels::cuda_flash_kernel(launch.query.head_dim, launch.f16, true);
+  if (tiles(kernel) > multiprocessors)
+    kernel = kernels::cuda_flash_kernel(launch.query.head_dim, launch.f16, false);
   // First, since it makes the context current that the tensor maps need.
   check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              kernel.shared_bytes),
         "to load the attention kernel");
-  launch.query.run_tokens = kernel.tile_tokens;
+  launch.query.run_tokens = kernel.queries;
   launch.key.run_tokens = launch.value.run_tokens =
-      launch.page_table != nullptr ? std::gcd(launch.key.tokens, kernel.tile_tokens)
-                                   : kernel.tile_tokens;
+      launch.page_table != nullptr ? std::gcd(launch.key.tokens, kernel.keys) : kernel.keys;
   for (wave::HeadTensor* tensor : {&launch.query, &launch.key, &launch.value}) encode(*tensor);
-  launch.workers = std::min(surveyed().devices[device_index].multiprocessors,
-                            launch.places(kernel.tile_tokens) * launch.query.heads);
-  void* argument = &launch;
-  check(cudaLaunchKernel(kernel.entry, dim3(launch.workers), dim3(kernel.threads), &argument,
-                         kernel.shared_bytes, static_cast<cudaStream_t>(stream)),
-        "to launch attention");
+  launch.workers = std::min(multiprocessors, tiles(kernel));
+  launch_overlapping(kernel.entry, launch.workers, kernel.threads, kernel.shared_bytes, &launch,
+                     static_cast<cudaStream_t>(stream));
 }
 
 }  // namespace longwave::cuda

@@ -26,9 +26,7 @@ class CudaPrefillKernels final : public gpu::PrefillKernels {
     const OnDevice on(index_);
     const kernels::CudaPrefillKernel kernel =
         kernels::cuda_prefill_kernel(launch.kind, launch.head_dim);
-    void* argument = const_cast<kernels::PrefillLaunch*>(&launch);
-    check(cudaLaunchKernel(kernel.entry, dim3(rows), dim3(kernel.threads), &argument, 0, stream_),
-          "to launch a prefill kernel");
+    launch_overlapping(kernel.entry, rows, kernel.threads, 0, &launch, stream_);
   }
 
  private:

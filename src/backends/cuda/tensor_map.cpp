@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <span>
@@ -64,7 +65,7 @@ void encode_axes(std::span<unsigned char, sizeof(CUtensorMap)> target, const voi
 
 void encode(wave::Matrix& matrix, int tile_values) {
   const std::array axes{Axis{wave::kBlockCols, 1, wave::kBlockCols},
-                        Axis{matrix.rows, matrix.cols, matrix.tile_rows},
+                        Axis{matrix.rows, matrix.cols, std::min(matrix.rows, matrix.tile_rows)},
                         Axis{matrix.cols / wave::kBlockCols, wave::kBlockCols,
                              tile_values / (wave::kBlockCols * matrix.tile_rows)}};
   encode_axes(matrix.tensor_map, matrix.data, axes, true);

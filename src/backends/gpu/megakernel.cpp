@@ -16,8 +16,6 @@ constexpr int64_t kDefaultDeadlineNs = 2'000'000'000;
 // One long row is cut into about this many attention items. It is no property of the card, so that
 // a request's bits are not either.
 constexpr int kItemsOfLongRow = 128;
-// The wide kernel fetches its input in multiples of this many rows.
-constexpr int kWideRowStep = 16;
 
 int checked_workers(const DeviceProperties& device, int asked) {
   if (asked <= device.resident_workers) return asked > 0 ? asked : device.resident_workers;
@@ -78,11 +76,12 @@ void Megakernel::reserve_buffers(Arena& arena) {
   reserve_rows(buffers.logits, logits);
   reserve_rows(buffers.tile_maxima, logits / kTileRows);
   reserve_rows(buffers.last_tokens, 1);
-  arena.reserve(wide_inputs_, int64_t{kMaxRows / kWideRowStep} * kernels::kProducts);
+  arena.reserve(wide_inputs_, int64_t{kMaxRows / wave::kInputRowStep} * kernels::kProducts);
 
   kernels::Schedule& schedule = launch_.schedule;
   const StepShape longest{.splits = buffers.max_splits, .wide = true};
-  schedule.counter_count = make_plan(config_, longest, {1, schedule.workers}).counters;
+  schedule.counter_count =
+      make_plan(config_, longest, Topology::even(1, schedule.workers)).counters;
   for (uint32_t** set : {&schedule.counters, &schedule.next_counters}) {
     arena.reserve(*set, int64_t{schedule.counter_count} * kernels::kCounterStride);
   }
@@ -95,7 +94,7 @@ void Megakernel::bind(const kernels::KvPool& kv) {
   launch_.model.products[kernels::product_index(TaskKind::kOut)].input = launch_.buffers.attended;
   launch_.model.products[kernels::product_index(TaskKind::kDown)].input = launch_.buffers.gated;
   wave::Matrix* input = wide_inputs_;
-  for (int rows = kWideRowStep; rows <= kMaxRows; rows += kWideRowStep) {
+  for (int rows = wave::kInputRowStep; rows <= kMaxRows; rows += wave::kInputRowStep) {
     for (const kernels::Product& product : launch_.model.products) {
       driver_.upload_matrix(input++, product.input, rows, product.cols, wave::kWideRows);
     }
@@ -122,7 +121,7 @@ const Megakernel::DevicePlan& Megakernel::plan_for(StepShape shape, int layers) 
   if (const auto found = plans_.find({shape, layers}); found != plans_.end()) return found->second;
   ModelConfig config = config_;
   config.layers = layers;
-  const Plan plan = make_plan(config, shape, {1, launch_.schedule.workers});
+  const Plan plan = make_plan(config, shape, Topology::even(1, launch_.schedule.workers));
   assert(plan.counters <= launch_.schedule.counter_count);
   DevicePlan laid;
   laid.tiling = plan.tiling;
@@ -176,7 +175,7 @@ void Megakernel::launch(std::span<const Row> rows, std::span<const Output> outpu
   describe_step(rows, outputs, rule);
   launch_.model.matrices = weights_.matrices(wide);
   launch_.buffers.wide_inputs =
-      wide_inputs_ + (rows.size() - 1) / kWideRowStep * kernels::kProducts;
+      wide_inputs_ + (rows.size() - 1) / wave::kInputRowStep * kernels::kProducts;
   launch_.buffers.squares = variant.squares;
 
   kernels::Schedule& schedule = launch_.schedule;

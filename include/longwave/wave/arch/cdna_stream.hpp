@@ -62,7 +62,7 @@ class Cdna::TileStream {
 
   LONGWAVE_DEVICE void begin_staging() const {}
 
-  LONGWAVE_DEVICE void stage(Workgroup::Tile& tile, const Matrix& matrix, int col) {
+  LONGWAVE_DEVICE void stage(Workgroup::Tile& tile, const Matrix& matrix, int col, int /*rows*/) {
     load_matrix(tile, matrix, 0, col);
     requested_since_staging_ = false;
   }

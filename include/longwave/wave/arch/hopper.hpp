@@ -15,7 +15,7 @@ struct Hopper {
   struct Workgroup;
   template <class Cursor, int kRingTiles>
   class TileStream;
-  template <class Value, int kHeadDim>
+  template <class Value, int kHeadDim, int kHalves = 2>
   class AttentionCore;
 
   static LONGWAVE_DEVICE int thread() { return static_cast<int>(threadIdx.x); }

@@ -19,12 +19,13 @@ namespace longwave::wave {
 ///   end_scores;  start_values, finish_values.
 ///
 /// Blocks go from the last to the first. What lies between a start and its finish overlaps it.
-template <class Value, int kHeadDim>
+/// With one of its two halves, a workgroup suits problems too small to fill the device.
+template <class Value, int kHeadDim, int kHalves>
 class Hopper::AttentionCore {
  public:
-  static constexpr int kQueries = 2 * wgmma::kRows;
+  static constexpr int kQueries = kHalves * wgmma::kRows;
   static constexpr int kKeys = 128;
-  static constexpr int kThreads = 2 * wgmma::kThreads;
+  static constexpr int kThreads = kHalves * wgmma::kThreads;
   static constexpr int kLaunchThreads = kThreads + wgmma::kThreads;
 
   /// Each value of a thread belongs to one of its kOwnQueries: value i to own_query(i).
@@ -62,7 +63,7 @@ class Hopper::AttentionCore {
  private:
   static constexpr int kBlocks = kHeadDim / kBlockCols;
   static constexpr int kSlots = 6;
-  static_assert(kQueries == kKeys, "one kind of tile holds either");
+  static_assert(kQueries <= kKeys, "one kind of tile holds either");
 
   struct alignas(16) Tile {
     Value blocks[kBlocks][kKeys][kBlockCols];
@@ -90,14 +91,23 @@ class Hopper::AttentionCore {
       shared.queries_landed.init(1);
       shared.queries_released.init(kThreads / kWaveSize);
     }
+    if (thread() == kThreads) {
+      asm volatile(
+          "prefetch.tensormap [%0]; prefetch.tensormap [%1]; prefetch.tensormap [%2];" ::"l"(
+              keys.tensor_map),
+          "l"(queries.tensor_map), "l"(values.tensor_map));
+    }
     __syncthreads();
+    // Where the launch allows it, all up to here has overlapped the kernel before.
+    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
     AttentionCore core(shared);
-    if (core.half_ < 2) {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    if (core.half_ < kHalves) {
+      if (kHalves == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
       if (core.half_ == 1) core.pass_turn();
       for_each_tile([&](const auto& tile) { body(core, tile); });
     } else {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      if (kHalves == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
       if (thread() != kThreads) return;
       for_each_tile(
           [&](const auto& tile) { core.feed(queries, keys, values, tile.queries, tile.keys); });
@@ -166,9 +176,11 @@ class Hopper::AttentionCore {
   LONGWAVE_DEVICE explicit AttentionCore(Shared& shared) : shared_(shared) {}
 
   LONGWAVE_DEVICE void await_turn() const {
+    if (kHalves == 1) return;
     asm volatile("bar.sync %0, %1;" ::"r"(kTurnBarriers + half_), "n"(kThreads) : "memory");
   }
   LONGWAVE_DEVICE void pass_turn() const {
+    if (kHalves == 1) return;
     asm volatile("bar.arrive %0, %1;" ::"r"(kTurnBarriers + 1 - half_), "n"(kThreads) : "memory");
   }
 

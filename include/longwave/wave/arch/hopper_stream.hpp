@@ -83,14 +83,17 @@ class Hopper::TileStream {
     if (thread() == kStagingThread) asm volatile("fence.proxy.async;" ::: "memory");
   }
 
-  /// Starts to copy the tile at the top of `matrix`. At most kStagedTiles may be unawaited.
-  LONGWAVE_DEVICE void stage(Workgroup::Tile& tile, const Matrix& matrix, int col) {
+  /// Starts to copy the tile at the top of `matrix`, which has `rows` rounded up to a
+  /// multiple of kInputRowStep. At most kStagedTiles may be unawaited.
+  LONGWAVE_DEVICE void stage(Workgroup::Tile& tile, const Matrix& matrix, int col, int rows) {
     LapBarrier& landed = ring_.staged[staged_.slot];
     staged_.advance();
     if (thread() != kStagingThread) return;
     uint64_t policy;
     asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
-    request({.matrix = &matrix, .row = 0, .col = col}, shared_address(&tile), landed, policy);
+    landed.arrive_expecting(kTileBytes / kWideRows * input_rows(rows));
+    request({.matrix = &matrix, .row = 0, .col = col}, shared_address(&tile), landed.address(),
+            policy);
   }
 
   /// Waits for the oldest staged tile. It is a barrier too, so the tiles before it are free again.
@@ -136,7 +139,10 @@ class Hopper::TileStream {
         return passed(ring_.released, evicted) &&
                (passed(ring_.landed, flight) || passed(ring_.released, reserve));
       });
-      request(copy, shared_address(tiles_ + next_.slot), ring_.landed[next_.slot], policy);
+      LapBarrier& landed = ring_.landed[next_.slot];
+      landed.arrive_expecting(copy.matrix != nullptr ? kTileBytes
+                                                     : copy.run_bytes[0] + copy.run_bytes[1]);
+      request(copy, shared_address(tiles_ + next_.slot), landed.address(), policy);
       evicted.advance();
       reserve.advance();
       flight.advance();
@@ -144,11 +150,8 @@ class Hopper::TileStream {
     }
   }
 
-  static LONGWAVE_DEVICE void request(const TileCopy& copy, uint32_t tile, LapBarrier& barrier,
+  static LONGWAVE_DEVICE void request(const TileCopy& copy, uint32_t tile, uint32_t landed,
                                       uint64_t policy) {
-    const int bytes = copy.matrix != nullptr ? kTileBytes : copy.run_bytes[0] + copy.run_bytes[1];
-    barrier.arrive_expecting(bytes);
-    const uint32_t landed = barrier.address();
     if (copy.matrix != nullptr) {
       asm volatile(
           "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"

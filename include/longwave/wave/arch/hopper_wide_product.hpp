@@ -16,7 +16,7 @@ class Hopper::WideProduct {
   /// Adds weights x input^T over the first `blocks` of two wide tiles, and is done with both when
   /// it returns. `unit` must be a constant. Only the first `rows` of the input matter.
   LONGWAVE_DEVICE void multiply(int unit, const Bf16* weights, const Bf16* input, int blocks,
-                                int /*rows*/) {
+                                int rows) {
     if (!owns(unit)) return;
     auto& sums = sums_[unit / 2];
     const wgmma::Descriptor a(weights);
@@ -26,8 +26,11 @@ class Hopper::WideProduct {
       wgmma::fence();
 #pragma unroll
       for (int col = 0; col < count * kBlockCols; col += wgmma::kDepth) {
-        const int at = col / kBlockCols * kWideRows * kBlockCols + col % kBlockCols;
-        wgmma::multiply(Bf16{}, sums, a.advanced(at), b.advanced(at), true);
+        const auto at = [&](int height) {
+          return col / kBlockCols * height * kBlockCols + col % kBlockCols;
+        };
+        wgmma::multiply(Bf16{}, sums, a.advanced(at(kWideRows)), b.advanced(at(input_rows(rows))),
+                        true);
       }
       wgmma::commit();
       wgmma::wait<0>();

@@ -1,0 +1,136 @@
+"""Checks a full-size checkpoint on an NVIDIA GPU: logits, start-up, memory and `longwave generate`.
+
+    python bench/full_size_check.py FOLDER
+
+An empty or absent FOLDER first gets a Qwen3-8B with seeded weights, saved by Transformers (16 GB).
+The logits' error against Transformers in fp32 may be 1.5 times that of its own bf16 run.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+from longwave import LLM, SamplingParams
+
+# Past the first split of attention, so that every kind of task runs.
+CHECKED_TOKENS = 400
+PROMPT = ",".join(map(str, range(1000, 1064)))
+
+
+def save_seeded_qwen3_8b(folder: Path) -> None:
+    config = transformers.Qwen3Config(
+        num_hidden_layers=36,
+        hidden_size=4096,
+        intermediate_size=12288,
+        num_attention_heads=32,
+        num_key_value_heads=8,
+        head_dim=128,
+        vocab_size=151936,
+        max_position_embeddings=40960,
+        rope_theta=1e6,
+    )
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    for name, weight in model.named_parameters():
+        if "norm" in name:
+            weight.data.normal_(1, 0.1)
+    model.save_pretrained(folder, max_shard_size="4GB")
+
+
+def used_gb() -> float:
+    free, total = torch.cuda.mem_get_info()
+    return (total - free) / 1e9
+
+
+def rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
+
+
+@torch.inference_mode()
+def check_logits(folder: Path) -> bool:
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.bfloat16, device_map="cuda"
+    )
+    ids = torch.randint(model.config.vocab_size, (1, CHECKED_TOKENS), device="cuda")
+    rounded = model(ids).logits[0].float().cpu().numpy()
+    exact = model.float()(ids).logits[0].cpu().numpy()
+    del model
+    torch.cuda.empty_cache()
+    llm = LLM(folder, device="cuda")
+    theirs = rms(rounded - exact)
+    ratios = [
+        rms(llm.logits(ids[0].tolist(), stepwise=way) - exact) / theirs for way in (True, False)
+    ]
+    print(
+        f"error over Transformers' {theirs:.4f}: stepwise {ratios[0]:.2f}, prefill {ratios[1]:.2f}"
+    )
+    return all(ratio <= 1.5 for ratio in ratios)
+
+
+def generate(folder: Path, *flags: str) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-m", "longwave", "generate", str(folder), "--device", "cuda"]
+    return subprocess.Popen(
+        [*command, "--ignore-eos", *flags], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
+
+
+def report_generate(folder: Path) -> None:
+    start = time.perf_counter()
+    with generate(folder, "--prompt-ids", PROMPT, "--max-new-tokens", "2") as process:
+        if process.stdout is None or not process.stdout.read(1):
+            sys.exit("longwave generate printed nothing")
+        print(f"first token {time.perf_counter() - start:.1f} s after the process started")
+        process.communicate()
+    with generate(folder, "--prompt-ids", PROMPT, "--max-new-tokens", "1024", "--json") as process:
+        print(
+            f"longwave generate: {json.loads(process.communicate()[0])['tpot_ms']:.3f} ms a token"
+        )
+
+
+def report_memory_and_sampling(folder: Path) -> None:
+    """The memory is all that the card has in use beyond the weights and the KV pool."""
+    llm = LLM(folder, device="cuda")
+    config = transformers.AutoConfig.from_pretrained(folder)
+    weights = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+    pool = (
+        4
+        * config.num_hidden_layers
+        * config.num_key_value_heads
+        * config.head_dim
+        * config.max_position_embeddings
+    )
+    for length in (4096, config.max_position_embeddings - 1):
+        llm.generate([[7] * length], SamplingParams(max_tokens=1))
+        print(f"after {length} tokens: {used_gb() - (weights + pool) / 1e9:.3f} GB more")
+    for filters in (
+        {"temperature": 0},
+        {"temperature": 0.6, "top_k": 20, "top_p": 0.95},
+        {"temperature": 1, "top_p": 0.9},
+    ):
+        params = SamplingParams(max_tokens=256, ignore_eos=True, **filters)
+        times = [llm.generate([list(range(64))] * batch, params)[0].tpot_ms for batch in (1, 8)]
+        print(f"{filters}: {times[0]:.3f} ms a step at batch 1, {times[1]:.3f} at 8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    if not (folder / "config.json").exists():
+        save_seeded_qwen3_8b(folder)
+        torch.cuda.empty_cache()
+    report_generate(folder)
+    report_memory_and_sampling(folder)
+    sys.exit(0 if check_logits(folder) else "the logits are too far from Transformers'")
+
+
+if __name__ == "__main__":
+    main()
