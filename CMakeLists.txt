@@ -44,7 +44,8 @@ function(longwave_layer name)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 endfunction()
 
-foreach(layer model plan kv kernels backends/cpu backends/gpu backends/cuda attention engine)
+add_subdirectory(emulator)
+foreach(layer model plan kv kernels backends/cpu backends/gpu backends/cuda backends/hip attention engine)
   add_subdirectory(src/${layer})
 endforeach()
 

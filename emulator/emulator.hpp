@@ -1,10 +1,14 @@
-// Runs AMD CDNA code objects on the CPU, and catches what hardware would punish. It claims no times.
+// Runs AMD CDNA code objects on the CPU, and catches what hardware would punish. It claims no
+// times.
 #pragma once
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <stdexcept>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "backends/hip/runtime.hpp"
 
@@ -27,6 +31,16 @@ struct Options {
   /// Fewer than the target's, for a partition or a quick test; 0 takes them all.
   int dies = 0;
   int compute_units_per_die = 0;
+  /// Whether it is a fault for waves to pass data through LDS with no barrier between. Turn it off
+  /// for a kernel whose waves signal each other through flags in LDS.
+  bool check_lds_races = true;
+};
+
+/// One of a kernel's parameters, as its code object describes it.
+struct Parameter {
+  std::string kind;  ///< "global_buffer" for a pointer, or "by_value"
+  size_t offset;
+  size_t bytes;
 };
 
 /// Instructions are counted once a wave; cache accesses once for each 128-byte line.
@@ -57,10 +71,15 @@ class Emulator : public hip::Runtime {
  public:
   /// The counts since the last call.
   virtual Counters take_counters() = 0;
+
+  [[nodiscard]] virtual std::span<const Parameter> parameters(hip::Kernel kernel) const = 0;
 };
 
 /// `target` is mi210, mi300x, mi300a, mi350x, mi355x, gfx90a, gfx942 or gfx950; any other throws
 /// std::invalid_argument.
 std::unique_ptr<Emulator> make_emulator(std::string_view target, const Options& options = {});
+
+/// Every opcode that the emulator knows, sorted.
+std::vector<std::string> known_opcodes();
 
 }  // namespace longwave::emu

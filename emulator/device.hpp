@@ -1,0 +1,58 @@
+// What lasts from one launch to the next: dies, compute units, caches and the clock.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+
+#include "emulator/address_space.hpp"
+#include "emulator/caches.hpp"
+#include "emulator/emulator.hpp"
+#include "emulator/targets.hpp"
+
+namespace longwave::emu {
+
+struct ComputeUnit {
+  int die;
+  int index;  ///< Within its die.
+  MemoryPort port;
+};
+
+/// It does not own its memory, so that several devices can share one address space.
+struct Device {
+  Device(const Target& shape, const Options& settings, AddressSpace& space)
+      : target(shape), options(settings), memory(space) {
+    for (int die = 0; die < target.dies; ++die) {
+      l2s.emplace_back(target.l2_bytes, counters, versions);
+      for (int index = 0; index < target.compute_units_per_die; ++index) {
+        units.push_back({die, index, MemoryPort(l2s.back(), counters)});
+      }
+    }
+  }
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+
+  /// What the hardware does between kernels.
+  void make_coherent() {
+    for (ComputeUnit& unit : units) {
+      unit.port.land_all();
+      unit.port.invalidate_l1();
+      unit.port.invalidate_scalar_cache();
+    }
+    for (L2Cache& l2 : l2s) {
+      l2.write_back();
+      l2.invalidate();
+    }
+  }
+
+  Target target;
+  Options options;
+  AddressSpace& memory;
+  Counters counters;
+  LineVersions versions;
+  std::deque<L2Cache> l2s;
+  std::deque<ComputeUnit> units;  ///< Die by die.
+  uint64_t clock_ticks = 0;
+  uint64_t launches = 0;
+};
+
+}  // namespace longwave::emu
