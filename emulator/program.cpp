@@ -112,6 +112,7 @@ std::optional<Operand> parse_operand(Text text, const KernelDescriptor& kernel) 
       strip(text, "neg(", ")") || (!starts_with_digit(text.substr(1)) && strip(text, "-"));
   const bool absolute = strip(text, "|", "|");
   const bool sign_extend = strip(text, "sext(", ")");
+  strip(text, "lit(", ")");
   std::optional<Operand> operand = plain_operand(text, kernel);
   if (operand) {
     operand->negate = negate;
