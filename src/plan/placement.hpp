@@ -2,13 +2,30 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "plan/plan.hpp"
 #include "plan/task_graph.hpp"
 
 namespace longwave {
 
-/// Gives each operator one counter. Leaves the plan's shape and tiling unset.
-Plan place(std::span<const Operator> graph, const Topology& topology);
+struct PlacedTask {
+  int worker = 0;
+  Task task;  ///< With no counters yet.
+};
+
+struct PlacedOperator {
+  std::vector<PlacedTask> tasks;  ///< A worker runs its own in this order.
+  /// Whether each task of the next operator needs only what its own die made of this one.
+  bool stays_on_die = false;
+};
+
+/// `policy` names a placement; kAuto is make_plan's to resolve.
+std::vector<PlacedOperator> place(std::span<const Operator> graph, const ModelConfig& config,
+                                  const StepShape& shape, const Topology& topology,
+                                  const Policy& policy);
+
+/// Throws std::invalid_argument, naming `what`, for a value that a task cannot hold.
+uint16_t task_field(int64_t value, const char* what);
 
 }  // namespace longwave

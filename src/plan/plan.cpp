@@ -4,10 +4,45 @@
 #include <array>
 
 #include "plan/placement.hpp"
+#include "plan/signals.hpp"
 #include "plan/task_graph.hpp"
+#include "plan/traffic.hpp"
 #include "plan/verifier.hpp"
 
 namespace longwave {
+namespace {
+
+Plan draft(const ModelConfig& config, const StepShape& shape, const Topology& topology,
+           const Policy& policy) {
+  Plan plan;
+  plan.shape = shape;
+  plan.tiling = choose_tiling(config, shape);
+  plan.topology = topology;
+  plan.placement = policy.placement;
+  plan.sync = policy.sync;
+  connect(place(task_graph(config, shape, plan.tiling), config, shape, topology, policy),
+          policy.sync, plan);
+  return plan;
+}
+
+/// Tall tiles read the least, but a small matrix has too few of them to go round, and row tiles
+/// then put idle workers to use. One layer stands for all.
+Placement choose_placement(ModelConfig config, StepShape shape, const Topology& topology) {
+  using enum Placement;
+  // Hopper's matrix instruction takes all 64 rows at the price of one tile of them.
+  if (shape.row_tiles() == 1 || topology.dies() == 1) return kTall;
+  config.layers = 1;
+  shape.outputs = 0;
+  const auto cost = [&](Placement placement) {
+    return model_traffic(draft(config, shape, topology, {placement}), config, 0).bottleneck_bytes;
+  };
+  const std::array candidates{kTall, kMTile, kMSplit, kFlat};
+  std::array<int64_t, candidates.size()> costs{};
+  std::ranges::transform(candidates, costs.begin(), cost);
+  return candidates.at(std::ranges::min_element(costs) - costs.begin());
+}
+
+}  // namespace
 
 StepShape shape_of(std::span<const Row> rows, std::span<const Output> outputs,
                    const SplitRule& rule, bool append_apart) {
@@ -18,20 +53,26 @@ StepShape shape_of(std::span<const Row> rows, std::span<const Output> outputs,
   return shape;
 }
 
-Plan make_plan(const ModelConfig& config, const StepShape& shape, const Topology& topology) {
-  const Tiling tiling = choose_tiling(config, shape);
-  Plan plan = place(task_graph(config, shape, tiling), topology);
-  plan.tiling = tiling;
-  plan.shape = shape;
+Plan make_plan(const ModelConfig& config, const StepShape& shape, const Topology& topology,
+               const Policy& policy) {
+  Policy chosen = policy;
+  if (policy.placement == Placement::kAuto) {
+    chosen.placement = choose_placement(config, shape, topology);
+  }
+  Plan plan = draft(config, shape, topology, chosen);
   verify(plan, config);
   return plan;
 }
 
-std::string describe(const Task& task) {
+const char* name_of(TaskKind kind) {
   static constexpr std::array kNames = {"embedding", "QKV",      "KV append", "attention",
                                         "merge",     "out",      "gate/up",   "down",
                                         "head",      "sampling", "sum/out",   "sum/down"};
-  std::string text = kNames.at(static_cast<size_t>(task.kind));
+  return kNames.at(static_cast<size_t>(kind));
+}
+
+std::string describe(const Task& task) {
+  std::string text = name_of(task.kind);
   if (task.kind != TaskKind::kEmbed && task.kind != TaskKind::kHead &&
       task.kind != TaskKind::kSample) {
     text += " of layer " + std::to_string(task.layer);
@@ -39,6 +80,7 @@ std::string describe(const Task& task) {
   if (takes_share(task.kind)) {
     return text + ", share " + std::to_string(task.first) + " of " + std::to_string(task.count);
   }
+  if (task.row_tile != kAllRows) text += ", row tile " + std::to_string(task.row_tile);
   if (task.part > 0) text += ", part " + std::to_string(task.part);
   return text + ", tiles " + std::to_string(task.first) + "-" +
          std::to_string(task.first + task.count - 1);

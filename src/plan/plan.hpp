@@ -8,18 +8,12 @@
 #include <vector>
 
 #include "model/config.hpp"
+#include "plan/policy.hpp"
 #include "plan/step.hpp"
 #include "plan/task.hpp"
+#include "plan/topology.hpp"
 
 namespace longwave {
-
-/// Where workers run. A worker is a workgroup on a GPU and a thread on a CPU.
-struct Topology {
-  int dies = 1;
-  int workers_per_die = 1;
-
-  [[nodiscard]] int workers() const { return dies * workers_per_die; }
-};
 
 /// All that a plan depends on in a step. It is right for any step with no more splits.
 struct StepShape {
@@ -29,6 +23,7 @@ struct StepShape {
   bool append_apart = false;  ///< Whether kAppend tasks fill the cache before attention.
   bool wide = false;          ///< Whether the wide GPU kernel runs it.
 
+  [[nodiscard]] int row_tiles() const { return wide ? ceil_div(rows, kRowTileRows) : 1; }
   auto operator<=>(const StepShape&) const = default;
 };
 
@@ -38,6 +33,9 @@ StepShape shape_of(std::span<const Row> rows, std::span<const Output> outputs,
 struct Plan {
   StepShape shape;
   Tiling tiling;
+  Topology topology;
+  Placement placement = Placement::kTall;  ///< Never kAuto.
+  Sync sync = Sync::kFlat;
   int counters = 0;
   std::vector<Task> tasks;           ///< Worker after worker.
   std::vector<int32_t> first_tasks;  ///< Where each worker's list starts, then the end.
@@ -50,7 +48,11 @@ struct Plan {
 };
 
 /// Plans one step. The result has passed the verifier.
-Plan make_plan(const ModelConfig& config, const StepShape& shape, const Topology& topology);
+Plan make_plan(const ModelConfig& config, const StepShape& shape, const Topology& topology,
+               const Policy& policy = {});
+
+/// As in "gate/up".
+const char* name_of(TaskKind kind);
 
 /// For messages: "gate/up of layer 3, tiles 12-23".
 std::string describe(const Task& task);

@@ -14,11 +14,19 @@ inline constexpr int kWideTiles = 4;
 /// A product's columns are split between workers at multiples of this many.
 inline constexpr int kSplitCols = 128;
 
+/// The wide kernel's products may take the step's rows a tile of this many at a time.
+inline constexpr int kRowTileRows = 16;
+inline constexpr uint8_t kAllRows = 0xFF;
+
+/// Where a KV head has at most this many query heads, and the shares of a GPU's kAttend or kMerge
+/// are a multiple of the KV heads, share i touches only KV head i % kv_heads.
+inline constexpr int kShareHeads = 8;
+
 constexpr int ceil_div(int value, int divisor) { return (value + divisor - 1) / divisor; }
 
-/// A task does its part for every row of the step. RMSNorm is folded in: whoever writes `residual`
-/// also writes `normed`, the same values times the next norm's weight, and `squares`, one sum of
-/// squares a tile. The product that reads `normed` then scales its result by 1 / rms.
+/// A task does its part for every row, or for a tile of them. RMSNorm is folded in: whoever writes
+/// `residual` also writes `normed`, the same values times the next norm's weight, and `squares`,
+/// one sum of squares a tile. The product that reads `normed` then scales its result by 1 / rms.
 enum class TaskKind : uint8_t {
   /// Tiles of hidden: the tokens' embeddings -> residual, normed, squares.
   kEmbed,
@@ -56,6 +64,18 @@ constexpr bool takes_share(TaskKind kind) {
 
 inline constexpr uint16_t kNoCounter = 0xFFFF;
 
+/// Counters that serve dies come in groups: the device's, then one for each die.
+inline constexpr int kCounterGroup = 16;
+inline constexpr int kMaxDies = kCounterGroup - 1;
+
+constexpr int device_counter(int die_counter) {
+  return die_counter / kCounterGroup * kCounterGroup;
+}
+
+/// The two values of Task::die_quota that are no quota.
+inline constexpr uint8_t kStraightToDevice = 0;  ///< Writes the die's cache back, and then adds.
+inline constexpr uint8_t kStaysOnDie = 0xFF;     ///< Only adds; whoever waits is on the same die.
+
 /// A worker runs its tasks in order: wait, work, signal. Counters start each step at zero.
 struct alignas(16) Task {
   TaskKind kind = TaskKind::kEmbed;
@@ -69,6 +89,10 @@ struct alignas(16) Task {
   uint16_t wait_target = 0;
   /// Adds one to this counter when it is done (release).
   uint16_t signal_counter = kNoCounter;
+  /// The signal counter is a die's, and takes adds with no write-back. The task that brings it to
+  /// this writes the die's cache back, once for all, and adds one to device_counter().
+  uint8_t die_quota = kStraightToDevice;
+  uint8_t row_tile = kAllRows;
 };
 static_assert(sizeof(Task) == 16, "a worker fetches a task with one load");
 

@@ -33,7 +33,7 @@ std::vector<Operator> task_graph(const ModelConfig& config, const StepShape& sha
                                  const Tiling& tiling) {
   std::vector<Operator> graph;
   const auto add = [&](TaskKind kind, int layer, int units, int64_t bytes_per_unit) {
-    graph.push_back({kind, layer, units, bytes_per_unit, static_cast<int>(graph.size()) - 1});
+    graph.push_back({kind, layer, units, bytes_per_unit});
   };
   const auto add_tiles = [&](TaskKind kind, int layer, int outputs, int inputs) {
     const int parts = inputs > 0 ? tiling.parts(kind) : 1;

@@ -15,7 +15,6 @@ struct Operator {
   int layer = 0;
   int units = 0;
   int64_t bytes_per_unit = 0;  ///< What a unit streams from memory; an estimate for attention.
-  int after = -1;              ///< The operator whose whole result it needs, or -1.
   int parts = 1;               ///< Each unit is done once for each part of the columns.
   int granule = 1;             ///< Tasks start on multiples of this many units.
 };
@@ -23,7 +22,7 @@ struct Operator {
 /// It depends on the weights' shapes and the kernel alone, and so do the bits.
 Tiling choose_tiling(const ModelConfig& config, const StepShape& shape);
 
-/// In dependency order.
+/// Each operator needs the one before it.
 std::vector<Operator> task_graph(const ModelConfig& config, const StepShape& shape,
                                  const Tiling& tiling);
 

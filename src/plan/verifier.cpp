@@ -2,35 +2,18 @@
 
 #include <algorithm>
 #include <limits>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
-namespace longwave {
+#include "plan/stages.hpp"
+
+namespace longwave::proof {
 namespace {
 
-using enum TaskKind;
+constexpr int kKinds = static_cast<int>(TaskKind::kSumDown) + 1;
 
-[[noreturn]] void reject(const std::string& reason) {
-  throw std::logic_error("invalid plan: " + reason);
-}
-
-enum Buffer : uint16_t {
-  kTokens = 1U << 0,
-  kResidual = 1U << 1,
-  kNormed = 1U << 2,  // with its squares
-  kProjected = 1U << 3,
-  kCache = 1U << 4,
-  kPartials = 1U << 5,
-  kAttended = 1U << 6,
-  kGated = 1U << 7,
-  kLogits = 1U << 8,
-  kPartSums = 1U << 9,
-};
-constexpr int kBuffers = 10;
-constexpr int kKinds = static_cast<int>(kSumDown) + 1;
-
-/// For each worker, how many of its tasks are known to be over.
+/// For each worker, how many of its tasks are known to be over, with their stores in sight. A clock
+/// leaves its die only with a write-back, which puts all that it counts in everyone's sight.
 using Clock = std::vector<int16_t>;
 
 void join(Clock& into, const Clock& other) {
@@ -45,100 +28,49 @@ bool covers(const Clock& clock, const Clock& other) {
   return lag == 0;
 }
 
-/// One statement of the model's sequential program. Its tasks write disjoint parts.
-struct Stage {
-  TaskKind kind;
-  int layer;
-  int weight_rows;  // 0 where tasks take shares
-  unsigned reads;
-  unsigned writes;
-  int parts = 1;
-  std::vector<Task> tasks{};
-  Clock end{};    // its own tasks
-  Clock needs{};  // the earlier tasks that it conflicts with
-};
-
-std::vector<Stage> sequential_program(const ModelConfig& c, const Plan& plan) {
-  const StepShape& shape = plan.shape;
-  std::vector<Stage> stages{{kEmbed, 0, c.hidden, kTokens, kResidual | kNormed}};
-  const auto add_to_residual = [&](TaskKind product, TaskKind sum, int layer, unsigned input,
-                                   int parts) {
-    if (parts > 1) stages.push_back({product, layer, c.hidden, input, kPartSums, parts});
-    stages.push_back({parts > 1 ? sum : product, layer, c.hidden,
-                      (parts > 1 ? unsigned{kPartSums} : input) | kResidual, kResidual | kNormed});
-  };
-  for (int l = 0; l < c.layers; ++l) {
-    stages.push_back({kQkv, l, (c.heads + 2 * c.kv_heads) * c.head_dim, kNormed, kProjected});
-    if (shape.append_apart) stages.push_back({kAppend, l, 0, kProjected, kCache});
-    stages.push_back({kAttend, l, 0, kProjected | kCache, kCache | kPartials | kAttended});
-    if (shape.splits > 1) stages.push_back({kMerge, l, 0, kPartials, kAttended});
-    add_to_residual(kOut, kSumOut, l, kAttended, plan.tiling.out_parts);
-    stages.push_back({kGateUp, l, 2 * c.mlp, kNormed, kGated});
-    add_to_residual(kDown, kSumDown, l, kGated, plan.tiling.down_parts);
-  }
-  if (shape.outputs > 0) {
-    stages.push_back({kHead, 0, c.vocab, kNormed, kLogits});
-    stages.push_back({kSample, 0, 0, kLogits, kTokens});
-  }
-  return stages;
-}
-
-/// `tasks` are the stage's for one part of the columns.
-void check_done_once(const Stage& stage, std::vector<Task> tasks, int part, int granule) {
-  const bool shares = stage.weight_rows == 0;
-  int total = (stage.weight_rows + kTileRows - 1) / kTileRows;
-  if (shares) total = tasks.empty() ? 1 : tasks[0].count;
-  const auto reject_gap = [&](int from, int to) {
-    reject("nobody does " + describe({.kind = stage.kind,
-                                      .part = static_cast<uint8_t>(part),
-                                      .layer = static_cast<uint16_t>(stage.layer),
-                                      .first = static_cast<uint16_t>(from),
-                                      .count = static_cast<uint16_t>(shares ? total : to - from)}));
-  };
-  std::ranges::sort(tasks, {}, &Task::first);
-  int next = 0;
-  for (const Task& task : tasks) {
-    if (task.first > next) reject_gap(next, task.first);
-    if (task.first < next) reject(describe(task) + " repeats another task's work");
-    next += shares ? 1 : task.count;
-    if (task.count == 0 || next > total ||
-        (shares ? task.count != total : task.first % granule != 0)) {
-      reject(describe(task) + " does not fit its stage");
-    }
-  }
-  if (next < total) reject_gap(next, total);
+bool relays(const Task& task) {
+  return task.die_quota != kStraightToDevice && task.die_quota != kStaysOnDie;
 }
 
 class Verifier {
  public:
   Verifier(const Plan& plan, const ModelConfig& config)
       : plan_(plan),
+        config_(config),
         zero_(plan.workers()),
         stages_(sequential_program(config, plan)),
+        records_(stages_.size(), Record{.end = zero_, .needs = zero_}),
         stage_index_(static_cast<size_t>(std::max(1, config.layers)) * kKinds, -1),
         counters_(plan.counters, Counter{.clock = zero_}) {
     for (size_t i = 0; i < stages_.size(); ++i) {
       stage_index_[key(stages_[i].kind, stages_[i].layer)] = static_cast<int>(i);
-      stages_[i].end = stages_[i].needs = zero_;
     }
   }
 
   void run() {
+    if (plan_.workers() != plan_.topology.workers()) reject("it is for other workers");
     for (int worker = 0; worker < plan_.workers(); ++worker) index_tasks(worker);
-    for (const Stage& stage : stages_) {
-      for (int part = 0; part < stage.parts; ++part) {
-        std::vector<Task> tasks = stage.tasks;
-        std::erase_if(tasks, [&](const Task& task) { return task.part != part; });
-        check_done_once(stage, std::move(tasks), part, plan_.shape.wide ? kWideTiles : 1);
-      }
+    for (int worker = 0; worker < plan_.workers(); ++worker) check_scopes(worker);
+    for (size_t i = 0; i < stages_.size(); ++i) {
+      check_done_once(stages_[i], records_[i].tasks, plan_.shape.wide ? kWideTiles : 1);
     }
     find_conflicts();
     execute();
   }
 
  private:
+  static constexpr int kAnyDie = -1;
+
+  struct Record {
+    std::vector<Task> tasks{};
+    Clock end;    // the stage's own tasks
+    Clock needs;  // the earlier tasks that it may conflict with
+  };
+
   struct Counter {
     int signallers = 0;
+    int die = kAnyDie;  // of those that add to it with no write-back
+    uint8_t quota = kStraightToDevice;
     int value = 0;
     Clock clock;
   };
@@ -147,30 +79,55 @@ class Verifier {
     return layer * kKinds + static_cast<size_t>(kind);
   }
 
-  Stage& stage_of(const Task& task) {
-    const size_t at = key(task.kind, task.layer);
-    if (at >= stage_index_.size() || stage_index_[at] < 0 ||
-        task.part >= stages_[stage_index_[at]].parts) {
-      reject(describe(task) + " is no part of this step");
+  Counter& counter(const Task& task, int index) {
+    if (index >= plan_.counters) {
+      reject(describe(task) + " names counter " + std::to_string(index) + ", which is absent");
     }
-    return stages_[stage_index_[at]];
+    return counters_[index];
+  }
+
+  void index_signal(const Task& task, int die) {
+    Counter& own = counter(task, task.signal_counter);
+    ++own.signallers;
+    if (task.die_quota == kStraightToDevice || own.die != kAnyDie) return;
+    own.die = die;
+    own.quota = task.die_quota;
+    if (relays(task)) ++counter(task, device_counter(task.signal_counter)).signallers;
   }
 
   void index_tasks(int worker) {
     const std::span<const Task> tasks = plan_.tasks_of(worker);
     if (tasks.size() > std::numeric_limits<int16_t>::max()) reject("a task list is too long");
+    const int die = plan_.topology.die_of(worker);
     int16_t done = 0;
     for (const Task& task : tasks) {
-      for (const uint16_t counter : {task.wait_counter, task.signal_counter}) {
-        if (counter != kNoCounter && counter >= plan_.counters) {
-          reject(describe(task) + " names counter " + std::to_string(counter) +
-                 ", which is absent");
-        }
+      if (task.signal_counter != kNoCounter) index_signal(task, die);
+      const size_t at = key(task.kind, task.layer);
+      const int stage = at < stage_index_.size() ? stage_index_[at] : -1;
+      if (stage < 0) reject(describe(task) + " is no part of this step");
+      records_[stage].tasks.push_back(task);
+      records_[stage].end[worker] = ++done;
+      footprints_.push_back(footprint(task, stages_[stage], stage, config_));
+    }
+  }
+
+  /// A counter that is added to with no write-back must be one die's alone.
+  void check_scopes(int worker) {
+    const int die = plan_.topology.die_of(worker);
+    for (const Task& task : plan_.tasks_of(worker)) {
+      const auto check_reach = [&](int index, int from) {
+        const int owner = counter(task, index).die;
+        if (owner == kAnyDie || owner == from) return;
+        reject(describe(task) + " reaches counter " + std::to_string(index) + " from outside die " +
+               std::to_string(owner) + ", which adds to it with no write-back");
+      };
+      if (task.wait_counter != kNoCounter) check_reach(task.wait_counter, die);
+      if (task.signal_counter == kNoCounter) continue;
+      check_reach(task.signal_counter, die);
+      if (relays(task)) check_reach(device_counter(task.signal_counter), kAnyDie);
+      if (task.die_quota != counters_[task.signal_counter].quota) {
+        reject(describe(task) + " disagrees with another task on its die's quota");
       }
-      if (task.signal_counter != kNoCounter) ++counters_[task.signal_counter].signallers;
-      Stage& stage = stage_of(task);
-      stage.tasks.push_back(task);
-      stage.end[worker] = ++done;
     }
   }
 
@@ -179,35 +136,55 @@ class Verifier {
     for (int buffer = 0; buffer < kBuffers; ++buffer) {
       Clock written = zero_;
       Clock touched = zero_;
-      for (Stage& stage : stages_) {
-        const bool writes = ((stage.writes >> buffer) & 1U) != 0;
-        if (!writes && ((stage.reads >> buffer) & 1U) == 0) continue;
-        join(stage.needs, writes ? touched : written);
-        join(touched, stage.end);
-        if (writes) join(written, stage.end);
+      for (size_t i = 0; i < stages_.size(); ++i) {
+        const bool writes = ((stages_[i].writes >> buffer) & 1U) != 0;
+        if (!writes && ((stages_[i].reads >> buffer) & 1U) == 0) continue;
+        join(records_[i].needs, writes ? touched : written);
+        join(touched, records_[i].end);
+        if (writes) join(written, records_[i].end);
       }
     }
   }
 
-  /// Runs `task` if its counter allows. Counters only grow, so no order of running matters.
-  bool try_task(const Task& task, int worker, Clock& clock) {
+  /// Most tasks follow whole stages. The others are compared with each task that they may overtake.
+  void check_order(int index, const Clock& clock) const {
+    const Footprint& own = footprints_[index];
+    const Clock& needs = records_[own.stage].needs;
+    if (covers(clock, needs)) return;
+    for (int worker = 0; worker < plan_.workers(); ++worker) {
+      const int first = plan_.first_tasks[worker];
+      for (int other = first + clock[worker]; other < first + needs[worker]; ++other) {
+        if (!own.must_follow(footprints_[other])) continue;
+        reject(describe(plan_.tasks[index]) + " races with " + describe(plan_.tasks[other]));
+      }
+    }
+  }
+
+  void signal(const Task& task, const Clock& clock) {
+    Counter& own = counters_[task.signal_counter];
+    ++own.value;
+    join(own.clock, clock);
+    if (!relays(task) || own.value != task.die_quota) return;
+    Counter& device = counters_[device_counter(task.signal_counter)];
+    ++device.value;
+    // Under a quota that leaves some out, nobody can tell whose stores were written back.
+    if (task.die_quota == own.signallers) join(device.clock, own.clock);
+  }
+
+  /// Runs the worker's next task if its counter allows. Counters only grow, so no order of running
+  /// matters.
+  bool try_task(int worker, Clock& clock) {
+    const int index = plan_.first_tasks[worker] + clock[worker];
+    const Task& task = plan_.tasks[index];
     if (task.wait_counter != kNoCounter) {
-      const Counter& counter = counters_[task.wait_counter];
-      if (counter.value < task.wait_target) return false;
+      const Counter& awaited = counters_[task.wait_counter];
+      if (awaited.value < task.wait_target) return false;
       // A wait for only some of the signals cannot tell whose they were.
-      if (task.wait_target == counter.signallers) join(clock, counter.clock);
+      if (task.wait_target == awaited.signallers) join(clock, awaited.clock);
     }
-    if (const Clock& needs = stage_of(task).needs; !covers(clock, needs)) {
-      int other = 0;
-      while (clock[other] >= needs[other]) ++other;
-      reject(describe(task) + " races with " + describe(plan_.tasks_of(other)[needs[other] - 1]));
-    }
+    check_order(index, clock);
     ++clock[worker];
-    if (task.signal_counter != kNoCounter) {
-      Counter& counter = counters_[task.signal_counter];
-      ++counter.value;
-      join(counter.clock, clock);
-    }
+    if (task.signal_counter != kNoCounter) signal(task, clock);
     return true;
   }
 
@@ -220,7 +197,7 @@ class Verifier {
       for (int worker = 0; worker < plan_.workers(); ++worker) {
         Clock& clock = clocks[worker];
         for (const Task& task : plan_.tasks_of(worker).subspan(clock[worker])) {
-          if (!try_task(task, worker, clock)) {
+          if (!try_task(worker, clock)) {
             if (blocked == nullptr || task.wait_counter < blocked->wait_counter) blocked = &task;
             break;
           }
@@ -235,14 +212,18 @@ class Verifier {
   }
 
   const Plan& plan_;
+  const ModelConfig& config_;
   Clock zero_;
   std::vector<Stage> stages_;
+  std::vector<Record> records_;
   std::vector<int> stage_index_;
   std::vector<Counter> counters_;
+  std::vector<Footprint> footprints_;  // as plan_.tasks
 };
 
 }  // namespace
+}  // namespace longwave::proof
 
-void verify(const Plan& plan, const ModelConfig& config) { Verifier(plan, config).run(); }
-
-}  // namespace longwave
+void longwave::verify(const Plan& plan, const ModelConfig& config) {
+  proof::Verifier(plan, config).run();
+}

@@ -9,9 +9,10 @@ namespace longwave {
 /// Throws std::logic_error, naming a task, unless all of these hold:
 ///   - each tile and each share of the step is done exactly once;
 ///   - no worker can wait forever;
-///   - a task happens after every earlier access that it conflicts with, in any interleaving.
+///   - a task happens after every earlier access that it conflicts with, in any interleaving;
+///   - where the two are on different dies, a write-back lies between them.
 /// Lengths only move work between the shares of one stage, and each share is taken to touch all
-/// that its stage might, so the proof holds at any lengths.
+/// that it might, so the proof holds at any lengths.
 void verify(const Plan& plan, const ModelConfig& config);
 
 }  // namespace longwave

@@ -20,7 +20,7 @@ TEST(Planner, PassesTheVerifierForRandomModelsAndMachines) {
   const auto pick = [&](int low, int high) {
     return std::uniform_int_distribution(low, high)(random);
   };
-  for (int trial = 0; trial < 300; ++trial) {
+  for (int trial = 0; trial < 1000; ++trial) {
     ModelConfig config;
     config.layers = pick(0, 4);
     config.hidden = pick(1, 6000);
@@ -31,15 +31,19 @@ TEST(Planner, PassesTheVerifierForRandomModelsAndMachines) {
     config.vocab = pick(1, 200000);
     const int rows = pick(1, 64);
     const StepShape shape{rows, pick(0, rows), 1 << pick(0, 4), pick(0, 1) == 1, pick(0, 1) == 1};
-    const Topology topology{pick(1, 8), pick(1, 40)};
-    const Plan plan = make_plan(config, shape, topology);
+    Topology topology = Topology::even(1 << pick(0, 3), pick(1, 40), 4 << 20);
+    if (trial % 3 == 0) topology.die_workers.resize(pick(1, kMaxDies));
+    for (int& workers : topology.die_workers) workers = trial % 3 == 0 ? pick(1, 40) : workers;
+    Policy policy{static_cast<Placement>(pick(0, 4)), 0, static_cast<Sync>(pick(0, 1))};
+    if (policy.placement == Placement::kMTile) policy.window = pick(0, 5);
+    const Plan plan = make_plan(config, shape, topology, policy);
     EXPECT_EQ(plan.workers(), topology.workers());
     EXPECT_NO_THROW(verify(plan, config));
   }
 }
 
 TEST(Planner, GivesEqualSharesToNoMoreWorkersThanHelp) {
-  const Plan plan = make_plan(qwen3_8b_shape(), {}, {1, 132});
+  const Plan plan = make_plan(qwen3_8b_shape(), {}, named_topology("h100"));
   int gate_up_tasks = 0;
   for (const Task& task : plan.tasks) {
     if (task.kind != TaskKind::kGateUp) continue;
@@ -52,7 +56,7 @@ TEST(Planner, GivesEqualSharesToNoMoreWorkersThanHelp) {
 TEST(Planner, KeepsTheNextProductOffTheWorkersThatAttend) {
   ModelConfig config = qwen3_8b_shape(3);
   config.hidden = 1024;
-  const Plan plan = make_plan(config, {.splits = 2}, {1, 132});
+  const Plan plan = make_plan(config, {.splits = 2}, named_topology("h100"));
   for (int worker = 0; worker < plan.workers(); ++worker) {
     std::set<int> attends;
     for (const Task& task : plan.tasks_of(worker)) {
@@ -65,7 +69,7 @@ TEST(Planner, KeepsTheNextProductOffTheWorkersThatAttend) {
 TEST(Planner, RefusesAMatrixThatTasksCannotName) {
   ModelConfig config = qwen3_8b_shape(1);
   config.vocab = 2'000'000;
-  EXPECT_THAT([&] { make_plan(config, {}, {1, 132}); },
+  EXPECT_THAT([&] { make_plan(config, {}, named_topology("h100")); },
               ThrowsMessage<std::invalid_argument>(HasSubstr("too large to plan")));
 }
 

@@ -22,9 +22,36 @@ class PlantedFault : public testing::Test {
                 testing::ThrowsMessage<std::logic_error>(testing::HasSubstr(reason)));
   }
 
+  Plan& plan() { return plan_; }
+
+  void replan(const char* target, Placement placement) {
+    plan_ = make_plan(config_, {.rows = 40, .outputs = 2, .splits = 4, .wide = true},
+                      named_topology(target), {placement});
+  }
+
  private:
+  void SetUp() override { replan("h100", Placement::kAuto); }
+
   ModelConfig config_ = qwen3_8b_shape(2);
-  Plan plan_ = make_plan(config_, {.rows = 3, .outputs = 2, .splits = 4, .wide = true}, {1, 132});
+  Plan plan_;
+};
+
+class PlantedDieFault : public PlantedFault {
+ protected:
+  /// Of the tasks that add to the same counter as `task`.
+  void set_quota(const Task task, int quota) {
+    for (Task& other : plan().tasks) {
+      if (other.signal_counter == task.signal_counter) other.die_quota = quota;
+    }
+  }
+
+  Task& find_last(TaskKind kind) {
+    return *std::find_if(plan().tasks.rbegin(), plan().tasks.rend(),
+                         [&](const Task& task) { return task.kind == kind && task.layer == 1; });
+  }
+
+ private:
+  void SetUp() override { replan("mi350x", Placement::kTall); }
 };
 
 TEST_F(PlantedFault, DroppedWait) {
@@ -88,6 +115,62 @@ TEST_F(PlantedFault, LayerOutsideTheModel) {
 TEST_F(PlantedFault, CounterOutsideThePlan) {
   find(TaskKind::kDown).signal_counter = 5000;
   expect_rejected("names counter 5000");
+}
+
+TEST_F(PlantedDieFault, WriteBackBeforeTheLastArrival) {
+  set_quota(find(TaskKind::kGateUp), find(TaskKind::kGateUp).die_quota - 1);
+  expect_rejected("races with gate/up of layer 1");
+}
+
+TEST_F(PlantedDieFault, QuotaNeverReached) {
+  set_quota(find(TaskKind::kGateUp), find(TaskKind::kGateUp).die_quota + 1);
+  expect_rejected("deadlock: down of layer 1");
+}
+
+TEST_F(PlantedDieFault, QuotasThatDisagree) {
+  --find_last(TaskKind::kGateUp).die_quota;
+  expect_rejected("disagrees with another task on its die's quota");
+}
+
+TEST_F(PlantedDieFault, DeviceSignalWithNoWriteBack) {
+  for (Task& task : plan().tasks) {
+    if (task.kind != TaskKind::kGateUp) continue;
+    task.signal_counter = device_counter(task.signal_counter);
+    task.die_quota = kStaysOnDie;
+  }
+  expect_rejected("from outside die 0, which adds to it with no write-back");
+}
+
+TEST_F(PlantedDieFault, WaitOnAnotherDiesCounter) {
+  find_last(TaskKind::kAttend).wait_counter = find(TaskKind::kAttend).wait_counter;
+  expect_rejected("from outside die 0");
+}
+
+TEST_F(PlantedDieFault, WorkerOnAnotherDieThanPlanned) {
+  --plan().topology.die_workers[0];
+  ++plan().topology.die_workers[1];
+  expect_rejected("from outside die");
+}
+
+TEST_F(PlantedDieFault, HeadAttendedAwayFromItsProjection) {
+  std::swap(find(TaskKind::kAttend).first, find_last(TaskKind::kAttend).first);
+  expect_rejected("races with QKV of layer 1");
+}
+
+TEST_F(PlantedDieFault, TileSummedAwayFromItsParts) {
+  std::swap(find(TaskKind::kSumDown).first, find_last(TaskKind::kSumDown).first);
+  expect_rejected("races with down of layer 1");
+}
+
+TEST_F(PlantedDieFault, RowTileLeftOut) {
+  replan("mi350x", Placement::kMTile);
+  find(TaskKind::kGateUp).row_tile = 2;
+  expect_rejected("nobody does gate/up of layer 1, row tile 0");
+}
+
+TEST_F(PlantedDieFault, RowTileOfATaskThatTakesAllRows) {
+  find(TaskKind::kSumOut).row_tile = 0;
+  expect_rejected("is no part of this step");
 }
 
 }  // namespace

@@ -114,7 +114,7 @@ class CpuBackend final : public Backend {
   const Plan& plan_for(const StepShape& shape) {
     if (const auto found = plans_.find(shape); found != plans_.end()) return found->second;
     if (plans_.size() == kMaxCachedPlans) plans_.clear();
-    const Topology topology{.workers_per_die = team_.workers()};
+    const Topology topology = Topology::even(1, team_.workers());
     return plans_.emplace(shape, make_plan(work_.config, shape, topology)).first->second;
   }
 

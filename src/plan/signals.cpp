@@ -1,0 +1,84 @@
+#include "plan/signals.hpp"
+
+#include <algorithm>
+#include <vector>
+
+namespace longwave {
+namespace {
+
+/// How one die's workers announce an operator, and how they learn that it is over.
+struct Meeting {
+  int arrivals = 0;
+  uint16_t signal_counter = kNoCounter;
+  uint8_t die_quota = kStraightToDevice;
+  uint16_t wait_counter = kNoCounter;
+  uint16_t wait_target = 0;
+};
+
+/// Fills in all but the arrivals. The operator's counters start at `base`.
+void arrange(std::span<Meeting> dies, int base, bool by_die, bool stays_on_die) {
+  int device_signals = 0;
+  for (int die = 0; die < std::ssize(dies); ++die) {
+    Meeting& meeting = dies[die];
+    meeting.signal_counter = meeting.wait_counter = task_field(base, "counters");
+    if (by_die && stays_on_die) {
+      meeting.signal_counter = meeting.wait_counter = task_field(base + 1 + die, "counters");
+      meeting.die_quota = kStaysOnDie;
+    } else if (by_die && meeting.arrivals > 1 && meeting.arrivals < kStaysOnDie) {
+      meeting.signal_counter = task_field(base + 1 + die, "counters");
+      meeting.die_quota = static_cast<uint8_t>(meeting.arrivals);
+      ++device_signals;
+    } else {
+      device_signals += meeting.arrivals;
+    }
+  }
+  for (Meeting& meeting : dies) {
+    meeting.wait_target =
+        task_field(meeting.die_quota == kStaysOnDie ? meeting.arrivals : device_signals, "workers");
+  }
+}
+
+}  // namespace
+
+void connect(std::span<const PlacedOperator> operators, Sync sync, Plan& plan) {
+  const Topology& topology = plan.topology;
+  const bool by_die = sync == Sync::kHierarchical && topology.dies() > 1;
+  const int workers = topology.workers();
+  std::vector<int> die_of(workers);
+  for (int worker = 0; worker < workers; ++worker) die_of[worker] = topology.die_of(worker);
+
+  std::vector<std::vector<Task>> lists(workers);
+  std::vector<Meeting> before(topology.dies());
+  plan.counters = 0;
+  for (const PlacedOperator& op : operators) {
+    std::vector<Meeting> after(topology.dies());
+    std::vector<bool> busy(workers);
+    for (auto [worker, task] : op.tasks) {
+      if (!busy[worker]) {
+        task.wait_counter = before[die_of[worker]].wait_counter;
+        task.wait_target = before[die_of[worker]].wait_target;
+        ++after[die_of[worker]].arrivals;
+      }
+      busy[worker] = true;
+      lists[worker].push_back(task);
+    }
+    if (&op == &operators.back()) break;
+
+    arrange(after, plan.counters, by_die, op.stays_on_die);
+    plan.counters += by_die ? kCounterGroup : 1;
+    for (int worker = 0; worker < workers; ++worker) {
+      if (!busy[worker]) continue;
+      lists[worker].back().signal_counter = after[die_of[worker]].signal_counter;
+      lists[worker].back().die_quota = after[die_of[worker]].die_quota;
+    }
+    before = after;
+  }
+
+  plan.first_tasks = {0};
+  for (const std::vector<Task>& list : lists) {
+    plan.tasks.insert(plan.tasks.end(), list.begin(), list.end());
+    plan.first_tasks.push_back(static_cast<int32_t>(plan.tasks.size()));
+  }
+}
+
+}  // namespace longwave

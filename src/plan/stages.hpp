@@ -1,0 +1,51 @@
+// The verifier's own account of a step: a sequential program, and what each task of it touches.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/config.hpp"
+#include "plan/plan.hpp"
+
+namespace longwave::proof {
+
+inline constexpr int kBuffers = 10;
+
+/// One statement of the program. Its tasks write disjoint parts.
+struct Stage {
+  TaskKind kind;
+  int layer;
+  int weight_rows;  ///< 0 where tasks take shares.
+  unsigned reads;   ///< A bit for each buffer.
+  unsigned writes;
+  int parts = 1;
+  int row_tiles = 0;  ///< 0 if its tasks must take all the rows.
+};
+
+std::vector<Stage> sequential_program(const ModelConfig& config, const Plan& plan);
+
+/// What one task touches: the whole of its stage's buffers, but of those in `zoned` only the KV
+/// heads, or the tiles, [first, end).
+struct Footprint {
+  int stage = 0;
+  unsigned reads = 0;
+  unsigned writes = 0;
+  unsigned zoned = 0;
+  int first = 0;
+  int end = 0;
+
+  [[nodiscard]] bool must_follow(const Footprint& other) const {
+    unsigned shared = (writes & (other.reads | other.writes)) | (reads & other.writes);
+    if (end <= other.first || other.end <= first) shared &= ~(zoned & other.zoned);
+    return shared != 0 && other.stage < stage;
+  }
+};
+
+Footprint footprint(const Task& task, const Stage& stage, int index, const ModelConfig& config);
+
+/// Rejects `tasks` unless they do each tile or share of the stage exactly once.
+void check_done_once(const Stage& stage, const std::vector<Task>& tasks, int granule);
+
+[[noreturn]] void reject(const std::string& reason);
+
+}  // namespace longwave::proof

@@ -1,0 +1,189 @@
+#include "plan/traffic.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace longwave {
+namespace {
+
+using enum TaskKind;
+
+constexpr int64_t kValueBytes = 2;
+constexpr int64_t kFloatBytes = 4;
+// A worker reads a product's input again after this many tiles.
+constexpr int kNarrowPassTiles = 4;
+constexpr int kWidePassTiles = 16;
+// A compute unit's path from the L2 is about this many times its share of the memory's rate.
+constexpr int kWorkerHeadroom = 3;
+
+struct Visit {
+  Task task;
+  int worker;
+  int turn;  // how many tasks of this operator the worker did before
+};
+
+struct Reads {
+  int64_t l2 = 0;
+  int64_t hbm = 0;
+};
+
+/// The reads of one die in one operator.
+class DieModel {
+ public:
+  DieModel(const Plan& plan, const ModelConfig& config, int cached_tokens,
+           std::span<const Visit> visits)
+      : plan_(plan),
+        config_(config),
+        cached_tokens_(cached_tokens),
+        matrix_(product_shape(config, visits[0].task.kind)) {
+    std::set<std::tuple<int, int, int>> ranges;
+    int64_t footprint = 0;
+    for (const auto& [task, worker, turn] : visits) {
+      if (ranges.emplace(task.part, task.first, task.count).second) footprint += weights(task);
+    }
+    fits_ = footprint <= plan.topology.l2_bytes / 2;
+  }
+
+  /// Call once for each visit.
+  Reads reads(const Visit& visit) {
+    const Task& task = visit.task;
+    if (takes_share(task.kind)) return share_reads(task);
+    const int64_t outputs = rows(task) * task.count * kTileRows * kFloatBytes;
+    const int parts = plan_.tiling.parts(task.kind);
+    if (task.kind == kEmbed) return {outputs / 2, outputs / 2};
+    if (matrix_.rows == 0) return {outputs * (parts + 1), outputs * (near(task) ? 1 : parts + 1)};
+
+    const int turn = fits_ ? 0 : visit.turn;
+    const int passes = ceil_div(task.count, plan_.shape.wide ? kWidePassTiles : kNarrowPassTiles);
+    const int64_t input = rows(task) * cols(task) * kValueBytes;
+    const bool adds = (task.kind == kOut || task.kind == kDown) && parts == 1;
+    Reads reads{weights(task) + passes * input + (adds ? outputs : 0), adds ? outputs : 0};
+    if (weights_seen_.emplace(turn, task.part, task.first).second) reads.hbm += weights(task);
+    if (inputs_seen_.emplace(turn, task.part, task.row_tile).second) {
+      reads.hbm += (fits_ ? 1 : passes) * input;
+    }
+    return reads;
+  }
+
+ private:
+  /// Whether the task's input was made on its own die.
+  [[nodiscard]] bool near(const Task& task) const {
+    return plan_.topology.dies() == 1 ||
+           (plan_.sync == Sync::kHierarchical && task.wait_counter % kCounterGroup != 0);
+  }
+
+  [[nodiscard]] int64_t rows(const Task& task) const {
+    if (task.row_tile == kAllRows) return plan_.shape.rows;
+    return std::min(kRowTileRows, plan_.shape.rows - task.row_tile * kRowTileRows);
+  }
+
+  [[nodiscard]] int64_t cols(const Task& task) const {
+    const int parts = plan_.tiling.parts(task.kind);
+    return std::min(matrix_.cols, first_col(matrix_.cols, task.part + 1, parts)) -
+           first_col(matrix_.cols, task.part, parts);
+  }
+
+  [[nodiscard]] int64_t weights(const Task& task) const {
+    return std::min(task.count * kTileRows, matrix_.rows - task.first * kTileRows) * cols(task) *
+           kValueBytes;
+  }
+
+  [[nodiscard]] Reads share_reads(const Task& task) const {
+    const int64_t rows = plan_.shape.rows;
+    int64_t cache = 0;
+    int64_t made = rows * plan_.shape.splits * config_.query_width() * kFloatBytes;
+    if (task.kind == kAttend) cache = rows * cached_tokens_ * 2 * config_.kv_width() * kValueBytes;
+    if (task.kind == kSample) made = plan_.shape.outputs * kFloatBytes * config_.vocab / kTileRows;
+    return {(cache + made) / task.count, (cache + (near(task) ? 0 : made)) / task.count};
+  }
+
+  const Plan& plan_;
+  const ModelConfig& config_;
+  int cached_tokens_;
+  ProductShape matrix_;
+  bool fits_ = false;
+  std::set<std::tuple<int, int, int>> weights_seen_;
+  std::set<std::tuple<int, int, int>> inputs_seen_;
+};
+
+void count_signals(const Plan& plan, Traffic& traffic) {
+  std::vector<bool> relayed(plan.counters);
+  for (const Task& task : plan.tasks) {
+    const bool tall = task.row_tile == kAllRows;
+    const int tiles =
+        ceil_div(task.first + task.count, kWideTiles) - ceil_div(task.first, kWideTiles);
+    traffic.per_tile_signals +=
+        takes_share(task.kind) ? 1 : tiles * (tall ? plan.shape.row_tiles() : 1);
+    if (task.signal_counter == kNoCounter || task.die_quota == kStaysOnDie) continue;
+    if (task.die_quota == kStraightToDevice) {
+      ++traffic.cross_die_signals;
+    } else {
+      relayed[task.signal_counter] = true;
+    }
+  }
+  traffic.cross_die_signals += std::count(relayed.begin(), relayed.end(), true);
+}
+
+}  // namespace
+
+ProductShape product_shape(const ModelConfig& config, TaskKind kind) {
+  switch (kind) {
+    case kQkv:
+      return {config.qkv_width(), config.hidden};
+    case kOut:
+      return {config.hidden, config.query_width()};
+    case kGateUp:
+      return {2 * config.mlp, config.hidden};
+    case kDown:
+      return {config.hidden, config.mlp};
+    case kHead:
+      return {config.vocab, config.hidden};
+    default:
+      return {};
+  }
+}
+
+Traffic model_traffic(const Plan& plan, const ModelConfig& config, int cached_tokens) {
+  Traffic traffic{.tasks = std::ssize(plan.tasks)};
+  count_signals(plan, traffic);
+
+  std::map<std::pair<int, TaskKind>, std::map<int, std::vector<Visit>>> operators;
+  for (int worker = 0; worker < plan.workers(); ++worker) {
+    const int die = plan.topology.die_of(worker);
+    for (const Task& task : plan.tasks_of(worker)) {
+      std::vector<Visit>& visits = operators[{task.layer, task.kind}][die];
+      const bool again = !visits.empty() && visits.back().worker == worker;
+      visits.push_back({task, worker, again ? visits.back().turn + 1 : 0});
+    }
+  }
+
+  for (const auto& [key, dies] : operators) {
+    const ProductShape matrix = product_shape(config, key.second);
+    traffic.compulsory_bytes += kValueBytes * matrix.rows * matrix.cols;
+    if (key.second == kAttend) {
+      traffic.compulsory_bytes +=
+          2 * kValueBytes * plan.shape.rows * cached_tokens * config.kv_width();
+    }
+    int64_t hbm_bytes = 0;
+    std::vector<int64_t> worker_bytes(plan.workers());
+    for (const auto& [die, visits] : dies) {
+      DieModel model(plan, config, cached_tokens, visits);
+      for (const Visit& visit : visits) {
+        const Reads reads = model.reads(visit);
+        worker_bytes[visit.worker] += reads.l2;
+        traffic.l2_read_bytes += reads.l2;
+        hbm_bytes += reads.hbm;
+      }
+    }
+    traffic.hbm_read_bytes += hbm_bytes;
+    traffic.bottleneck_bytes +=
+        std::max(hbm_bytes, std::ranges::max(worker_bytes) * plan.workers() / kWorkerHeadroom);
+  }
+  return traffic;
+}
+
+}  // namespace longwave
