@@ -45,9 +45,11 @@ function(longwave_layer name)
 endfunction()
 
 add_subdirectory(emulator)
-foreach(layer model plan kv kernels backends/cpu backends/gpu backends/cuda backends/hip attention engine)
+foreach(layer model plan kv kernels backends/cpu backends/hybrid backends/gpu backends/cuda backends/hip attention engine)
   add_subdirectory(src/${layer})
 endforeach()
+
+add_subdirectory(src/selftest)
 
 include(cmake/Package.cmake)
 

@@ -2,3 +2,18 @@ if(LONGWAVE_HAVE_CUDA)
   add_executable(step_profile step_profile.cpp)
   target_link_libraries(step_profile PRIVATE longwave_cuda)
 endif()
+
+if(LONGWAVE_HAVE_CUDA)
+  add_executable(wave_vs_cub wave_vs_cub.cu)
+  target_link_libraries(wave_vs_cub PRIVATE longwave_wave)
+endif()
+
+if(LONGWAVE_HAVE_EMULATOR)
+  add_executable(layer_traffic layer_traffic.cpp)
+  target_link_libraries(layer_traffic PRIVATE longwave_emulator longwave_hip)
+
+  longwave_amd_kernels(flash_steps_code flash_steps.hip)
+  add_executable(flash_steps flash_steps.cpp)
+  target_include_directories(flash_steps PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(flash_steps PRIVATE flash_steps_code longwave_emulator)
+endif()

@@ -5,8 +5,12 @@
 
 #if defined(__HIP__)
 #define LONGWAVE_DEVICE __attribute__((device, always_inline)) inline
+#define LONGWAVE_SHARED __attribute__((shared))
+#define LONGWAVE_KERNEL(threads) __attribute__((global, amdgpu_flat_work_group_size(1, threads))) void
 #elif defined(__CUDACC__)
 #define LONGWAVE_DEVICE __device__ __forceinline__
+#define LONGWAVE_SHARED __shared__
+#define LONGWAVE_KERNEL(threads) __global__ void __launch_bounds__(threads)
 #endif
 
 namespace longwave::wave {
@@ -34,6 +38,9 @@ template <class To, class From>
 LONGWAVE_DEVICE To bit_cast(const From& from) {
   return __builtin_bit_cast(To, from);
 }
+
+LONGWAVE_DEVICE Chunk chunk_of(const Bf16* place) { return *reinterpret_cast<const Chunk*>(place); }
+LONGWAVE_DEVICE Chunk chunk_of(const Chunk& values) { return values; }
 
 LONGWAVE_DEVICE float to_float(Bf16 value) { return bit_cast<float>(uint32_t{value.bits} << 16); }
 

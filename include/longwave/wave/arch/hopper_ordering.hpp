@@ -1,0 +1,45 @@
+// NVIDIA Hopper: barriers, fences and atomics at each scope.
+#pragma once
+
+#include <cstdint>
+
+#include "../operators.hpp"
+#include "hopper.hpp"
+
+namespace longwave::wave::detail {
+
+template <>
+struct Ordering<Hopper> {
+  static LONGWAVE_DEVICE void barrier() { __syncthreads(); }
+
+// PTX spells a scope in the instruction's name.
+#define LONGWAVE_SCOPED(before, after, ...)                                                 \
+  if constexpr (kScope == Scope::kWorkgroup) asm volatile(before ".cta" after __VA_ARGS__); \
+  if constexpr (kScope == Scope::kDevice) asm volatile(before ".gpu" after __VA_ARGS__);    \
+  if constexpr (kScope == Scope::kSystem) asm volatile(before ".sys" after __VA_ARGS__)
+
+  template <Scope kScope>
+  static LONGWAVE_DEVICE void release() {
+    LONGWAVE_SCOPED("fence.acq_rel", ";", : : : "memory");
+  }
+  template <Scope kScope>
+  static LONGWAVE_DEVICE void acquire() {
+    release<kScope>();
+  }
+
+  /// These two are relaxed.
+  template <Scope kScope>
+  static LONGWAVE_DEVICE void increment(uint32_t* count) {
+    LONGWAVE_SCOPED("red.relaxed", ".add.u32 [%0], 1;", : : "l"(count) : "memory");
+  }
+  template <Scope kScope>
+  static LONGWAVE_DEVICE uint32_t load(const uint32_t* count) {
+    uint32_t value;
+    LONGWAVE_SCOPED("ld.relaxed", ".u32 %0, [%1];", : "=r"(value) : "l"(count) : "memory");
+    return value;
+  }
+
+#undef LONGWAVE_SCOPED
+};
+
+}  // namespace longwave::wave::detail
