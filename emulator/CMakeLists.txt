@@ -4,7 +4,7 @@ endif()
 
 longwave_layer(longwave_emulator
   caches.cpp code_object.cpp disassembler.cpp dispatch.cpp emulator.cpp launch_state.cpp
-  program.cpp targets.cpp wave.cpp
+  program.cpp run_kernel.cpp targets.cpp wave.cpp
   isa/control.cpp isa/cross_lane.cpp isa/global_memory.cpp isa/lanewise.cpp isa/local_memory.cpp
   isa/matrix.cpp isa/scalar.cpp isa/vector_float.cpp isa/vector_integer.cpp)
 target_include_directories(longwave_emulator PUBLIC ${PROJECT_SOURCE_DIR})

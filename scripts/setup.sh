@@ -6,10 +6,12 @@
 venv=$root/.venv
 build=$venv/build
 python=${PYTHON:-python3}
+emulator_packages=(clang-22 lld-22 llvm-22 llvm-22-dev)
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "$*" && exit 2; }
 has_program() { command -v "$1" >/dev/null; }
+has_nvcc() { PATH=${CUDA_HOME:-/usr/local/cuda}/bin:/usr/local/cuda/bin:$PATH has_program nvcc; }
 
 has_header() {
   printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" |
@@ -30,6 +32,7 @@ has_package() {
     libgmock-dev) has_header gmock/gmock.h ;;
     lld-22) has_program ld.lld-22 ;;
     llvm-22) has_program llvm-objdump-22 ;;
+    llvm-22-dev) [[ -f ${LLVM_ROOT:-/usr/lib/llvm-22}/include/llvm-c/Disassembler.h ]] ;;
     *) has_program "$1" ;;
   esac
 }
@@ -88,16 +91,30 @@ fingerprint() (
   {
     echo "$root"
     has_package libhwy-dev && echo highway
-    ls /dev/nvidiactl "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" 2>/dev/null
-    find CMakeLists.txt pyproject.toml cmake include src python/CMakeLists.txt python/*.cpp \
+    ls /dev/nvidiactl /dev/kfd "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" 2>/dev/null
+    find CMakeLists.txt pyproject.toml cmake emulator include src python/CMakeLists.txt python/*.cpp \
       -type f -print0 | LC_ALL=C sort -z | xargs -0 cksum
   } | cksum
 )
 
+built_backends() {
+  sed -n 's/^LONGWAVE_BACKENDS:STRING=//p' "$build/CMakeCache.txt" 2>/dev/null || true
+}
+
+# Adds the emulator to what the machine would get anyway, unless the user chose the back ends.
+want_emulator() {
+  if [[ -v LONGWAVE_BACKENDS || $(built_backends) == *emu* ]]; then return; fi
+  want "the emulator" "${emulator_packages[@]}" || exit 2
+  export LONGWAVE_BACKENDS=hip,emu
+  if [[ $(built_backends) == *cuda* ]] ||
+    { [[ -e /dev/nvidiactl || -e /usr/lib/wsl/lib/libcuda.so.1 ]] && has_nvcc; }; then
+    LONGWAVE_BACKENDS+=,cuda
+  fi
+}
+
 is_built() {
   [[ -x $venv/bin/longwave && -f $venv/built && $(<"$venv/built") == "$(fingerprint)" ]] &&
-    [[ ! -v LONGWAVE_BACKENDS ||
-      $(sed -n 's/^LONGWAVE_BACKENDS:STRING=//p' "$build/CMakeCache.txt") == "$LONGWAVE_BACKENDS" ]]
+    [[ ! -v LONGWAVE_BACKENDS || $(built_backends) == "$LONGWAVE_BACKENDS" ]]
 }
 
 # build_package EXTRAS TESTS: builds .venv/bin/longwave, with pip extras such as "[test]", and

@@ -53,7 +53,9 @@ def faults(path: str, kernels: Kernels) -> Iterator[str]:
 
 def main(objdump: str, *paths: str) -> int:
     assert not waits_for_write_backs(["buffer_wbl2 sc1", "global_atomic_add v0, v1, s[0:1]"])
-    found = [f"{path}: {fault}" for path in paths for fault in faults(path, disassemble(objdump, path))]
+    found = [
+        f"{path}: {fault}" for path in paths for fault in faults(path, disassemble(objdump, path))
+    ]
     print("\n".join(found) or f"{len(paths)} code objects are clean")
     return 1 if found else 0
 

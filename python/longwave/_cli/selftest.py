@@ -1,0 +1,75 @@
+"""Check the kernels on this machine's GPU, and print a report fit for a bug tracker."""
+
+import argparse
+import json
+import platform
+from typing import Any
+
+from .. import _core
+from .._llm import LLM
+
+_MODEL = "synthetic:qwen3-0.6b"
+_SMALL = {
+    "num_hidden_layers": 2,
+    "hidden_size": 256,
+    "intermediate_size": 512,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "vocab_size": 512,
+}
+_TOKENS = [3, 141, 59, 265, 358]
+# A GPU rounds to bf16, by up to 2^-9, about eight times a layer. A wrong kernel errs by about 1.
+_TOLERANCE = 16 * 2**-9
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cuda[:N], hip[:N] or emu:TARGET (default: the first GPU)")
+    parser.add_argument("--json", action="store_true", help="print one object")
+
+
+def _first_gpu(machine: _core.Machine) -> str:
+    for found in machine.devices:
+        if found.device.startswith(("cuda", "hip")):
+            return found.device
+    reasons = "".join(f" ({note})" for note in machine.notes)
+    raise RuntimeError(f"no GPU was found{reasons}; --device emu:mi300x checks the AMD kernels")
+
+
+def _logits(device: str, head_size: int, stepwise: bool) -> Any:
+    overrides = _SMALL | {"head_dim": head_size}
+    llm = LLM(_MODEL, device=device, hf_overrides=overrides, max_seq_length=64)
+    return llm.logits(_TOKENS, stepwise=stepwise)
+
+
+def _check_model(device: str, head_size: int, stepwise: bool) -> str:
+    """What went wrong, or nothing."""
+    expected = _logits("cpu", head_size, stepwise)
+    try:
+        error = abs(_logits(device, head_size, stepwise) - expected).max() / abs(expected).max()
+    except (RuntimeError, ValueError) as fault:
+        return str(fault)
+    return "" if error <= _TOLERANCE else f"logits differ from the CPU's by {error:.1%}"
+
+
+def run(arguments: argparse.Namespace) -> None:
+    machine = _core.describe_machine()
+    device = arguments.device or _first_gpu(machine)
+    failures = _core.check_wave_library(device)
+    for head_size in (64, 128):
+        for name, stepwise in (("decode", True), ("prefill", False)):
+            failures[f"{name}, heads of {head_size}"] = _check_model(device, head_size, stepwise)
+    names = [found.name for found in machine.devices if found.device in (device, f"{device}:0")]
+    facts = {
+        "longwave": _core.VERSION,
+        "system": f"{platform.platform()}, Python {platform.python_version()}",
+        "device": ", ".join([device, *names]),
+    }
+    if arguments.json:
+        print(json.dumps({**facts, "failures": failures}))
+    else:
+        for name, fact in facts.items():
+            print(f"{name:<10}{fact}")
+        for check, failure in failures.items():
+            print(f"{'FAILED':<10}{check}: {failure}" if failure else f"{'ok':<10}{check}")
+    if any(failures.values()):
+        raise SystemExit(1)
