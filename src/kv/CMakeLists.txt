@@ -1,1 +1,2 @@
-longwave_layer(longwave_kv page_pool.cpp)
+longwave_layer(longwave_kv codec.cpp key_means.cpp page_pool.cpp scheme.cpp)
+target_link_libraries(longwave_kv PUBLIC longwave_model)

@@ -1,0 +1,40 @@
+// Which type each layer's keys and values have, and what guards their quality.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "kv/format.hpp"
+#include "model/config.hpp"
+
+namespace longwave::kv {
+
+using LayerTypes = std::array<Type, 2>;
+
+struct Scheme {
+  std::vector<LayerTypes> layers;  ///< Empty is bf16 throughout.
+  int first_pages = 0;             ///< As in ExactRule.
+  int recent_pages = 0;
+
+  [[nodiscard]] Type type(int layer, int part) const {
+    return layers.empty() ? Type::kBf16 : layers[layer][part];
+  }
+  [[nodiscard]] bool compresses(int part) const;
+  [[nodiscard]] bool compresses() const { return compresses(kKeys) || compresses(kValues); }
+
+  /// For a back end whose steps hold up to `step_rows` of one sequence.
+  [[nodiscard]] ExactRule exact_rule(int step_rows) const;
+  [[nodiscard]] int64_t bytes_per_token(const ModelConfig& config) const;
+  /// Of a slot's exact pages.
+  [[nodiscard]] int64_t bytes_per_slot(const ModelConfig& config, int step_rows) const;
+};
+
+/// Reads "turbo4" or "0-1:bf16,35:q8_0,turbo4" into a type for each layer. Where the part with no
+/// range is a turbo type, `protected_layers` at each end of the model get q8_0 in its place. Throws
+/// std::invalid_argument, naming `option`.
+std::vector<Type> parse_layer_types(std::string_view option, std::string_view text,
+                                    const ModelConfig& config, int protected_layers);
+
+}  // namespace longwave::kv
