@@ -1,6 +1,6 @@
 // Where a GPU step's time goes, and how the tuning moves it.
 //
-//   step_profile MODEL BATCH CONTEXT [RESERVE,IN_FLIGHT,PAGES_PER_SPLIT ...]
+//   step_profile MODEL BATCH CONTEXT KV_TYPE [RESERVE,IN_FLIGHT,PAGES_PER_SPLIT ...]
 //
 // Prints the step's time for each tuning, then a table from a traced step with the default one.
 #include <algorithm>
@@ -16,6 +16,7 @@
 
 #include "backends/cuda/driver.hpp"
 #include "backends/gpu/backend.hpp"
+#include "longwave/engine.hpp"
 
 namespace longwave {
 namespace {
@@ -114,12 +115,20 @@ void run(const std::vector<std::string>& args) {
   options.max_rows = batch;
   options.max_seq_length = context;
   options.needed_pages = int64_t{batch} * ceil_div(context, kPageTokens);
+  const EngineOptions defaults;
+  options.slots = batch;
+  options.kv = {
+      {}, defaults.kv_first_tokens / kPageTokens, defaults.kv_recent_tokens / kPageTokens};
+  for (const kv::Type type :
+       kv::parse_layer_types("KV_TYPE", args[3], model.config, defaults.kv_protected_layers)) {
+    options.kv.layers.push_back({type, type});
+  }
   gpu::GpuBackend backend(cuda::make_driver(0), model, options);
   const Workload work = decode_step(backend, batch, context);
   std::printf("%s, batch %d, context %d: %.3f ms\n", args[0].c_str(), batch, context,
               step_ms(backend, work));
 
-  for (const std::string& text : std::span(args).subspan(3)) {
+  for (const std::string& text : std::span(args).subspan(4)) {
     gpu::Tuning tuning;
     char comma = 0;
     if (!(std::istringstream(text) >> tuning.pacing.reserve_tiles >> comma >>
@@ -130,6 +139,7 @@ void run(const std::vector<std::string>& args) {
     std::printf("  %s: %.3f", text.c_str(), step_ms(backend, work));
   }
   std::puts("");
+  if (options.kv.compresses()) return;  // Those kernels have no form that traces.
 
   backend.megakernel().tune(gpu::default_tuning(model.config, batch > kernels::kNarrowRows));
   backend.megakernel().set_tracing(true);
@@ -144,8 +154,9 @@ void run(const std::vector<std::string>& args) {
 }  // namespace longwave
 
 int main(int argc, char** argv) try {
-  if (argc < 4) {
-    std::fputs("usage: step_profile MODEL BATCH CONTEXT [RESERVE,IN_FLIGHT,PAGES ...]\n", stderr);
+  if (argc < 5) {
+    std::fputs("usage: step_profile MODEL BATCH CONTEXT KV_TYPE [RESERVE,IN_FLIGHT,PAGES ...]\n",
+               stderr);
     return 2;
   }
   longwave::run({argv + 1, argv + argc});

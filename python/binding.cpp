@@ -13,7 +13,12 @@
 #include <vector>
 
 #include "attention_binding.hpp"
+#include "engine/checks.hpp"
+#include "engine/load.hpp"
 #include "engine/system.hpp"
+#include "inspect_binding.hpp"
+#include "kernel_binding.hpp"
+#include "kv_binding.hpp"
 #include "longwave/engine.hpp"
 #include "model/model.hpp"
 #include "plan/step.hpp"
@@ -34,6 +39,18 @@ void bind_settings(nb::module_& module) {
       .def_rw("max_num_batched_tokens", &EngineOptions::max_num_batched_tokens)
       .def_rw("kv_cache_tokens", &EngineOptions::kv_cache_tokens)
       .def_rw("gpu_memory_utilization", &EngineOptions::gpu_memory_utilization)
+      .def_rw("placement", &EngineOptions::placement)
+      .def_rw("window", &EngineOptions::window)
+      .def_rw("sync", &EngineOptions::sync)
+      .def_rw("cache_type_k", &EngineOptions::cache_type_k)
+      .def_rw("cache_type_v", &EngineOptions::cache_type_v)
+      .def_rw("cache_type_k_cpu", &EngineOptions::cache_type_k_cpu)
+      .def_rw("cache_type_v_cpu", &EngineOptions::cache_type_v_cpu)
+      .def_rw("n_gpu_layers", &EngineOptions::n_gpu_layers)
+      .def_rw("kv_first_tokens", &EngineOptions::kv_first_tokens)
+      .def_rw("kv_recent_tokens", &EngineOptions::kv_recent_tokens)
+      .def_rw("kv_protected_layers", &EngineOptions::kv_protected_layers)
+      .def_rw("kv_centre_keys", &EngineOptions::kv_centre_keys)
       .def_rw("hf_overrides", &EngineOptions::hf_overrides);
 
   nb::class_<SamplingParams>(module, "SamplingParams")
@@ -69,6 +86,8 @@ void bind_results(nb::module_& module) {
       .def_ro("max_num_batched_requests", &EngineInfo::max_num_batched_requests)
       .def_ro("weight_bytes_per_step", &EngineInfo::weight_bytes_per_step)
       .def_ro("kv_bytes_per_token", &EngineInfo::kv_bytes_per_token)
+      .def_ro("kv_bytes_per_sequence", &EngineInfo::kv_bytes_per_sequence)
+      .def_ro("kv_cache_tokens", &EngineInfo::kv_cache_tokens)
       .def_ro("notes", &EngineInfo::notes);
 }
 
@@ -119,7 +138,9 @@ void bind_system(nb::module_& module) {
   nb::class_<Components>(module, "Components")
       .def_ro("cpu_kernels", &Components::cpu_kernels)
       .def_ro("cpu_vector_target", &Components::cpu_vector_target)
-      .def_ro("cuda", &Components::cuda);
+      .def_ro("cuda", &Components::cuda)
+      .def_ro("hip", &Components::hip)
+      .def_ro("emulator", &Components::emulator);
 
   nb::class_<DeviceDescription>(module, "DeviceDescription")
       .def_ro("device", &DeviceDescription::device)
@@ -136,9 +157,13 @@ void bind_system(nb::module_& module) {
 
   module.def("components", components);
   module.def("describe_machine", describe_machine, ReleaseGil());
-  module.def("measure_read_rate", measure_read_rate, ReleaseGil());
+  module.def("measure_read_rate", nb::overload_cast<const std::string&, int>(measure_read_rate),
+             ReleaseGil());
+  module.def("check_options", check_options);
   module.def("check_config", [](const std::string& json, const EngineOptions& options) {
-    check_runs_on(parse_config(json, options.hf_overrides), options.device);
+    const ModelConfig config = parse_config(json, options.hf_overrides);
+    check_cache_options(config, options);
+    check_runs_on(config, options.n_gpu_layers == 0 ? "cpu" : options.device);
   });
   module.def("context_limit", [](const std::filesystem::path& model, const EngineOptions& options) {
     return load_model(model.string(), options.hf_overrides).config.max_positions;
@@ -156,4 +181,7 @@ NB_MODULE(_core, module) {
   longwave::bind_engine(module);
   longwave::bind_system(module);
   longwave::bind_attention(module);
+  longwave::bind_inspection(module);
+  longwave::bind_kernel_tools(module);
+  longwave::bind_kv(module);
 }

@@ -18,7 +18,7 @@ using TokenId = int32_t;
 using RequestId = int64_t;
 
 struct EngineOptions {
-  /// "auto", "cpu", "cuda" or "cuda:N". A device that is asked for by name is never replaced.
+  /// "auto", "cpu", "cuda[:N]", "hip[:N]" or "emu:TARGET". One that is named is never replaced.
   std::string device = "auto";
   /// CPU threads; 0 takes one for each core that the process may use.
   int threads = 0;
@@ -31,6 +31,29 @@ struct EngineOptions {
   int64_t kv_cache_tokens = 0;
   /// Share of the card's memory that the engine may take.
   double gpu_memory_utilization = 0.92;
+  /// The KV cache's types for keys and for values: "bf16", "q8_0", "turbo4", "turbo3" or "turbo2",
+  /// or by layer, as in "0-1:bf16,turbo4".
+  std::string cache_type_k = "bf16";
+  std::string cache_type_v = "bf16";
+  /// The same for layers that run on the CPU; empty takes the two above.
+  std::string cache_type_k_cpu;
+  std::string cache_type_v_cpu;
+  /// How many of the model's last layers run on the GPU; the rest run on the CPU. -1 is all.
+  int n_gpu_layers = -1;
+  /// What guards a compressed cache's quality; 0 or false turns each off. A sequence's first and
+  /// latest tokens are also kept in bf16, in whole pages of 64; layers at each end of the model get
+  /// q8_0 unless they are named; and keys are centred.
+  int kv_first_tokens = 64;
+  int kv_recent_tokens = 128;
+  int kv_protected_layers = 1;
+  bool kv_centre_keys = true;
+  /// Which GPU workers multiply which weights: "auto", "m-tile", "m-split" or "flat". Neither this
+  /// nor the next two changes any result.
+  std::string placement = "auto";
+  /// With "m-tile", the tiles of 16 rows that read a weight together; 0 takes them all.
+  int window = 0;
+  /// "hierarchical" writes a die's cache back once an operator, and "flat" once for each worker.
+  std::string sync = "hierarchical";
   /// A JSON object that amends the model's config.json.
   std::string hf_overrides;
   /// Called while weights load. It may throw, which abandons the load.
@@ -70,6 +93,7 @@ struct EngineInfo {
   int64_t weight_bytes_per_step = 0;  ///< What one decode step must read of them.
   int64_t kv_cache_tokens = 0;
   int64_t kv_bytes_per_token = 0;
+  int64_t kv_bytes_per_sequence = 0;  ///< Beside the pool: a compressed cache's exact pages.
   /// What the user should be told: a GPU passed over, a context cut to fit, slow kernels.
   std::vector<std::string> notes;
 };

@@ -6,11 +6,12 @@ llm = LLM("HuggingFaceTB/SmolLM2-135M-Instruct")
 print(llm.generate("The sky is", SamplingParams(max_tokens=16))[0].text)
 """
 
+from . import kv
 from ._attention import attention
 from ._core import VERSION
 from ._llm import LLM
 from ._request import Result
 from ._sampling import SamplingParams
 
-__all__ = ["LLM", "Result", "SamplingParams", "attention"]
+__all__ = ["LLM", "Result", "SamplingParams", "attention", "kv"]
 __version__ = VERSION

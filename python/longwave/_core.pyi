@@ -17,6 +17,18 @@ class EngineOptions:
     max_num_batched_tokens: int
     kv_cache_tokens: int
     gpu_memory_utilization: float
+    placement: str
+    window: int
+    sync: str
+    cache_type_k: str
+    cache_type_v: str
+    cache_type_k_cpu: str
+    cache_type_v_cpu: str
+    n_gpu_layers: int
+    kv_first_tokens: int
+    kv_recent_tokens: int
+    kv_protected_layers: int
+    kv_centre_keys: bool
     hf_overrides: str
 
 class SamplingParams:
@@ -49,6 +61,8 @@ class EngineInfo:
     max_num_batched_requests: int
     weight_bytes_per_step: int
     kv_bytes_per_token: int
+    kv_bytes_per_sequence: int
+    kv_cache_tokens: int
     notes: list[str]
 
 class Engine:
@@ -61,10 +75,18 @@ class Engine:
     def step(self) -> list[TokenEvent]: ...
     def logits(self, tokens: Sequence[int], stepwise: bool, /) -> npt.NDArray[np.float32]: ...
 
+class Codec:
+    vector_bytes: int
+    def __init__(self, type: str, head_dim: int, qjl: bool, /) -> None: ...
+    def encode(self, vectors: npt.NDArray[np.float32], codes: npt.NDArray[np.uint8], /) -> None: ...
+    def decode(self, codes: npt.NDArray[np.uint8], vectors: npt.NDArray[np.float32], /) -> None: ...
+
 class Components:
     cpu_kernels: str
     cpu_vector_target: str
     cuda: bool
+    hip: bool
+    emulator: bool
 
 class DeviceDescription:
     device: str
@@ -79,9 +101,72 @@ class Machine:
     devices: list[DeviceDescription]
     notes: list[str]
 
+class Traffic:
+    tasks: int
+    cross_die_signals: int
+    per_tile_signals: int
+    hbm_read_bytes: int
+    compulsory_bytes: int
+    l2_hit_rate: float
+
+class WeightPatch:
+    die: int
+    worker: int
+    first_row: int
+    rows: int
+    first_col: int
+    cols: int
+    row_tile: int
+
+class MatrixReaders:
+    name: str
+    rows: int
+    cols: int
+    patches: list[WeightPatch]
+
+class PlanReport:
+    placement: str
+    die_workers: list[int]
+    traffic: Traffic
+    matrices: list[MatrixReaders]
+
+class TraceEvent:
+    die: int
+    worker: int
+    kind: str
+    task: str
+    reached_ns: int
+    started_ns: int
+    finished_ns: int
+
+class Trace:
+    device: str
+    device_name: str
+    events: list[TraceEvent]
+
+def report_plan(
+    model: str, options: EngineOptions, target: str, batch: int, context: int, /
+) -> PlanReport: ...
+def trace_step(model: str, options: EngineOptions, batch: int, context: int, /) -> Trace: ...
+def check_wave_library(device: str, /) -> dict[str, str]: ...
+def known_opcodes() -> list[str]: ...
+def emulate(
+    code: bytes,
+    target: str,
+    kernel: str,
+    grid: Sequence[int],
+    block: Sequence[int],
+    lds_bytes: int,
+    arguments: Sequence[npt.NDArray[np.uint8]],
+    seed: int,
+    in_turn: bool,
+    check_lds_races: bool,
+    /,
+) -> dict[str, int]: ...
 def components() -> Components: ...
 def describe_machine() -> Machine: ...
 def measure_read_rate(device: str, threads: int, /) -> float: ...
+def check_options(options: EngineOptions, /) -> None: ...
 def check_config(json: str, options: EngineOptions, /) -> None: ...
 def context_limit(model: str, options: EngineOptions, /) -> int: ...
 def attention(

@@ -54,6 +54,16 @@ def download_model(name: str, revision: str | None, options: _core.EngineOptions
     return config.parent
 
 
+def download_config(name: str, revision: str | None) -> Path:
+    try:
+        hub.model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        return Path(hub.hf_hub_download(name, "config.json", revision=revision))
+    except Exception as error:
+        if config := _cached_config(name, revision):
+            return config
+        raise _explain(name, revision, error) from None
+
+
 def _check_listing(name: str, files: set[str]) -> None:
     if files.isdisjoint({_WEIGHTS, _INDEX}):
         if any(file.endswith(".gguf") for file in files):
@@ -73,15 +83,20 @@ def _weight_files(files: Container[str], fetch: Callable[[str], Path]) -> list[s
     return sorted({str(shard) for shard in weight_map.values()})
 
 
-def _cached_snapshot(name: str, revision: str | None) -> Path | None:
-    """Weights are fetched last, so a snapshot that has them all is complete."""
+def _cached_config(name: str, revision: str | None) -> Path | None:
     try:
         config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
     except errors.HFValidationError:
         return None
-    if not isinstance(config, str):
+    return Path(config) if isinstance(config, str) else None
+
+
+def _cached_snapshot(name: str, revision: str | None) -> Path | None:
+    """Weights are fetched last, so a snapshot that has them all is complete."""
+    config = _cached_config(name, revision)
+    if config is None:
         return None
-    folder = Path(config).parent
+    folder = config.parent
     files = {path.name for path in folder.iterdir()}
     if files.isdisjoint({_WEIGHTS, _INDEX}):
         return None

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from . import _core
+from ._files import read_text
 
 SYNTHETIC_PREFIX = "synthetic:"
 GGUF_ADVICE = (
@@ -13,10 +14,8 @@ GGUF_ADVICE = (
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
-def locate_model(
-    model: str | os.PathLike[str], revision: str | None, options: _core.EngineOptions
-) -> str:
-    """A folder, or "synthetic:NAME". A hub's model is downloaded once `options` can run it."""
+def _local_source(model: str | os.PathLike[str], revision: str | None) -> str | None:
+    """A folder, or "synthetic:NAME"; None for a hub's name."""
     name = os.fspath(model)
     if not name:
         raise ValueError("the model's name is empty; give a folder or a hub name")
@@ -31,7 +30,27 @@ def locate_model(
         raise ValueError(
             f"there is no folder {name}; give a folder, or a hub name like OWNER/MODEL"
         )
+    return None
+
+
+def locate_model(
+    model: str | os.PathLike[str], revision: str | None, options: _core.EngineOptions
+) -> str:
+    """A folder, or "synthetic:NAME". A hub's model is downloaded once `options` can run it."""
+    if source := _local_source(model, revision):
+        return source
 
     from ._hub import download_model  # Slow to import, and a folder has no use for it.
 
-    return str(download_model(name, revision, options))
+    return str(download_model(str(model), revision, options))
+
+
+def read_config(model: str, revision: str | None) -> str:
+    """The text of a config.json, or "synthetic:NAME". No weights are fetched."""
+    if source := _local_source(model, revision):
+        synthetic = source.startswith(SYNTHETIC_PREFIX)
+        return source if synthetic else read_text(Path(source, "config.json"))
+
+    from ._hub import download_config
+
+    return read_text(download_config(model, revision))

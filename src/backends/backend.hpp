@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "kv/scheme.hpp"
+#include "plan/policy.hpp"
 #include "plan/step.hpp"
 
 namespace longwave {
@@ -25,6 +27,8 @@ struct BackendOptions {
   double memory_utilization = 0.92;
   /// How long a worker waits for a counter before the step fails; 0 takes the device's default.
   int64_t deadline_ns = 0;
+  Policy policy;
+  kv::Scheme kv;
   std::function<void(int64_t done_bytes, int64_t total_bytes)> on_progress;
 };
 
@@ -41,6 +45,7 @@ struct BackendInfo {
   int queue_depth = 1;  ///< Steps that may be submitted and not yet collected.
   int64_t pages = 0;
   int64_t kv_bytes_per_token = 0;
+  int64_t kv_bytes_per_sequence = 0;  ///< The exact pages that a slot keeps beside the pool.
   int64_t weight_bytes = 0;
   int64_t weight_bytes_per_step = 0;
   std::vector<std::string> notes;
@@ -72,6 +77,28 @@ class Backend {
 
   /// The logits of the last step, [outputs, vocab]. Every step must have been collected.
   virtual void read_logits(std::span<float> logits) = 0;
+
+  /// Before any other step: `fill_page` runs steps of up to eight rows that fill page 0, while the
+  /// whole cache is bf16. Returns that page's keys, [layer][position][kv_width].
+  virtual std::vector<float> survey_keys(const std::function<void()>& fill_page) = 0;
+  /// Compressed keys are centred on these from now on; [layer][kv_width].
+  virtual void set_key_means(std::span<const float> means) = 0;
+};
+
+/// A back end that can run a model's first layers for another.
+class ResidualSource {
+ public:
+  virtual ~ResidualSource() = default;
+  /// The last step's rows after the last layer, as bf16 [row][hidden].
+  virtual void read_residuals(std::span<uint16_t> residuals) = 0;
+};
+
+/// A back end that can run a model with no embedding.
+class ResidualSink {
+ public:
+  virtual ~ResidualSink() = default;
+  /// In the next step, token i stands for row i of these.
+  virtual void write_residuals(std::span<const uint16_t> residuals) = 0;
 };
 
 }  // namespace longwave

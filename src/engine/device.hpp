@@ -8,22 +8,26 @@
 #include <vector>
 
 #include "backends/backend.hpp"
+#include "backends/hip/runtime.hpp"
 #include "engine/system.hpp"
 #include "model/model.hpp"
 
 namespace longwave {
 
-enum class DeviceKind : uint8_t { kCpu, kCuda };
+enum class DeviceKind : uint8_t { kCpu, kCuda, kHip, kEmulator };
 
 struct Device {
   DeviceKind kind = DeviceKind::kCpu;
   int index = 0;
+  std::string target{};  ///< What the emulator emulates.
 };
 
 /// The GPUs that this build can see.
 struct GpuSurvey {
-  std::vector<DeviceDescription> cuda;   ///< By index.
-  std::string cuda_problem;              ///< Why there are none, and the mend.
+  std::vector<DeviceDescription> cuda;  ///< By index.
+  std::string cuda_problem;             ///< Why there are none, and the mend.
+  std::vector<DeviceDescription> hip;
+  std::string hip_problem;
   std::vector<std::string> unreachable;  ///< A note for each kind that is present but not listed.
 };
 
@@ -34,7 +38,7 @@ std::optional<Device> parse_device(const std::string& name);
 
 struct DeviceChoice {
   Device device;
-  std::vector<std::string> notes;  ///< Why GPUs were passed over.
+  std::vector<std::string> notes;  ///< Why GPUs were passed over, and what to know of this one.
 };
 
 /// `model_problem` is why the GPU kernels cannot run the model, or empty. A named device that
@@ -44,6 +48,9 @@ DeviceChoice choose_device(const std::optional<Device>& named, const GpuSurvey& 
 
 /// The same, on this machine; for any model if `config` is null.
 DeviceChoice choose_device(const std::optional<Device>& named, const ModelConfig* config);
+
+/// For kHip or kEmulator, once choose_device() has passed it.
+std::unique_ptr<hip::Runtime> open_amd_device(const Device& device);
 
 std::unique_ptr<Backend> make_backend(const Device& device, const Model& model,
                                       BackendOptions options);

@@ -6,6 +6,7 @@
 
 #include "engine/checks.hpp"
 #include "engine/device.hpp"
+#include "engine/load.hpp"
 #include "engine/scheduler.hpp"
 #include "kv/page_pool.hpp"
 #include "model/model.hpp"
@@ -28,13 +29,13 @@ int wanted_context(const ModelConfig& config, const EngineOptions& options) {
 }
 
 /// What the user set is needed; what is left to default is only wanted.
-BackendOptions backend_options(const Device& device, int context, const EngineOptions& options) {
+BackendOptions backend_options(int context, const EngineOptions& options) {
   BackendOptions backend;
-  backend.workers = device.kind == DeviceKind::kCpu ? options.threads : 0;
   backend.max_rows = options.max_num_batched_tokens;
   backend.slots = options.max_num_batched_requests;
   backend.max_seq_length = context;
   backend.memory_utilization = options.gpu_memory_utilization;
+  backend.policy = parse_policy(options.placement, options.window, options.sync);
   backend.on_progress = options.on_progress;
   if (options.kv_cache_tokens > 0) {
     backend.wanted_pages = backend.needed_pages = pages_for(options.kv_cache_tokens);
@@ -58,6 +59,7 @@ EngineInfo engine_info(const Model& model, const BackendInfo& backend, int conte
           .weight_bytes_per_step = backend.weight_bytes_per_step,
           .kv_cache_tokens = pool_tokens,
           .kv_bytes_per_token = backend.kv_bytes_per_token,
+          .kv_bytes_per_sequence = backend.kv_bytes_per_sequence,
           .notes = backend.notes};
 }
 
@@ -91,9 +93,11 @@ Engine::Engine(const std::string& model, const EngineOptions& options) {
   const std::optional<Device> named = parse_device(options.device);
   const Model opened = load_model(model, options.hf_overrides);
   const int context = wanted_context(opened.config, options);
-  const DeviceChoice choice = choose_device(named, &opened.config);
+  check_cache_options(opened.config, options);
+  DeviceChoice choice =
+      options.n_gpu_layers == 0 ? DeviceChoice{} : choose_device(named, &opened.config);
   auto backend =
-      make_backend(choice.device, opened, backend_options(choice.device, context, options));
+      load_backend(choice.device, opened, options, backend_options(context, options), choice.notes);
 
   EngineInfo info = engine_info(opened, backend->info(), context);
   info.notes.insert(info.notes.begin(), choice.notes.begin(), choice.notes.end());

@@ -14,6 +14,12 @@ Components components() {
 #ifdef LONGWAVE_HAVE_CUDA
   built.cuda = true;
 #endif
+#ifdef LONGWAVE_HAVE_HIP
+  built.hip = true;
+#endif
+#ifdef LONGWAVE_HAVE_EMULATOR
+  built.emulator = true;
+#endif
   return built;
 }
 
@@ -27,6 +33,7 @@ Machine describe_machine() {
                                                    .memory_bytes = host.memory_bytes,
                                                    .cache_bytes = host.cache_bytes,
                                                    .problem = {}});
+  machine.devices.insert(machine.devices.end(), gpus.hip.begin(), gpus.hip.end());
   return machine;
 }
 

@@ -1,7 +1,21 @@
 # Kernels view one piece of shared memory as several types, and call the plan's constexpr functions.
 if(LONGWAVE_HAVE_CUDA)
-  longwave_layer(longwave_cuda_kernels flash_cuda.cu prefill_cuda.cu step_cuda.cu)
+  longwave_layer(longwave_cuda_kernels flash_cuda.cu prefill_cuda.cu step_coded_cuda.cu step_cuda.cu)
   target_compile_options(longwave_cuda_kernels PRIVATE
     --expt-relaxed-constexpr -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
   target_link_libraries(longwave_cuda_kernels PRIVATE CUDA::cudart_static)
+endif()
+
+if(LONGWAVE_HAVE_HIP)
+  # A step is one long function, and clang would stop inlining into it. The rest keep values from
+  # being worked out long before their use, since they would not fit in the scalar registers.
+  set(long_kernel -mllvm=-amdgpu-inline-max-bb=0 -mllvm=-structurizecfg-skip-uniform-regions
+    -mllvm=-disable-machine-licm -mllvm=-enable-pre=false -mllvm=-enable-load-pre=false
+    -mllvm=-disable-machine-cse)
+  longwave_amd_kernels(longwave_step_code step_cdna.hip
+    OPTIONS ${long_kernel} -DLONGWAVE_CODED=false)
+  longwave_amd_kernels(longwave_coded_step_code step_cdna.hip
+    OPTIONS ${long_kernel} -DLONGWAVE_CODED=true)
+  longwave_amd_kernels(longwave_prefill_code prefill_cdna.hip OPTIONS ${long_kernel})
+  longwave_amd_kernels(longwave_probe_code probe_cdna.hip)
 endif()

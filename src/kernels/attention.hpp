@@ -6,11 +6,12 @@
 
 #include "kernels/attention_inputs.hpp"
 #include "kernels/attention_item.hpp"
+#include "kernels/attention_softmax.hpp"
 #include "kernels/layout.hpp"
 
 namespace longwave::kernels {
 
-/// One item's online softmax. Within a round the waves split the positions to score them, the
+/// One item's products. Within a round the waves split the positions to score them, the
 /// heads to weigh them and the features to sum them, so they have nothing to merge at the end.
 template <int kHeadDim>
 class Attention {
@@ -21,13 +22,7 @@ class Attention {
   /// Scores positions [begin, end) into scratch.scores.
   template <class Stream>
   LONGWAVE_DEVICE void score(Stream& stream, int begin, int end) {
-    BlockProduct::Operand queries[kKeyBlocks] = {};
-    if (const int head = BlockProduct::operand_column(); head < item_.heads) {
-#pragma unroll
-      for (int i = 0; i < kKeyBlocks; ++i) {
-        queries[i] = BlockProduct::load_operand(scratch_.queries[head] + i * kBlockCols);
-      }
-    }
+    const QueryOperands<kHeadDim> queries(item_, scratch_);
     int strip = begin + Arch::wave() * kStrip;
     for (int first = begin; first < end; first += kTilePositions<kHeadDim>) {
       const Bf16* tile = stream.acquire();
@@ -39,49 +34,13 @@ class Attention {
           const auto key_at = [&](int row, int chunk) {
             return chunk_at(tile, first, 0, strip + row, i * kBlockCols / kChunkValues + chunk);
           };
-          BlockProduct::multiply(scores, key_at, queries[i]);
+          BlockProduct::multiply(scores, key_at, queries.blocks[i]);
         }
         BlockProduct::for_each(scores, [&](int row, int head, float value) {
           scratch_.scores[head][strip - begin + row] = value;
         });
       }
       stream.release();
-    }
-  }
-
-  /// Turns the first `count` scores of each head into weights, and the rest into zeros.
-  LONGWAVE_DEVICE void weigh(int count, float score_scale) {
-    if (Arch::wave() * Arch::kWaveSize >= item_.heads * kTeamLanes) return;
-    constexpr int kPairs = kRoundPositions / (2 * kTeamLanes);
-    float* row = scratch_.scores[team()];
-    Vec<float, 2> scores[kPairs];
-    float largest = largest_;
-#pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      const int pair = i * kTeamLanes + team_lane();
-      scores[i] = reinterpret_cast<const Vec<float, 2>*>(row)[pair];
-#pragma unroll
-      for (int j = 0; j < 2; ++j) {
-        scores[i].at[j] = 2 * pair + j < count ? scores[i].at[j] * score_scale : -kInfinity;
-        largest = __builtin_fmaxf(largest, scores[i].at[j]);
-      }
-    }
-    largest = wave::reduce<Arch, kTeamLanes>(largest, wave::Max{});
-    Arch::sync_lanes();  // The weights overwrite other lanes' scores.
-    float sum = 0;
-#pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      const float low = Arch::exp2(scores[i].at[0] - largest);
-      const float high = Arch::exp2(scores[i].at[1] - largest);
-      sum += low + high;
-      reinterpret_cast<uint32_t*>(row)[i * kTeamLanes + team_lane()] = Arch::pack_bf16(low, high);
-    }
-    const float rescale = Arch::exp2(largest_ - largest);
-    largest_ = largest;
-    sum_ = sum_ * rescale + wave::reduce<Arch, kTeamLanes>(sum, wave::Sum{});
-    if (team_lane() == 0) {
-      scratch_.rescales[team()] = rescale;
-      scratch_.inverse_sums[team()] = Arch::reciprocal(sum_);
     }
   }
 
@@ -110,13 +69,6 @@ class Attention {
 
   LONGWAVE_DEVICE void write(const Launch& launch) const {
     const Buffers& buffers = launch.buffers;
-    const int first_head = item_.row * launch.model.heads + item_.first_head;
-    const auto partial = [&](int head) {
-      return (first_head + head) * buffers.max_splits + item_.split;
-    };
-    if (item_.splits > 1 && team() < item_.heads && team_lane() == 0) {
-      store(buffers.partial_weights + partial(team()), largest_ + Arch::log2(sum_));
-    }
 #pragma unroll
     for (int i = 0; i < kValueStrips; ++i) {
       if (first_feature(i) >= kHeadDim) break;
@@ -125,9 +77,10 @@ class Attention {
         const float value = sum * scratch_.inverse_sums[head];
         const int feature = first_feature(i) + row;
         if (item_.splits > 1) {
-          store(buffers.partials + partial(head) * kHeadDim + feature, value);
+          store(buffers.partials + partial_index(launch, item_, head) * kHeadDim + feature, value);
         } else {
-          store(buffers.attended + (first_head + head) * kHeadDim + feature, to_bf16(value));
+          store(buffers.attended + head_index(launch, item_, head) * kHeadDim + feature,
+                to_bf16(value));
         }
       });
     }
@@ -174,8 +127,6 @@ class Attention {
   const AttentionItem& item_;
   AttentionScratch<kHeadDim>& scratch_;
   BlockProduct::Accumulator sums_[kValueStrips] = {};
-  float largest_ = -kInfinity;  // of this team's head, as is the sum
-  float sum_ = 0;
 };
 
 /// AttentionTiles names the tiles in the order that this takes them.
@@ -186,17 +137,29 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
   for (int index = task.first; index < launch.step.attention_items; index += task.count) {
     const AttentionItem item = attention_item(launch, index);
     if (index != task.first) Workgroup::barrier();
-    prepare_attention(launch, tasks, item, scratch);
+    const HeadCache<kHeadDim> cache(launch, task.layer, item);
+    const int page = cache.page_of(item.position);
+    prepare_inputs<kHeadDim>(launch, tasks, item, [&](const InputRole& role) {
+      return [&, role](const HeadSlice<kHeadDim>& slice) {
+        if (!role.active) return;
+        slice.write(role.query ? scratch.queries[role.index] : scratch.fresh[role.part][role.index],
+                    role.query ? 0 : role.position);
+        if (role.appends)
+          slice.write(Arch::global(cache.at(page, role.part, role.position)), role.position);
+      };
+    });
     Attention<kHeadDim> attention(item, scratch);
+    Softmax<kHeadDim> softmax(item, scratch);
     for (int begin = item.begin; begin < item.end; begin += kRoundPositions) {
       const int end = wave::min(begin + kRoundPositions, item.end);
       Workgroup::barrier();
       attention.score(stream, begin, end);
       Workgroup::barrier();
-      attention.weigh(end - begin, launch.model.score_scale);
+      softmax.weigh(end - begin, launch.model.score_scale);
       Workgroup::barrier();
       attention.gather(stream, begin, end);
     }
+    softmax.write_partial_weight(launch);
     attention.write(launch);
   }
 }

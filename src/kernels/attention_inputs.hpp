@@ -69,6 +69,19 @@ class HeadSlice {
     }
   }
 
+  /// The result as LaneChunk::chunk() deals it out. Every lane of the wave must call.
+  [[nodiscard]] LONGWAVE_DEVICE wave::Chunk as_lane_chunk() const {
+    const bool odd = Arch::thread() % 2 == 1;
+    wave::Chunk chunk;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const uint32_t other = Arch::shuffle_xor(odd ? result_[0].at[i] : result_[1].at[i], 1);
+      chunk.at[i] = odd ? other : result_[0].at[i];
+      chunk.at[i + 2] = odd ? result_[1].at[i] : other;
+    }
+    return chunk;
+  }
+
  private:
   bool normalises_;
   Four norm_[2];
@@ -77,18 +90,26 @@ class HeadSlice {
   Vec<uint32_t, 2> result_[2];
 };
 
-/// Fills scratch.queries and scratch.fresh, and appends the item's own row to the cache if that
-/// falls to it. An item works out its sequence's earlier rows of this step again, which is cheaper
-/// than meeting the workers that have them. It waits for the task's inputs; a barrier must follow.
-template <int kHeadDim, class Tasks>
-LONGWAVE_DEVICE void prepare_attention(const Launch& launch, Tasks& tasks,
-                                       const AttentionItem& item,
-                                       AttentionScratch<kHeadDim>& scratch) {
+/// What one group of lanes is preparing.
+struct InputRole {
+  bool active;  ///< Groups that have nothing repeat the last vector.
+  bool query;
+  bool appends;  ///< Whether it falls to this item to put the vector in the cache.
+  int part;      ///< kv::kKeys, for a query too, or kv::kValues.
+  int index;     ///< Among the item's heads, or its fresh rows.
+  int position;
+};
+
+/// Prepares an item's queries, and its sequence's keys and values of this step: working those out
+/// again is cheaper than meeting the workers that have them. `placer(role)` is called before the
+/// task's wait, and what it returns after, with the HeadSlice, by whole waves. A barrier must
+/// follow.
+template <int kHeadDim, class Tasks, class Placer>
+LONGWAVE_DEVICE void prepare_inputs(const Launch& launch, Tasks& tasks, const AttentionItem& item,
+                                    Placer placer) {
   using Slice = HeadSlice<kHeadDim>;
   const DeviceModel& model = launch.model;
   const int layer = tasks.task().layer;
-  const HeadCache<kHeadDim> cache(launch, layer, item);
-  const int page = cache.page_of(item.position);
   const bool appends =
       item.end > item.position && item.first_head == item.kv_head * model.group_heads;
   const int fresh_rows = item.end > item.cached ? item.position - item.cached + 1 : 0;
@@ -110,15 +131,14 @@ LONGWAVE_DEVICE void prepare_attention(const Launch& launch, Tasks& tasks,
         launch.buffers.qkv + row * model.product(TaskKind::kQkv).layer_rows + head * kHeadDim;
 
     Slice slice(model, norm, part == 0, position);
+    const auto place = placer(InputRole{own_vector < vectors, query,
+                                        appends && !query && position == item.position, part,
+                                        query ? vector : fresh_row, position});
     tasks.wait();
+    if (first + Arch::wave() * (Arch::kWaveSize / Slice::kLanes) >= vectors) continue;
     slice.transform(load<4>(source + Slice::feature(0)), load<4>(source + Slice::feature(1)),
                     model.norm_epsilon);
-    if (own_vector >= vectors) continue;
-    slice.write(query ? scratch.queries[vector] : scratch.fresh[part][fresh_row],
-                query ? 0 : position);
-    if (appends && !query && position == item.position) {
-      slice.write(Arch::global(cache.at(page, part, position)), position);
-    }
+    place(slice);
   }
 }
 

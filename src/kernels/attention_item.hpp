@@ -68,7 +68,7 @@ class HeadCache {
       : HeadCache(launch.kv, launch.model.kv_heads, layer, item.slot, item.kv_head) {}
 
   [[nodiscard]] LONGWAVE_DEVICE int page_of(int position) const {
-    return Arch::global(table_)[position / kPageTokens];
+    return Arch::load_constant(table_ + position / kPageTokens);
   }
 
   /// A position's key (part 0) or value (part 1).

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/layout.hpp"
+#include "kernels/product_tiles.hpp"
 
 namespace longwave::kernels {
 
@@ -52,7 +53,7 @@ class Epilogue {
               : task.kind == TaskKind::kSumDown ? TaskKind::kDown
                                                 : task.kind),
         feature_(first_tile * kTileRows + 2 * team_lane()),
-        end_row_(feature_ < (task.first + task.count) * kTileRows ? launch.step.row_count : 0) {
+        end_row_(feature_ < (task.first + task.count) * kTileRows ? end_row(launch, task) : 0) {
     if (!covers(team())) return;
     const DeviceModel& model = launch.model;
     if (writes_residual(kind_)) next_norm_ = load<2>(model.next_norm(kind_, task.layer) + feature_);
@@ -103,6 +104,11 @@ class Epilogue {
   /// The features that share one sum of squares.
   static constexpr int kSquared = kWide ? wave::kWideRows : kTileRows;
 
+  static LONGWAVE_DEVICE int end_row(const Launch& launch, const Task& task) {
+    const RowRange rows = rows_of(launch, task);
+    return kWide ? rows.first + rows.count : launch.step.row_count;
+  }
+
   LONGWAVE_DEVICE void write_residual(int row, float low, float high) const {
     const Buffers& buffers = launch_.buffers;
     const int at = hidden_index(row);
@@ -131,8 +137,8 @@ class Epilogue {
     if (feature_ + 1 >= launch_.model.vocab) high = -kInfinity;
     const float larger = low != low || high != high ? kInfinity : wave::max(low, high);
     const float largest = wave::reduce<Arch, kTileRows / 2>(larger, wave::Max{});
-    const int output = launch_.step.rows[row].output;
-    if (!covers(row) || output < 0) return;
+    const int output = covers(row) ? launch_.step.rows[row].output : -1;
+    if (output < 0) return;
     const int at = output * launch_.model.product(TaskKind::kHead).layer_rows + feature_;
     store(launch_.buffers.logits + at, Pair{{low, high}});
     if (feature_ % kTileRows == 0) store(launch_.buffers.tile_maxima + at / kTileRows, largest);

@@ -129,38 +129,40 @@ LONGWAVE_DEVICE void write_output(const FlashLaunch& launch, const wave::TokenRa
   }
 }
 
+template <class Value, class Core>
+LONGWAVE_DEVICE void attend_tile(const FlashLaunch& launch, Core& core, const FlashTile& tile) {
+  OnlineSoftmax<Core> softmax(launch, tile);
+  typename Core::Output output{};
+  typename Core::Scores scores;
+  int first_key = (tile.keys.count - 1) / Core::kKeys * Core::kKeys;
+  const int finite_keys = tile.visible + tile.queries.count > 0 ? tile.keys.count : 0;
+
+  core.begin_tile();
+  core.start_scores(scores);
+  core.template finish_scores<false>(scores);
+  softmax.weigh(scores, first_key);
+  typename Core::Weights weights = Core::to_weights(scores);
+  for (; first_key > 0; first_key -= Core::kKeys) {
+    core.start_scores(scores);
+    core.start_values(output, weights, finite_keys - first_key);
+    core.template finish_scores<true>(scores);
+    softmax.weigh(scores, first_key - Core::kKeys);
+    core.finish_values(output);
+    softmax.rescale(output);
+    weights = Core::to_weights(scores);
+  }
+  core.end_scores();
+  core.start_values(output, weights, finite_keys);
+  core.finish_values(output);
+  softmax.normalise(output);
+  write_output<Value, Core>(launch, tile.queries, output);
+}
+
 /// Every launched thread calls this.
 template <class Value, class Core>
 LONGWAVE_DEVICE void flash_attention(const FlashLaunch& launch, typename Core::Shared& shared) {
-  const auto attend = [&](Core& core, const FlashTile& tile) {
-    OnlineSoftmax<Core> softmax(launch, tile);
-    typename Core::Output output{};
-    typename Core::Scores scores;
-    int first_key = (tile.keys.count - 1) / Core::kKeys * Core::kKeys;
-    const int finite_keys = tile.visible + tile.queries.count > 0 ? tile.keys.count : 0;
-
-    core.begin_tile();
-    core.start_scores(scores);
-    core.template finish_scores<false>(scores);
-    softmax.weigh(scores, first_key);
-    typename Core::Weights weights = Core::to_weights(scores);
-    for (; first_key > 0; first_key -= Core::kKeys) {
-      core.start_scores(scores);
-      core.start_values(output, weights, finite_keys - first_key);
-      core.template finish_scores<true>(scores);
-      softmax.weigh(scores, first_key - Core::kKeys);
-      core.finish_values(output);
-      softmax.rescale(output);
-      weights = Core::to_weights(scores);
-    }
-    core.end_scores();
-    core.start_values(output, weights, finite_keys);
-    core.finish_values(output);
-    softmax.normalise(output);
-    write_output<Value, Core>(launch, tile.queries, output);
-  };
   Core::run(shared, launch.query, launch.key, launch.value, FlashTiles<Core::kQueries>(launch),
-            attend);
+            [&](Core& core, const FlashTile& tile) { attend_tile<Value>(launch, core, tile); });
 }
 
 }  // namespace longwave::kernels

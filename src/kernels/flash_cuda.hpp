@@ -4,7 +4,7 @@
 namespace longwave::kernels {
 
 struct CudaFlashKernel {
-  const void* entry = nullptr;  ///< Takes one FlashLaunch.
+  const void* entry = nullptr;  ///< Takes one FlashLaunch, or a CodedFlashLaunch.
   int threads = 0;
   int shared_bytes = 0;
   int queries = 0;  ///< In a tile.
@@ -14,5 +14,7 @@ struct CudaFlashKernel {
 /// `head_dim` is 64 or 128; the values are f16 or bf16. The small one has shorter tiles, and the
 /// same bits.
 CudaFlashKernel cuda_flash_kernel(int head_dim, bool f16, bool small);
+/// For a compressed cache.
+CudaFlashKernel cuda_coded_flash_kernel(int head_dim);
 
 }  // namespace longwave::kernels

@@ -16,6 +16,7 @@ struct FlashTile {
   /// Query i of the tile sees the keys before min(visible + i, keys.count) under a causal mask, and
   /// otherwise those before `visible`.
   int visible;
+  int sequence;
 };
 
 template <int kQueries>
@@ -88,6 +89,7 @@ class FlashTiles {
     if (skipped < 0 || skipped >= length) return false;
     tile.queries = {nullptr, ragged() ? 0 : sequence, start + skipped,
                     wave::min(kQueries, length - skipped), head};
+    tile.sequence = sequence;
     tile.keys = keys_of(sequence, head);
     tile.visible = tile.keys.count;
     if (launch_.causal) {

@@ -2,8 +2,10 @@
 // so that a launch needs no copy before it. Plain data, for host and device.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
+#include "kv/format.hpp"
 #include "longwave/wave/tile.hpp"
 #include "plan/step.hpp"
 #include "plan/task.hpp"
@@ -21,6 +23,7 @@ inline constexpr int kMaxRows = wave::kWideRows;
 /// Each counter has a cache line to itself, so that polling one does not slow the adds to another.
 inline constexpr int kCounterStride = 32;
 
+static_assert(kRowTileRows == wave::kInputRowStep && kShareHeads == kNarrowRows);
 static_assert(kTileRows == wave::kBlockRows && kWideTiles * kTileRows == wave::kWideRows);
 
 /// One kind of product, with every layer's weights stacked in one matrix. Each layer's are padded
@@ -91,11 +94,20 @@ struct Buffers {
   Bf16* attended;          ///< [row][head][head_dim]
   Bf16* gated;             ///< [row][the down product's columns]
   const wave::Matrix* wide_inputs;  ///< [product]: its input, cut off not far past the step's rows.
-  float* part_sums;                 ///< [part][kMaxRows][hidden_stride]
-  float* logits;                    ///< [output][the head's rows]; -infinity past the vocabulary.
-  float* tile_maxima;               ///< [output][tile]: the largest logit, or +infinity for a NaN.
-  int32_t* last_tokens;             ///< [slot]
+  const wave::Matrix* row_tile_inputs;  ///< [row tile][product]
+  float* part_sums;                     ///< [part][kMaxRows][hidden_stride]
+  float* logits;         ///< [output][the head's rows]; -infinity past the vocabulary.
+  float* tile_maxima;    ///< [output][tile]: the largest logit, or +infinity for a NaN.
+  int32_t* last_tokens;  ///< [slot]
   int32_t max_splits;
+};
+
+/// One layer's keys, or its values, in a cache that has compressed types.
+struct KvPart {
+  std::byte* pages;    ///< [page][kv_head][slab]
+  std::byte* exact;    ///< [slot][place][kv_head][slab] in bf16, if the type is compressed.
+  const float* means;  ///< [kv_head][head_dim]: what compressed keys are centred on, or null.
+  kv::Type type;
 };
 
 struct KvPool {
@@ -105,6 +117,8 @@ struct KvPool {
   const int32_t* page_tables;  ///< [slot][table_stride]
   int32_t pages;
   int32_t table_stride;
+  const KvPart* parts;  ///< [layer][key, value], in place of `values`; null if all is bf16.
+  kv::ExactRule exact;
 };
 
 /// A row, with what the host has worked out for attention.
@@ -141,10 +155,17 @@ struct TaskTimes {
   int64_t finished_ns;
 };
 
+/// How many numbers the hardware has for dies.
+inline constexpr int kDieIds = 16;
+
 struct Schedule {
   const Task* tasks;  ///< [worker][task_stride]. A list ends with two tasks whose count is 0.
   int32_t task_stride;
   int32_t workers;
+  /// With several dies, the workgroups on the hardware's die i take workers from first_workers[i]
+  /// up to first_workers[i + 1], in the order that they draw from counter i of the last kDieIds.
+  /// With one die these are zeros, and each workgroup is the worker of its own number.
+  int32_t first_workers[kDieIds + 1];
   Tiling tiling;
   /// Two sets take turns: a step counts in one and clears the other for the next.
   uint32_t* counters;
@@ -153,7 +174,7 @@ struct Schedule {
   wave::Pacing pacing;
   int64_t deadline_ns;
   Stall* stalls;     ///< [worker], in host memory.
-  TaskTimes* times;  ///< As `tasks`; written only by the kernels that trace.
+  TaskTimes* times;  ///< As `tasks`, or null; written only by the kernels that trace.
 };
 
 /// Which of the precompiled step kernels.
@@ -161,6 +182,7 @@ struct KernelChoice {
   int head_dim = 0;
   bool wide = false;
   bool trace = false;
+  bool coded = false;  ///< For a cache that has compressed types.
 
   bool operator==(const KernelChoice&) const = default;
 };

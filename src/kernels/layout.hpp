@@ -67,6 +67,13 @@ struct AttentionScratch {
   float inverse_sums[kTeams];
 };
 
+template <int kHeadDim>
+struct CodedScratch : AttentionScratch<kHeadDim> {
+  /// This step's own rows again, coded. Eight positions in a row have different places in a slab.
+  alignas(16) std::byte
+      fresh_slabs[2][kv::kSlabPositions * kv::vector_bytes(kv::Type::kQ8, kHeadDim)];
+};
+
 struct SampleScratch {
   static constexpr int kBins = Workgroup::kThreads;
   alignas(16) int32_t histogram[kBins];
@@ -75,21 +82,23 @@ struct SampleScratch {
   int32_t rank_in_bin;
 };
 
-template <int kHeadDim, bool kWide>
+template <int kHeadDim, bool kWide, bool kCoded = false>
 union Scratch {
   std::conditional_t<kWide, WideScratch, ProductScratch> product;
-  AttentionScratch<kHeadDim> attention;
+  std::conditional_t<kCoded, CodedScratch<kHeadDim>, AttentionScratch<kHeadDim>> attention;
   SampleScratch sample;
+  int32_t worker;
 };
 
 /// The ring takes what the scratch leaves. Tiles come first, to keep their alignment.
-template <int kHeadDim, bool kWide>
+template <int kHeadDim, bool kWide, bool kCoded = false>
 struct SharedMemory {
-  static constexpr int kRingTiles =
-      (Workgroup::kSharedBytes - sizeof(Scratch<kHeadDim, kWide>)) / sizeof(Workgroup::Tile);
+  static constexpr int kRingTiles = (Workgroup::kSharedBytes - sizeof(Workgroup::RingState<1>) -
+                                     sizeof(Scratch<kHeadDim, kWide, kCoded>)) /
+                                    sizeof(Workgroup::Tile);
 
   Workgroup::Tile tiles[kRingTiles];
-  Scratch<kHeadDim, kWide> scratch;
+  Scratch<kHeadDim, kWide, kCoded> scratch;
   Workgroup::RingState<kRingTiles> ring_state;
 };
 

@@ -85,9 +85,19 @@ LONGWAVE_DEVICE void finish_residual(const PrefillLaunch& launch,
   }
 }
 
-/// kQkv: QK norm and RoPE. Queries stay where they are; keys and values go to the cache.
-template <int kHeadDim>
-LONGWAVE_DEVICE void finish_qkv(const PrefillLaunch& launch) {
+/// What one group of lanes has of a row's queries, keys and values.
+struct PrefillHead {
+  Row row;
+  bool active;  ///< Groups that have nothing repeat the last vector.
+  bool query;
+  int part;  ///< kv::kKeys, for a query too, or kv::kValues.
+  int kv_head;
+  Bf16* projected;
+};
+
+/// Applies QK norm and RoPE to each vector of a row, and whole waves call `place(slice, head)`.
+template <int kHeadDim, class Place>
+LONGWAVE_DEVICE void for_each_head(const PrefillLaunch& launch, Place place) {
   using Slice = HeadSlice<kHeadDim>;
   const DeviceModel& model = launch.model;
   const int row = launch.first_row + Arch::workgroup();
@@ -103,16 +113,24 @@ LONGWAVE_DEVICE void finish_qkv(const PrefillLaunch& launch) {
                 part == 0, entry.position);
     slice.transform(projected.at<4>(vector * kHeadDim + Slice::feature(0)),
                     projected.at<4>(vector * kHeadDim + Slice::feature(1)), model.norm_epsilon);
-    if (own_vector >= vectors) continue;
-    if (query) {
-      slice.write(Arch::global(launch.projected + (int64_t{row} * vectors + vector) * kHeadDim), 0);
-    } else {
-      const HeadCache<kHeadDim> cache(launch.kv, model.kv_heads, launch.layer, entry.slot,
-                                      vector - model.heads - part * model.kv_heads);
-      slice.write(Arch::global(cache.at(cache.page_of(entry.position), part, entry.position)),
-                  entry.position);
-    }
+    place(slice, PrefillHead{entry, own_vector < vectors, query, part,
+                             query ? 0 : vector - model.heads - part * model.kv_heads,
+                             Arch::global(launch.projected +
+                                          (int64_t{row} * vectors + vector) * kHeadDim)});
   }
+}
+
+/// kQkv. Queries stay where they are; keys and values go to the cache.
+template <int kHeadDim>
+LONGWAVE_DEVICE void finish_qkv(const PrefillLaunch& launch) {
+  for_each_head<kHeadDim>(launch, [&](const HeadSlice<kHeadDim>& slice, const PrefillHead& head) {
+    if (!head.active) return;
+    if (head.query) return slice.write(head.projected, 0);
+    const HeadCache<kHeadDim> cache(launch.kv, launch.model.kv_heads, launch.layer, head.row.slot,
+                                    head.kv_head);
+    const int position = head.row.position;
+    slice.write(Arch::global(cache.at(cache.page_of(position), head.part, position)), position);
+  });
 }
 
 /// kGateUp: SiLU of each gate, times its up.

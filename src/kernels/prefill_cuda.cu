@@ -1,3 +1,4 @@
+#include "kernels/coded_prefill.hpp"
 #include "kernels/prefill.hpp"
 #include "kernels/prefill_cuda.hpp"
 
@@ -16,6 +17,13 @@ __global__ void qkv_rows(const __grid_constant__ PrefillLaunch launch) {
   finish_qkv<kHeadDim>(launch);
 }
 
+template <int kHeadDim>
+__global__ void coded_rows(const __grid_constant__ PrefillLaunch launch) {
+  cudaGridDependencySynchronize();
+  launch.kind == TaskKind::kQkv ? finish_coded_qkv<kHeadDim>(launch)
+                                : keep_exact_rows<kHeadDim>(launch);
+}
+
 __global__ void gate_up_rows(const __grid_constant__ PrefillLaunch launch) {
   cudaGridDependencySynchronize();
   finish_gate_up(launch);
@@ -23,9 +31,14 @@ __global__ void gate_up_rows(const __grid_constant__ PrefillLaunch launch) {
 
 }  // namespace
 
-CudaPrefillKernel cuda_prefill_kernel(TaskKind kind, int head_dim) {
+CudaPrefillKernel cuda_prefill_kernel(const PrefillLaunch& launch) {
+  const TaskKind kind = launch.kind;
+  const int head_dim = launch.head_dim;
   auto* entry = residual_rows;
   if (kind == TaskKind::kQkv) entry = head_dim == 64 ? qkv_rows<64> : qkv_rows<128>;
+  if ((kind == TaskKind::kQkv || kind == TaskKind::kAppend) && launch.kv.parts != nullptr) {
+    entry = head_dim == 64 ? coded_rows<64> : coded_rows<128>;
+  }
   if (kind == TaskKind::kGateUp) entry = gate_up_rows;
   return {reinterpret_cast<const void*>(entry), Workgroup::kThreads};
 }

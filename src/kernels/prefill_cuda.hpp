@@ -1,7 +1,7 @@
 // The kernels between prefill's products, compiled for NVIDIA Hopper.
 #pragma once
 
-#include "plan/task.hpp"
+#include "kernels/prefill_launch.hpp"
 
 namespace longwave::kernels {
 
@@ -10,6 +10,6 @@ struct CudaPrefillKernel {
   int threads = 0;
 };
 
-CudaPrefillKernel cuda_prefill_kernel(TaskKind kind, int head_dim);
+CudaPrefillKernel cuda_prefill_kernel(const PrefillLaunch& launch);
 
 }  // namespace longwave::kernels

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "kernels/flash_launch.hpp"
 #include "kernels/launch.hpp"
 
 namespace longwave::kernels {
@@ -18,11 +19,19 @@ struct PrefillLaunch {
   Bf16* normed;     ///< [row][hidden_stride], with 1 / rms applied.
   Bf16* projected;  ///< [row][the product's layer_rows]. kQkv leaves its queries here.
   Bf16* gated;      ///< [row][the down product's columns]
-  TaskKind kind;    ///< kEmbed, kQkv, kOut, kGateUp or kDown.
+  TaskKind kind;    ///< kEmbed, kQkv, kAppend, kOut, kGateUp or kDown.
   bool skips_norm;  ///< `normed` gets the residual as it is.
   int32_t layer;
   int32_t head_dim;
   int32_t first_row;
+  int32_t row_count;  ///< Of the whole chunk.
+};
+
+/// Flash attention on a compressed cache. The key and value tensors give only their sizes.
+struct CodedFlashLaunch {
+  FlashLaunch flash;
+  KvPool kv;
+  int32_t layer;
 };
 
 }  // namespace longwave::kernels

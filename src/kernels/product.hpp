@@ -9,6 +9,8 @@
 
 namespace longwave::kernels {
 
+static_assert(kWindowPanels <= wave::kBurstTiles);
+
 /// The columns of a product's input that this wave multiplies, in registers. They come straight
 /// from the L2: every wave needs different ones, so shared memory would only add a hop.
 class InputWindow {
@@ -31,14 +33,16 @@ class InputWindow {
   template <class Stream>
   LONGWAVE_DEVICE BlockProduct::Accumulator multiply(Stream& stream) const {
     BlockProduct::Accumulator sums{};
+    const int panels = Arch::reread(panels_);
+    const int cols_left = Arch::reread(cols_left_);
 #pragma unroll
     for (int i = 0; i < kWindowPanels; ++i) {
-      if (i >= panels_) break;
-      const Bf16* block = stream.acquire() + Arch::wave() * kTileRows * kBlockCols;
+      if (i >= panels) break;
+      const Bf16* block = stream.acquire(i) + Arch::wave() * kTileRows * kBlockCols;
       const auto chunk_at = [&](int row, int chunk) {
         return block + row * kBlockCols + wave::swizzled(row, chunk);
       };
-      if (i * kPanelCols < cols_left_) BlockProduct::multiply(sums, chunk_at, operands_[i]);
+      if (i * kPanelCols < cols_left) BlockProduct::multiply(sums, chunk_at, operands_[i]);
       stream.release();
     }
     return sums;

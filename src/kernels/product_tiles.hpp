@@ -22,6 +22,18 @@ LONGWAVE_DEVICE ColumnRange columns_of(const Launch& launch, const Task& task) {
           wave::min(cols, first_col(cols, task.part + 1, parts))};
 }
 
+/// The rows of the step that a task takes.
+struct RowRange {
+  int first;
+  int count;
+};
+
+LONGWAVE_DEVICE RowRange rows_of(const Launch& launch, const Task& task) {
+  if (task.row_tile == kAllRows) return {0, launch.step.row_count};
+  const int first = task.row_tile * kRowTileRows;
+  return {first, wave::min(kRowTileRows, launch.step.row_count - first)};
+}
+
 /// A pass has the rows whose sums a workgroup holds at once, and a window the columns whose input
 /// it does. Tiles go pass by pass, window by window, row by row.
 template <bool kWide>

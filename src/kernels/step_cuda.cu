@@ -1,33 +1,21 @@
-#include "kernels/step_cuda.hpp"
-#include "kernels/worker.hpp"
+#include "kernels/step_cuda_entry.hpp"
 
 namespace longwave::kernels {
-namespace {
-
-template <int kHeadDim, bool kWide, bool kTrace>
-__global__ void __launch_bounds__(Workgroup::kLaunchThreads, 1)
-    step(const __grid_constant__ Launch launch) {
-  extern __shared__ __align__(1024) unsigned char shared[];
-  run_step<kHeadDim, kWide, kTrace>(launch,
-                                    *reinterpret_cast<SharedMemory<kHeadDim, kWide>*>(shared));
-}
-
-template <int kHeadDim, bool kWide, bool kTrace>
-CudaKernel describe() {
-  return {.choice = {kHeadDim, kWide, kTrace},
-          .entry = reinterpret_cast<const void*>(step<kHeadDim, kWide, kTrace>),
-          .threads = Workgroup::kLaunchThreads,
-          .shared_bytes = sizeof(SharedMemory<kHeadDim, kWide>),
-          .tile_values = Workgroup::kTileValues};
-}
-
-}  // namespace
 
 std::span<const CudaKernel> cuda_step_kernels() {
-  static const CudaKernel kKernels[] = {describe<64, false, false>(), describe<128, false, false>(),
-                                        describe<64, true, false>(),  describe<128, true, false>(),
-                                        describe<64, false, true>(),  describe<128, false, true>(),
-                                        describe<64, true, true>(),   describe<128, true, true>()};
+  static const auto kCoded = coded_step_kernels();
+  static const CudaKernel kKernels[] = {describe<64, false, false>(),
+                                        describe<128, false, false>(),
+                                        describe<64, true, false>(),
+                                        describe<128, true, false>(),
+                                        describe<64, false, true>(),
+                                        describe<128, false, true>(),
+                                        describe<64, true, true>(),
+                                        describe<128, true, true>(),
+                                        kCoded[0],
+                                        kCoded[1],
+                                        kCoded[2],
+                                        kCoded[3]};
   return kKernels;
 }
 

@@ -2,16 +2,39 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/layout.hpp"
 
 namespace longwave::kernels {
 
+/// Which task list is this workgroup's, or -1 if its die has more workgroups than lists. Nothing
+/// promises where the hardware puts a workgroup, so it asks. Every launched thread must call.
+template <class Chip = Arch>
+LONGWAVE_DEVICE int claim_worker(const Schedule& schedule, int32_t& scratch) {
+  if constexpr (Chip::kHasDies) {
+    if (schedule.first_workers[kDieIds] > 0) {
+      const int die = Chip::die();
+      uint32_t* tickets =
+          schedule.counters + (schedule.counter_count - kDieIds + die) * kCounterStride;
+      if (Arch::thread() == 0) {
+        const int worker = schedule.first_workers[die] + Chip::add_on_die(tickets);
+        scratch = worker < schedule.first_workers[die + 1] ? worker : -1;
+      }
+      Workgroup::barrier();
+      const int worker = Arch::reread(scratch);
+      Workgroup::barrier();
+      return worker;
+    }
+  }
+  return Arch::workgroup();
+}
+
 /// Reads a worker's tasks one ahead, so that moving on costs no trip to memory.
-class TaskReader {
+class EagerTaskReader {
  public:
-  LONGWAVE_DEVICE explicit TaskReader(const Schedule& schedule)
-      : place_(schedule.tasks + Arch::workgroup() * schedule.task_stride), upcoming_(fetch()) {}
+  LONGWAVE_DEVICE EagerTaskReader(const Schedule& schedule, int worker)
+      : place_(schedule.tasks + worker * schedule.task_stride), upcoming_(fetch()) {}
 
   /// Moves to the next task; false at the end of the list, after which it must not be called.
   LONGWAVE_DEVICE bool advance() {
@@ -26,7 +49,7 @@ class TaskReader {
 
  private:
   [[nodiscard]] LONGWAVE_DEVICE wave::Chunk fetch() const {
-    return load<4>(reinterpret_cast<const uint32_t*>(place_));
+    return Arch::load_constant(reinterpret_cast<const wave::Chunk*>(place_));
   }
 
   const Task* place_;
@@ -34,12 +57,32 @@ class TaskReader {
   Task task_;
 };
 
+/// The same, where a scalar cache has the list at hand and registers are too few to hold it.
+class LazyTaskReader {
+ public:
+  LONGWAVE_DEVICE LazyTaskReader(const Schedule& schedule, int worker)
+      : next_(schedule.tasks + worker * schedule.task_stride) {}
+
+  LONGWAVE_DEVICE bool advance() {
+    ++next_;
+    return task().count != 0;
+  }
+
+  [[nodiscard]] LONGWAVE_DEVICE const Task& task() const { return Arch::reread(*place()); }
+  [[nodiscard]] LONGWAVE_DEVICE const Task* place() const { return next_ - 1; }
+
+ private:
+  const Task* next_;
+};
+
+using TaskReader = std::conditional_t<Arch::kHasScalarCache, LazyTaskReader, EagerTaskReader>;
+
 /// Every computing thread of the workgroup makes each call.
 template <bool kTrace>
 class TaskList {
  public:
-  LONGWAVE_DEVICE explicit TaskList(const Schedule& schedule)
-      : schedule_(schedule), reader_(schedule) {}
+  LONGWAVE_DEVICE TaskList(const Schedule& schedule, int worker)
+      : schedule_(schedule), reader_(schedule, worker), worker_(worker) {}
 
   LONGWAVE_DEVICE bool advance() {
     waited_ = false;
@@ -65,17 +108,31 @@ class TaskList {
     wait();
     Arch::finish_stores();
     Workgroup::barrier();
-    if (Arch::thread() == 0 && task().signal_counter != kNoCounter && !stalled_) {
-      Arch::add_release(counter(task().signal_counter));  // Pairs with poll().
-    }
+    if (Arch::thread() == 0 && task().signal_counter != kNoCounter && !stalled_) arrive();
     stamp(&TaskTimes::finished_ns);
   }
 
  private:
   static constexpr uint32_t kPollsPerClockRead = 64;
 
+  [[nodiscard]] LONGWAVE_DEVICE const Schedule& schedule() const { return Arch::reread(schedule_); }
+
   [[nodiscard]] LONGWAVE_DEVICE uint32_t* counter(int index) const {
-    return schedule_.counters + index * kCounterStride;
+    return schedule().counters + index * kCounterStride;
+  }
+
+  /// Pairs with poll(). Every store of this workgroup has reached its die's L2, so the last to
+  /// arrive on the die can write that back for all.
+  template <class Chip = Arch>
+  LONGWAVE_DEVICE void arrive() const {
+    int index = task().signal_counter;
+    if constexpr (Chip::kHasDies) {
+      if (const uint32_t quota = task().die_quota; quota != kStraightToDevice) {
+        if (Chip::add_on_die(counter(index)) + 1 != quota || quota == kStaysOnDie) return;
+        index = device_counter(index);
+      }
+    }
+    Arch::add_release(counter(index));
   }
 
   /// Past the deadline, the worker leaves a report and runs out its list on whatever data it finds,
@@ -88,9 +145,9 @@ class TaskList {
       if (seen >= task().wait_target) break;
       if (polls % kPollsPerClockRead != 0) continue;
       if (give_up_ns == 0) {
-        give_up_ns = Arch::now_ns() + schedule_.deadline_ns;
+        give_up_ns = Arch::now_ns() + schedule().deadline_ns;
       } else if (Arch::now_ns() > give_up_ns) {
-        Stall* stall = Arch::global(schedule_.stalls + Arch::workgroup());
+        Stall* stall = Arch::global(schedule().stalls + worker_);
         stall->task = *Arch::global(reader_.place());
         stall->seen = seen;
         stalled_ = true;
@@ -101,13 +158,14 @@ class TaskList {
   }
 
   LONGWAVE_DEVICE void stamp(int64_t TaskTimes::* moment) const {
-    if (kTrace && Arch::thread() == 0) {
-      Arch::global(schedule_.times)[reader_.place() - schedule_.tasks].*moment = Arch::now_ns();
+    if (kTrace && schedule().times != nullptr && Arch::thread() == 0) {
+      Arch::global(schedule().times)[reader_.place() - schedule().tasks].*moment = Arch::now_ns();
     }
   }
 
   const Schedule& schedule_;
   TaskReader reader_;
+  int worker_;
   bool waited_ = false;
   bool stalled_ = false;  // Only thread 0 knows.
 };

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/attention.hpp"
+#include "kernels/coded_attention.hpp"
 #include "kernels/layout.hpp"
 #include "kernels/merge.hpp"
 #include "kernels/product.hpp"
@@ -17,20 +18,21 @@
 namespace longwave::kernels {
 
 /// Names every tile of a worker's step.
-template <int kHeadDim, bool kWide>
+template <int kHeadDim, bool kWide, bool kCoded>
 class StepTiles {
  public:
-  LONGWAVE_DEVICE explicit StepTiles(const Launch& launch)
-      : launch_(launch), reader_(launch.schedule) {}
+  LONGWAVE_DEVICE StepTiles(const Launch& launch, int worker)
+      : launch_(launch), reader_(launch.schedule, worker) {}
 
   LONGWAVE_DEVICE bool next(wave::TileCopy& copy) {
+    const Launch& launch = Arch::reread(launch_);
     while (!ended_) {
-      const bool attends = reader_.task().kind == TaskKind::kAttend;
-      if (attends ? attention_.next(launch_, copy) : product_.next(copy)) return true;
+      if (attends_ ? attention_.next(launch, copy) : product_.next(copy)) return true;
       ended_ = !reader_.advance();
       const Task& task = reader_.task();
-      if (task.kind == TaskKind::kAttend) attention_.open(task);
-      if (is_product(task.kind)) product_.open(launch_, task);
+      attends_ = task.kind == TaskKind::kAttend;
+      if (attends_) attention_.open(task);
+      if (is_product(task.kind)) product_.open(launch, task);
     }
     return false;
   }
@@ -39,28 +41,33 @@ class StepTiles {
   const Launch& launch_;
   TaskReader reader_;
   ProductTiles<kWide> product_;
-  AttentionTiles<kHeadDim> attention_;
+  std::conditional_t<kCoded, CodedTiles<kHeadDim>, AttentionTiles<kHeadDim>> attention_;
+  bool attends_ = false;
   bool ended_ = false;
 };
 
-LONGWAVE_DEVICE void clear_next_counters(const Schedule& schedule) {
+LONGWAVE_DEVICE void clear_next_counters(const Schedule& schedule, int worker) {
   const int threads = schedule.workers * Workgroup::kThreads;
-  for (int i = Arch::workgroup() + schedule.workers * Arch::thread(); i < schedule.counter_count;
+  for (int i = worker + schedule.workers * Arch::thread(); i < schedule.counter_count;
        i += threads) {
     store(schedule.next_counters + i * kCounterStride, uint32_t{0});
   }
 }
 
 /// Every launched thread calls this. All the workgroups must be resident at once.
-template <int kHeadDim, bool kWide, bool kTrace>
-LONGWAVE_DEVICE void run_step(const Launch& launch, SharedMemory<kHeadDim, kWide>& shared) {
+template <int kHeadDim, bool kWide, bool kTrace, bool kCoded>
+LONGWAVE_DEVICE void run_step(const Launch& argument,
+                              SharedMemory<kHeadDim, kWide, kCoded>& shared) {
   // The stream waits as long as its worker does, and the worker can say what is wrong.
   constexpr int64_t kStreamGraceNs = 10'000'000'000;
-  const Schedule& schedule = launch.schedule;
-  const auto work = [&](auto& stream) {
-    TaskList<kTrace> tasks(schedule);
-    clear_next_counters(schedule);
+  const Schedule& schedule = argument.schedule;
+  const int worker = claim_worker(schedule, shared.scratch.worker);
+  if (Arch::kHasDies && worker < 0) return;
+  const auto work = [&](auto& stream) __attribute__((always_inline)) {
+    TaskList<kTrace> tasks(schedule, worker);
+    clear_next_counters(schedule, worker);
     while (tasks.advance()) {
+      const Launch& launch = Arch::reread(argument);
       const TaskKind kind = tasks.task().kind;
       if (is_product(kind)) {
         multiply(launch, tasks, stream, shared.scratch.product);
@@ -78,10 +85,10 @@ LONGWAVE_DEVICE void run_step(const Launch& launch, SharedMemory<kHeadDim, kWide
       tasks.signal();
     }
   };
-  using Tiles = StepTiles<kHeadDim, kWide>;
-  using Stream = Arch::TileStream<Tiles, SharedMemory<kHeadDim, kWide>::kRingTiles>;
+  using Tiles = StepTiles<kHeadDim, kWide, kCoded>;
+  using Stream = Arch::TileStream<Tiles, SharedMemory<kHeadDim, kWide, kCoded>::kRingTiles>;
   static_assert(sizeof(shared) <= Workgroup::kSharedBytes);
-  Stream::run(shared.tiles, shared.ring_state, Tiles(launch), schedule.pacing,
+  Stream::run(shared.tiles, shared.ring_state, Tiles(argument, worker), schedule.pacing,
               schedule.deadline_ns + kStreamGraceNs, work);
 }
 

@@ -46,12 +46,14 @@ class OnDevice : public testing::TestWithParam<std::string> {
     return make_backend(device_, model, options);
   }
 
+  [[nodiscard]] const Device& device() const { return device_; }
+
  private:
   Device device_;
 };
 
-#define LONGWAVE_ON_EVERY_DEVICE(Suite)                                    \
-  INSTANTIATE_TEST_SUITE_P(Devices, Suite, testing::Values("cpu", "cuda"), \
+#define LONGWAVE_ON_EVERY_DEVICE(Suite)                                           \
+  INSTANTIATE_TEST_SUITE_P(Devices, Suite, testing::Values("cpu", "cuda", "hip"), \
                            [](const auto& test) { return test.param; })
 
 }  // namespace longwave::test

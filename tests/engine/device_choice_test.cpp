@@ -31,6 +31,9 @@ TEST(ParseDevice, ReadsEachSpelling) {
   EXPECT_EQ(parsed("cpu").kind, DeviceKind::kCpu);
   EXPECT_EQ(parsed("cuda").kind, DeviceKind::kCuda);
   EXPECT_EQ(parsed("cuda:12").index, 12);
+  EXPECT_EQ(parsed("hip").kind, DeviceKind::kHip);
+  EXPECT_EQ(parsed("hip:3").index, 3);
+  EXPECT_EQ(parsed("emu:mi300x").target, "mi300x");
 }
 
 TEST(ParseDevice, RefusesOthersByName) {
@@ -39,9 +42,9 @@ TEST(ParseDevice, RefusesOthersByName) {
     EXPECT_THAT([&] { parse_device(name); },
                 ThrowsMessage<std::invalid_argument>(HasSubstr("'" + name + "' is unknown")));
   }
-  for (const std::string name : {"hip", "hip:1", "emu:mi300x"}) {
+  for (const std::string name : {"emu", "emu:", "emu:h100", "emu:gfx1100", "emu:mi999"}) {
     EXPECT_THAT([&] { parse_device(name); },
-                ThrowsMessage<std::invalid_argument>(HasSubstr("'" + name + "' needs a back end")));
+                ThrowsMessage<std::invalid_argument>(HasSubstr("mi300x")));
   }
 }
 
@@ -73,6 +76,17 @@ TEST(ChooseDevice, ANamedGpuIsNeverReplaced) {
               ThrowsMessage<std::runtime_error>(HasSubstr("the last visible GPU is cuda:0")));
   EXPECT_THAT([] { choose_device(parse_device("cuda"), gpus({""}), "odd heads"); },
               ThrowsMessage<std::invalid_argument>(HasSubstr("odd heads")));
+}
+
+TEST(ChooseDevice, AnAmdGpuComesWithAWarningOrWithWhatIsMissing) {
+  GpuSurvey survey;
+  survey.hip_problem = "no HIP runtime";
+  EXPECT_THAT([&] { choose_device(parse_device("hip"), survey, ""); },
+              ThrowsMessage<std::runtime_error>(HasSubstr("cannot use hip:0: no HIP runtime")));
+  survey.hip.push_back({.device = "hip:0", .name = "Example", .problem = ""});
+  const DeviceChoice choice = choose_device(std::nullopt, survey, "");
+  EXPECT_EQ(choice.device.kind, DeviceKind::kHip);
+  EXPECT_THAT(choice.notes, ElementsAre(HasSubstr("only in an emulator")));
 }
 
 TEST(System, ListsTheCpuFirst) {

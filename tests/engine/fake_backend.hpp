@@ -80,6 +80,10 @@ class FakeBackend final : public Backend {
     std::ranges::copy(collected_, logits.begin());
   }
 
+  /// It has no keys.
+  std::vector<float> survey_keys(const std::function<void()>& /*fill_page*/) override { return {}; }
+  void set_key_means(std::span<const float> /*means*/) override {}
+
   [[nodiscard]] int queued() const { return static_cast<int>(queue_.size()); }
 
   bool broken = false;

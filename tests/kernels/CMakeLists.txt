@@ -1,5 +1,3 @@
-longwave_test(kernels_test SOURCES scalar_model.cpp scalar_model_test.cpp LIBRARIES longwave_model)
-if(LONGWAVE_HAVE_CUDA)
-  target_sources(kernels_test PRIVATE step_test.cpp)
-  target_link_libraries(kernels_test PRIVATE longwave_cuda)
-endif()
+longwave_test(kernels_test
+  SOURCES dies_test.cpp flash_test.cpp scalar_model.cpp scalar_model_test.cpp step_test.cpp
+  LIBRARIES longwave_engine_core)

@@ -86,7 +86,7 @@ def test_a_cut_answer_is_reported(greeter, flags, cause):
         (["generate", TINY, "--prompt-ids", "1", "--system", "x"], "--system"),
         (["generate", TINY, "--prompt-ids", "1", "--top-p", 7], "top_p"),
         (["generate", TINY, "--prompt-ids", "1", "--device", "cuda:99"], "cuda"),
-        (["generate", "-ctk", "turbo4", TINY], "-ctk is not supported"),
+        (["generate", "--quantization", "fp8", TINY], "--quantization is not supported"),
         (["generate", TINY, "--speculate=ngram"], "--speculate is not supported"),
         (["generate", TINY, "-tp", 2], "tensor_parallel_size 2"),
         (["chat", TINY], "tokenizer.json"),

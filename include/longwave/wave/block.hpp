@@ -64,13 +64,15 @@ class Block {
 
   template <class Op>
   LONGWAVE_DEVICE Result after_earlier_waves(Result own, Op op) const {
+    // Every thread loads every wave's, so that the loads merge into wide ones.
+    Result running = of_wave_[0];
+    Result earlier = running;
 #pragma unroll
-    for (int i = kWaves - 1; i > 0; --i) {
-      // Loaded by all, so that the loads merge into wide ones.
-      const Result earlier = of_wave_[i - 1];
-      if (Arch::thread() >= i * Arch::kWaveSize) own = op(earlier, own);
+    for (int i = 2; i < kWaves; ++i) {
+      running = op(running, of_wave_[i - 1]);
+      earlier = Arch::thread() >= i * Arch::kWaveSize ? running : earlier;
     }
-    return own;
+    return Arch::thread() >= Arch::kWaveSize ? op(earlier, own) : own;
   }
 
   alignas(16) Result of_wave_[kWaves];

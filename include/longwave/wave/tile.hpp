@@ -47,6 +47,10 @@ struct TileCopy {
   int32_t run_bytes[2];  ///< Multiples of 16.
 };
 
+/// An unrolled loop may take up to this many tiles as one burst, and tell the stream the place of
+/// each in it. The stream then needs its cursor's code only once there.
+inline constexpr int kBurstTiles = 8;
+
 /// How hard a stream pulls. Whatever is in flight delays the workgroup's own loads and signals, so
 /// the best depth is the least that keeps memory busy.
 struct Pacing {

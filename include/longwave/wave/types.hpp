@@ -6,7 +6,8 @@
 #if defined(__HIP__)
 #define LONGWAVE_DEVICE __attribute__((device, always_inline)) inline
 #define LONGWAVE_SHARED __attribute__((shared))
-#define LONGWAVE_KERNEL(threads) __attribute__((global, amdgpu_flat_work_group_size(1, threads))) void
+#define LONGWAVE_KERNEL(threads) \
+  __attribute__((global, amdgpu_flat_work_group_size(1, threads))) void
 #elif defined(__CUDACC__)
 #define LONGWAVE_DEVICE __device__ __forceinline__
 #define LONGWAVE_SHARED __shared__

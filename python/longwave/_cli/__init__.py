@@ -9,10 +9,20 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import _core
-from . import bench, chat, generate, info
+from . import bench, chat, emulate, evaluate, generate, info, plan, selftest, trace
 from .arguments import Parser
 
-_COMMANDS = {"generate": generate, "chat": chat, "bench": bench, "info": info}
+_COMMANDS = {
+    "generate": generate,
+    "chat": chat,
+    "bench": bench,
+    "eval": evaluate,
+    "plan": plan,
+    "trace": trace,
+    "emulate": emulate,
+    "selftest": selftest,
+    "info": info,
+}
 
 
 def _parser() -> Parser:

@@ -9,6 +9,7 @@ from .._files import read_text
 from .._options import ENGINE_OPTIONS, FIXED_OPTIONS, engine_options
 from .._sampling import SamplingParams
 
+_PLACEMENTS = ("auto", "m-tile", "m-split", "flat")
 _METAVARS: dict[Any, str] = {int: "N", float: "X"}
 
 
@@ -37,15 +38,24 @@ def integers(text: str) -> list[int]:
     return values
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+def add_model_name(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     parser.add_argument(
         "model_first", nargs="?", metavar="MODEL", help="a folder, a hub name or synthetic:NAME"
     )
     group = parser.add_argument_group("model and device")
     group.add_argument("--model", help="the same as MODEL")
     group.add_argument("--revision", help="a hub model's branch, tag or commit")
+    return group
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    group = add_model_name(parser)
     for option in ENGINE_OPTIONS:
         flags = [_flag(name) for name in (option.name, option.vllm_name) if name]
+        flags += [option.short_flag] if option.short_flag else []
+        if option.kind is bool:
+            group.add_argument(*flags, action=argparse.BooleanOptionalAction, help=option.help)
+            continue
         metavar = _METAVARS.get(option.kind)
         group.add_argument(*flags, type=option.kind, metavar=metavar, help=option.help)
     for name in FIXED_OPTIONS:
@@ -62,9 +72,25 @@ def model_of(arguments: argparse.Namespace) -> str:
     return str(names[0])
 
 
-def options_of(arguments: argparse.Namespace) -> _core.EngineOptions:
+def options_of(arguments: argparse.Namespace, **changes: object) -> _core.EngineOptions:
     names = [option.name for option in ENGINE_OPTIONS] + list(FIXED_OPTIONS)
-    return engine_options({name: getattr(arguments, name) for name in names})
+    return engine_options({name: getattr(arguments, name) for name in names} | changes)
+
+
+def placements_of(arguments: argparse.Namespace) -> list[dict[str, object]]:
+    """The options of each mode, where --placement may be a list, or all. m-tile gets the window."""
+    text = "auto" if arguments.placement is None else arguments.placement
+    names = _PLACEMENTS if text == "all" else dict.fromkeys(text.split(","))
+    windowed = {"m-tile"} if "m-tile" in names else set(names)
+    return [
+        {"placement": name, "window": arguments.window if name in windowed else None}
+        for name in names
+    ]
+
+
+def add_context_argument(parser: argparse.ArgumentParser, default: int) -> None:
+    meaning = "tokens that each sequence has cached (default: %(default)s)"
+    parser.add_argument("--context", type=int, default=default, metavar="N", help=meaning)
 
 
 def add_sampling_arguments(parser: argparse.ArgumentParser, default: str) -> None:

@@ -7,12 +7,16 @@ import random
 import statistics
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from .. import _checks, _core
 from .._sampling import SamplingDefaults
 from .._source import locate_model
 from . import arguments as flags
+from .bench_plot import check_can_plot, plot
 from .console import load_with_progress, print_row
 
 # The first answers grow while the last prompts are read. They may run this far past --output-len,
@@ -50,6 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         meaning += " (default: %(default)s)"
         parser.add_argument(flag, type=kind, default=default, metavar="N", help=meaning)
     parser.add_argument("--json", action="store_true", help="print one object for each batch size")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw it, as .png, .svg or .pdf")
+    parser.epilog = "--placement may also be a list, as in auto,flat, or all."
     flags.add_model_arguments(parser)
     flags.add_sampling_arguments(parser, "greedy")
 
@@ -122,29 +128,14 @@ def _load(arguments: argparse.Namespace, options: _core.EngineOptions) -> _core.
     return engine
 
 
-def run(arguments: argparse.Namespace) -> None:
-    options, sampling = flags.options_of(arguments), flags.sampling_of(arguments, ignore_eos=True)
-    engine = _load(arguments, options)
-    info = engine.info
-    params = SamplingDefaults().apply(sampling, info.vocab_size)
-    read_rate = _core.measure_read_rate(info.device, options.threads)
-    setting = {
-        "model": flags.model_of(arguments),
-        "device": info.device,
-        "device_name": info.device_name,
-        "input_len": arguments.input_len,
-        "output_len": arguments.output_len,
-    }
-    widths = [max(len(name), 8) for name in _COLUMNS]
-    if not arguments.json:
-        print(f"{info.device_name}, reading {read_rate / 1e9:.1f} GB/s", file=sys.stderr)
-        print_row(_COLUMNS, widths)
-
+def _time_batches(
+    arguments: argparse.Namespace, engine: _core.Engine, read_rate: float
+) -> Iterator[dict[str, float]]:
+    vocab = engine.info.vocab_size
+    params = SamplingDefaults().apply(flags.sampling_of(arguments, ignore_eos=True), vocab)
     draw = random.Random(0)
     for batch in arguments.batch:
-        prompts = [
-            draw.choices(range(info.vocab_size), k=arguments.input_len) for _ in range(batch)
-        ]
+        prompts = [draw.choices(range(vocab), k=arguments.input_len) for _ in range(batch)]
         # Makes the plans that the timed run will use.
         warm_up = [prompt[: _core.PAGE_TOKENS] for prompt in prompts]
         time_batch(engine, warm_up, params, min(WARM_UP_TOKENS, arguments.output_len))
@@ -154,8 +145,46 @@ def run(arguments: argparse.Namespace) -> None:
                 f"at batch {batch} the first answer ended before the last prompt was read; "
                 "raise --output-len or lower --input-len"
             )
-        figures = summarise(timings, info, read_rate)
-        if arguments.json:
-            print(json.dumps(setting | figures), flush=True)
-        else:
-            print_row((format(figures[name], form) for name, form in _COLUMNS.items()), widths)
+        yield summarise(timings, engine.info, read_rate)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    modes = [flags.options_of(arguments, **mode) for mode in flags.placements_of(arguments)]
+    flags.sampling_of(arguments)
+    for options in modes:
+        _core.check_options(options)
+    if modes[0].device.startswith("emu:"):
+        raise ValueError("the emulator has no times to measure; `longwave plan` gives traffic")
+    if arguments.plot:
+        check_can_plot(arguments.plot)
+    columns = _COLUMNS | ({"placement": "s"} if len(modes) > 1 else {})
+    widths = [max(len(name), 8) for name in columns]
+    results: dict[str, list[dict[str, Any]]] = {}
+    for options in modes:
+        engine = _load(arguments, options)
+        setting = {
+            "model": flags.model_of(arguments),
+            "device": engine.info.device,
+            "device_name": engine.info.device_name,
+            "placement": options.placement,
+            "sync": options.sync,
+            "input_len": arguments.input_len,
+            "output_len": arguments.output_len,
+        }
+        if not results:
+            read_rate = _core.measure_read_rate(engine.info.device, options.threads)
+            if not arguments.json:
+                rate = f"{engine.info.device_name}, reading {read_rate / 1e9:.1f} GB/s"
+                print(rate, file=sys.stderr)
+                print_row(columns, widths)
+        for figures in _time_batches(arguments, engine, read_rate):
+            row = setting | figures
+            results.setdefault(options.placement, []).append(row)
+            if arguments.json:
+                print(json.dumps(row), flush=True)
+            else:
+                print_row((format(row[name], form) for name, form in columns.items()), widths)
+        del engine  # The next one needs its memory.
+    if arguments.plot:
+        title = "{model} on {device_name}\n{input_len} tokens in, {output_len} out, measured"
+        plot(arguments.plot, title.format_map(setting), results)

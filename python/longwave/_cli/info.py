@@ -5,7 +5,7 @@ import json
 
 from .. import _core
 
-_COMPONENT_FIELDS = ("cpu_kernels", "cpu_vector_target", "cuda")
+_COMPONENT_FIELDS = ("cpu_kernels", "cpu_vector_target", "cuda", "hip", "emulator")
 _DEVICE_FIELDS = ("device", "name", "dies", "workers", "memory_bytes", "cache_bytes", "problem")
 
 
@@ -42,6 +42,8 @@ def run(arguments: argparse.Namespace) -> None:
     print("components")
     print(f"  cpu     {built.cpu_kernels} kernels, {built.cpu_vector_target}")
     print(f"  cuda    {'built for sm_90a' if built.cuda else 'not built'}")
+    print(f"  hip     {'built for gfx90a, gfx942 and gfx950' if built.hip else 'not built'}")
+    print(f"  emu     {'built' if built.emulator else 'not built'}")
     print("devices")
     for device in machine.devices:
         print(f"  {device.device:<7} {_describe(device)}")

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cpu/tasks.hpp"
+#include "kv/codec.hpp"
 #include "model/float16.hpp"
 
 namespace longwave::cpu {
@@ -50,6 +51,47 @@ void write_attended(Workspace& work, int row, int head, float* sums, float total
   work.attended.write(row, head * work.config.head_dim, values);
 }
 
+/// Solves `whole` a widened page at a time. A run's rows share a page, so they agree on which are
+/// exact.
+void attend_compressed(Workspace& work, Scratch& scratch, const Attention& whole, const Row& leader,
+                       int first_page, int layer, int kv_head) {
+  const size_t queries = whole.last_page_lengths.size();
+  const size_t size = work.config.head_dim;
+  for (size_t query = 0; query < queries; ++query) {
+    if (work.cache.rotated(layer, kv::kKeys)) kv::rotate({scratch.queries[query], size});
+    std::fill_n(scratch.sums[query], size, 0.0F);
+    whole.maxima[query] = -INFINITY;
+    whole.totals[query] = 0;
+  }
+  const std::array<int32_t, 1> only_page{};
+  for (int page = 0; page < std::ssize(whole.pages); ++page) {
+    const std::span<const int> lengths = page + 1 == std::ssize(whole.pages)
+                                             ? whole.last_page_lengths
+                                             : std::span(scratch.whole_pages).first(queries);
+    work.cache.widen(leader, first_page + page, lengths.back(), layer, kv_head, scratch.page[0]);
+    work.kernels.attend({.layout = whole.layout,
+                         .head = scratch.page[0],
+                         .pages = only_page,
+                         .last_page_lengths = lengths,
+                         .queries = whole.queries,
+                         .sums = scratch.page_sums[0],
+                         .maxima = scratch.page_maxima.data(),
+                         .totals = scratch.page_totals.data()});
+    for (size_t query = 0; query < queries; ++query) {
+      const float maximum = std::max(whole.maxima[query], scratch.page_maxima[query]);
+      const float earlier = std::exp(whole.maxima[query] - maximum);
+      const float added = std::exp(scratch.page_maxima[query] - maximum);
+      whole.maxima[query] = maximum;
+      whole.totals[query] = whole.totals[query] * earlier + scratch.page_totals[query] * added;
+      float* sums = scratch.sums[query];
+      for (size_t i = 0; i < size; ++i)
+        sums[i] = sums[i] * earlier + scratch.page_sums[query][i] * added;
+    }
+  }
+  if (!work.cache.rotated(layer, kv::kValues)) return;
+  for (size_t query = 0; query < queries; ++query) kv::unrotate({scratch.sums[query], size});
+}
+
 void attend_split(Workspace& work, Scratch& scratch, int layer, Run run, int kv_head, int split) {
   const ModelConfig& config = work.config;
   const int group = config.heads / config.kv_heads;
@@ -67,16 +109,23 @@ void attend_split(Workspace& work, Scratch& scratch, int layer, Run run, int kv_
         split + 1 < splits ? kPageTokens : work.rows[row_of(query)].position % kPageTokens + 1;
   }
   const int32_t* table = work.cache.page_table(leader.slot);
-  work.kernels.attend({.layout = work.cache.layout(),
-                       .head = work.cache.head(0, layer, kv_head),
-                       .page_stride = work.cache.page_stride(),
-                       .pages = {table + SplitRule::first_page(leader.position, split, splits),
-                                 table + SplitRule::first_page(leader.position, split + 1, splits)},
-                       .last_page_lengths = std::span(scratch.lengths).first(queries),
-                       .queries = scratch.queries[0],
-                       .sums = scratch.sums[0],
-                       .maxima = scratch.maxima.data(),
-                       .totals = scratch.totals.data()});
+  const int first_page = SplitRule::first_page(leader.position, split, splits);
+  const Attention problem{
+      .layout = work.cache.layout(),
+      .head = work.cache.head(0, layer, kv_head),
+      .page_stride = work.cache.page_stride(),
+      .pages = {table + first_page,
+                table + SplitRule::first_page(leader.position, split + 1, splits)},
+      .last_page_lengths = std::span(scratch.lengths).first(queries),
+      .queries = scratch.queries[0],
+      .sums = scratch.sums[0],
+      .maxima = scratch.maxima.data(),
+      .totals = scratch.totals.data()};
+  if (work.cache.plain(layer)) {
+    work.kernels.attend(problem);
+  } else {
+    attend_compressed(work, scratch, problem, leader, first_page, layer, kv_head);
+  }
 
   for (int query = 0; query < queries; ++query) {
     if (splits == 1) {
@@ -116,8 +165,14 @@ void run_append(const Task& task, Workspace& work, Scratch& scratch) {
     rotate_head(work, row, config.heads + kv_head, work.weights.layers[task.layer].key_norm, 1,
                 key);
     const size_t size = config.head_dim;
-    for (size_t i = 0; i < size; ++i) head[i * kPageTokens + place] = float_to_bf16(key[i]);
     const float* value = work.qkv[row] + (config.heads + config.kv_heads + kv_head) * size;
+    if (!work.cache.plain(task.layer)) {
+      work.cache.append(work.rows[row], task.layer, kv_head, kv::kKeys, {key, size});
+      std::copy_n(value, size, key);
+      work.cache.append(work.rows[row], task.layer, kv_head, kv::kValues, {key, size});
+      continue;
+    }
+    for (size_t i = 0; i < size; ++i) head[i * kPageTokens + place] = float_to_bf16(key[i]);
     work.kernels.narrow({value, size}, head + layout.values_offset() + place * layout.stride());
   }
 }

@@ -4,10 +4,12 @@
 #include <array>
 #include <map>
 #include <stdexcept>
+#include <utility>
 
 #include "backends/cpu/executor.hpp"
 #include "backends/cpu/host.hpp"
 #include "backends/cpu/tasks.hpp"
+#include "model/float16.hpp"
 
 namespace longwave::cpu {
 namespace {
@@ -47,18 +49,21 @@ int64_t pages_that_fit(const BackendOptions& options, int64_t weight_bytes, int6
 
 BackendInfo make_info(const Model& model, const BackendOptions& options, const Host& host) {
   const WeightBytes weights = weight_bytes(model);
-  const int64_t page_bytes = KvCache::page_bytes(model.config);
+  const int64_t page_bytes = KvCache::page_bytes(model.config, options.kv);
   const int max_rows = options.max_rows > 0 ? std::min(options.max_rows, kMaxRows) : kMaxRows;
-  BackendInfo info{
-      .device = "cpu",
-      .device_name = host.name,
-      .max_rows = max_rows,
-      .slots = std::min(options.slots > 0 ? options.slots : kDefaultSlots, kMaxRows),
-      .pages = pages_that_fit(options, weights.total, page_bytes, host.available_bytes),
-      .kv_bytes_per_token = page_bytes / kPageTokens,
-      .weight_bytes = weights.total,
-      .weight_bytes_per_step = weights.per_step,
-      .notes = {}};
+  const int slots = std::min(options.slots > 0 ? options.slots : kDefaultSlots, kMaxRows);
+  const int64_t slot_bytes = options.kv.bytes_per_slot(model.config, max_rows);
+  BackendInfo info{.device = "cpu",
+                   .device_name = host.name,
+                   .max_rows = max_rows,
+                   .slots = slots,
+                   .pages = pages_that_fit(options, weights.total, page_bytes,
+                                           host.available_bytes - slots * slot_bytes),
+                   .kv_bytes_per_token = page_bytes / kPageTokens,
+                   .kv_bytes_per_sequence = slot_bytes,
+                   .weight_bytes = weights.total,
+                   .weight_bytes_per_step = weights.per_step,
+                   .notes = {}};
   if (!built_with_highway()) {
     info.notes.emplace_back(
         "Longwave was built without Highway, so its CPU kernels are slower, most of all on "
@@ -68,14 +73,14 @@ BackendInfo make_info(const Model& model, const BackendOptions& options, const H
 }
 
 /// The caller is one of the workers, so a step runs within submit() and the queue is one deep.
-class CpuBackend final : public Backend {
+class CpuBackend final : public Backend, public ResidualSource {
  public:
   CpuBackend(const Model& model, const BackendOptions& options, const Kernels& kernels,
              const Host& host)
       : info_(make_info(model, options, host)),
         team_(options.workers > 0 ? options.workers : host.cores),
         work_(model.config, load_weights(model, team_, options.on_progress), kernels, info_,
-              options.max_seq_length),
+              options),
         executor_(team_,
                   options.deadline_ns > 0 ? std::chrono::nanoseconds(options.deadline_ns)
                                           : kDefaultDeadline,
@@ -108,6 +113,31 @@ class CpuBackend final : public Backend {
   void read_logits(std::span<float> logits) override {
     const size_t vocab = work_.config.vocab;
     for (size_t i = 0; i < outputs_; ++i) std::copy_n(work_.logits[i], vocab, &logits[i * vocab]);
+  }
+
+  std::vector<float> survey_keys(const std::function<void()>& fill_page) override {
+    const ModelConfig& config = work_.config;
+    KvCache kept = std::exchange(work_.cache, KvCache(config, {}, 1, 1, kPageTokens, 1));
+    fill_page();
+    std::vector<float> keys;
+    for (int layer = 0; layer < config.layers; ++layer) {
+      for (int i = 0; i < kPageTokens * config.kv_width(); ++i) {
+        const uint16_t* head = work_.cache.head(0, layer, i % config.kv_width() / config.head_dim);
+        keys.push_back(
+            bf16_to_float(head[i % config.head_dim * kPageTokens + i / config.kv_width()]));
+      }
+    }
+    work_.cache = std::move(kept);
+    return keys;
+  }
+
+  void set_key_means(std::span<const float> means) override { work_.cache.set_key_means(means); }
+
+  void read_residuals(std::span<uint16_t> residuals) override {
+    const size_t hidden = work_.config.hidden;
+    for (size_t row = 0; row < residuals.size() / hidden; ++row) {
+      work_.kernels.narrow({work_.residual[row], hidden}, &residuals[row * hidden]);
+    }
   }
 
  private:

@@ -32,17 +32,6 @@ void Activations::write(int row, int first, std::span<const float> values) {
   }
 }
 
-KvCache::KvCache(const ModelConfig& config, int64_t pages, int slots, int max_seq_length)
-    : layout_{config.head_dim},
-      kv_heads_(config.kv_heads),
-      pages_(pages, page_bytes(config) / sizeof(uint16_t)),
-      page_tables_(slots, SplitRule::pages(max_seq_length)) {}
-
-int64_t KvCache::page_bytes(const ModelConfig& config) {
-  const size_t head_bytes = HeadLayout{config.head_dim}.size() * sizeof(uint16_t);
-  return static_cast<int64_t>(head_bytes) * config.kv_heads * config.layers;
-}
-
 Scratch::Scratch(const ModelConfig& config, int max_rows, const Kernels& kernels)
     : panel(max_rows, kPanelRows),
       up_panel(max_rows, kPanelRows),
@@ -52,15 +41,21 @@ Scratch::Scratch(const ModelConfig& config, int max_rows, const Kernels& kernels
       maxima(run_queries(config)),
       totals(run_queries(config)),
       lengths(run_queries(config)),
+      page(1, HeadLayout{config.head_dim}.size()),
+      page_sums(run_queries(config), queries.stride()),
+      page_maxima(run_queries(config)),
+      page_totals(run_queries(config)),
+      whole_pages(run_queries(config), kPageTokens),
       sampler(kernels, config.vocab) {}
 
 Workspace::Workspace(ModelConfig model, Weights loaded, const Kernels& chosen,
-                     const BackendInfo& limits, int max_seq_length)
+                     const BackendInfo& limits, const BackendOptions& options)
     : config(std::move(model)),
       weights(std::move(loaded)),
       kernels(chosen),
       bf16_inputs(weights.all_bf16 && kernels.bf16_product != nullptr),
-      cache(config, limits.pages, limits.slots, max_seq_length),
+      cache(config, options.kv, limits.pages, limits.slots, options.max_seq_length,
+            limits.max_rows),
       last_sampled(limits.slots),
       rotations(limits.max_rows, config.head_dim),
       output_rows(limits.max_rows),

@@ -8,6 +8,7 @@
 #include "backends/backend.hpp"
 #include "backends/cpu/buffer.hpp"
 #include "backends/cpu/kernels/kernels.hpp"
+#include "backends/cpu/kv_cache.hpp"
 #include "backends/cpu/sampler.hpp"
 #include "backends/cpu/weights.hpp"
 #include "model/config.hpp"
@@ -40,27 +41,6 @@ class Activations {
   std::vector<const std::byte*> starts_;
 };
 
-/// Pages of bf16 keys and values. A page holds every layer, so only those in use are committed.
-class KvCache {
- public:
-  KvCache(const ModelConfig& config, int64_t pages, int slots, int max_seq_length);
-
-  static int64_t page_bytes(const ModelConfig& config);
-
-  [[nodiscard]] HeadLayout layout() const { return layout_; }
-  [[nodiscard]] size_t page_stride() const { return pages_.stride(); }
-  [[nodiscard]] int32_t* page_table(int slot) { return page_tables_[slot]; }
-  [[nodiscard]] uint16_t* head(int32_t page, int layer, int kv_head) {
-    return pages_[page] + (layer * kv_heads_ + kv_head) * layout_.size();
-  }
-
- private:
-  HeadLayout layout_;
-  size_t kv_heads_;
-  Buffer<uint16_t> pages_;
-  Buffer<int32_t> page_tables_;
-};
-
 /// What one worker keeps to itself.
 struct Scratch {
   Scratch(const ModelConfig& config, int max_rows, const Kernels& kernels);
@@ -70,6 +50,11 @@ struct Scratch {
   Buffer<float> queries, sums;    ///< [query of a run, head_dim]
   std::vector<float> maxima, totals;
   std::vector<int> lengths;
+  /// For a compressed layer: one page widened, and its part of the three results above.
+  Buffer<uint16_t> page;
+  Buffer<float> page_sums;
+  std::vector<float> page_maxima, page_totals;
+  std::vector<int> whole_pages;
   Sampler sampler;
 };
 
@@ -81,7 +66,7 @@ struct Partial {
 
 struct Workspace {
   Workspace(ModelConfig model, Weights loaded, const Kernels& chosen, const BackendInfo& limits,
-            int max_seq_length);
+            const BackendOptions& options);
 
   /// Sets what the tasks read of the step. The spans must outlive it.
   void begin_step(std::span<const Row> step_rows, std::span<const Output> step_outputs);

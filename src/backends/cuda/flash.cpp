@@ -27,6 +27,22 @@ int device_of(const char* name, const void* pointer) {
   return attributes.device;
 }
 
+int tiles_of(const kernels::FlashLaunch& launch, const kernels::CudaFlashKernel& kernel) {
+  return launch.places(kernel.queries) * launch.query.heads;
+}
+
+void prepare(kernels::FlashLaunch& launch, const kernels::CudaFlashKernel& kernel,
+             int device_index) {
+  // First, since it makes the context current that the tensor maps need.
+  check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             kernel.shared_bytes),
+        "to load the attention kernel");
+  launch.query.run_tokens = kernel.queries;
+  encode(launch.query);
+  launch.workers =
+      std::min(surveyed().devices[device_index].multiprocessors, tiles_of(launch, kernel));
+}
+
 }  // namespace
 
 int device_holding(const kernels::FlashLaunch& launch) {
@@ -51,25 +67,29 @@ int device_holding(const kernels::FlashLaunch& launch) {
 void launch_flash(const kernels::FlashLaunch& problem, int device_index, void* stream) {
   kernels::FlashLaunch launch = problem;
   const OnDevice on(device_index);
-  const int multiprocessors = surveyed().devices[device_index].multiprocessors;
-  const auto tiles = [&](const kernels::CudaFlashKernel& with) {
-    return launch.places(with.queries) * launch.query.heads;
-  };
   kernels::CudaFlashKernel kernel =
       kernels::cuda_flash_kernel(launch.query.head_dim, launch.f16, true);
-  if (tiles(kernel) > multiprocessors)
+  if (tiles_of(launch, kernel) > surveyed().devices[device_index].multiprocessors) {
     kernel = kernels::cuda_flash_kernel(launch.query.head_dim, launch.f16, false);
-  // First, since it makes the context current that the tensor maps need.
-  check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             kernel.shared_bytes),
-        "to load the attention kernel");
-  launch.query.run_tokens = kernel.queries;
-  launch.key.run_tokens = launch.value.run_tokens =
-      launch.page_table != nullptr ? std::gcd(launch.key.tokens, kernel.keys) : kernel.keys;
-  for (wave::HeadTensor* tensor : {&launch.query, &launch.key, &launch.value}) encode(*tensor);
-  launch.workers = std::min(multiprocessors, tiles(kernel));
+  }
+  prepare(launch, kernel, device_index);
+  for (wave::HeadTensor* tensor : {&launch.key, &launch.value}) {
+    tensor->run_tokens =
+        launch.page_table != nullptr ? std::gcd(tensor->tokens, kernel.keys) : kernel.keys;
+    encode(*tensor);
+  }
   launch_overlapping(kernel.entry, launch.workers, kernel.threads, kernel.shared_bytes, &launch,
                      static_cast<cudaStream_t>(stream));
+}
+
+void launch_flash(const kernels::CodedFlashLaunch& problem, int device_index, void* stream) {
+  kernels::CodedFlashLaunch launch = problem;
+  const OnDevice on(device_index);
+  const kernels::CudaFlashKernel kernel =
+      kernels::cuda_coded_flash_kernel(launch.flash.query.head_dim);
+  prepare(launch.flash, kernel, device_index);
+  launch_overlapping(kernel.entry, launch.flash.workers, kernel.threads, kernel.shared_bytes,
+                     &launch, static_cast<cudaStream_t>(stream));
 }
 
 }  // namespace longwave::cuda

@@ -22,10 +22,13 @@ class CudaPrefillKernels final : public gpu::PrefillKernels {
     launch_flash(launch, index_, stream_);
   }
 
+  void attend(const kernels::CodedFlashLaunch& launch) override {
+    launch_flash(launch, index_, stream_);
+  }
+
   void finish(const kernels::PrefillLaunch& launch, int rows) override {
     const OnDevice on(index_);
-    const kernels::CudaPrefillKernel kernel =
-        kernels::cuda_prefill_kernel(launch.kind, launch.head_dim);
+    const kernels::CudaPrefillKernel kernel = kernels::cuda_prefill_kernel(launch);
     launch_overlapping(kernel.entry, rows, kernel.threads, 0, &launch, stream_);
   }
 

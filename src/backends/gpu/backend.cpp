@@ -24,6 +24,10 @@ std::string gigabytes(int64_t bytes) {
   return text.str();
 }
 
+int slots_of(const BackendOptions& options) {
+  return options.slots > 0 ? std::min(options.slots, kMaxRows) : kMaxRows;
+}
+
 const ModelConfig& supported(const ModelConfig& config) {
   if (const std::string reason = unsupported(config); !reason.empty())
     throw std::invalid_argument(reason);
@@ -42,31 +46,29 @@ GpuBackend::GpuBackend(std::unique_ptr<Driver> driver, const Model& model,
                        const BackendOptions& options)
     : driver_(std::move(driver)),
       config_(supported(model.config)),
-      weights_(config_),
-      megakernel_(*driver_, config_, weights_, options, buffers_) {
+      weights_(config_, model.embedding.present() ? config_.vocab : options.max_rows),
+      megakernel_(*driver_, config_, weights_, options, buffers_),
+      cache_(*driver_, config_, options.kv, slots_of(options),
+             options.max_seq_length > 0 ? options.max_seq_length : config_.max_positions,
+             buffers_) {
   const DeviceProperties device = driver_->properties();
   info_.device = device.device;
   info_.device_name = device.name;
   info_.max_outputs = kMaxRows;
-  info_.slots = options.slots > 0 ? std::min(options.slots, kMaxRows) : kMaxRows;
+  info_.slots = slots_of(options);
   info_.queue_depth = kQueueDepth;
-  info_.kv_bytes_per_token = int64_t{2 * sizeof(wave::Bf16)} * config_.layers * config_.kv_width();
+  info_.kv_bytes_per_token = options.kv.bytes_per_token(config_);
+  info_.kv_bytes_per_sequence = options.kv.bytes_per_slot(config_, kernels::kNarrowRows);
   info_.weight_bytes = weights_.bytes();
   info_.weight_bytes_per_step = weights_.bytes_per_step();
   set_up_prefill(options);
-  const int context = options.max_seq_length > 0 ? options.max_seq_length : config_.max_positions;
-  kv_.table_stride = (context - 1) / kPageTokens + 1;
-  buffers_.reserve(page_tables_, int64_t{info_.slots} * kv_.table_stride);
   info_.pages = pages_that_fit(options);
 
   buffers_.commit(*driver_);
-  kv_values_ = driver_->allocate(info_.pages * kPageTokens * info_.kv_bytes_per_token);
-  kv_.values = static_cast<wave::Bf16*>(kv_values_.get());
-  kv_.pages = static_cast<int32_t>(info_.pages);
-  kv_.page_tables = page_tables_;
+  cache_.allocate(info_.pages);
   sampled_ = driver_->allocate_host(sizeof(int32_t) * kQueueDepth * kMaxRows);
   weights_.upload(*driver_, model, options.on_progress);
-  megakernel_.bind(kv_);
+  megakernel_.bind(cache_.view());
 }
 
 void GpuBackend::set_up_prefill(const BackendOptions& options) {
@@ -117,14 +119,14 @@ int32_t* GpuBackend::sampled(uint64_t step) const {
 }
 
 void GpuBackend::map_pages(int slot, int first_index, std::span<const int32_t> pages) {
-  driver_->upload(page_tables_ + int64_t{slot} * kv_.table_stride + first_index, pages.data(),
-                  pages.size_bytes());
+  cache_.map_pages(slot, first_index, pages);
 }
 
 void GpuBackend::submit(std::span<const Row> rows, std::span<const Output> outputs) {
   assert(submitted_ - collected_ < kQueueDepth && std::ssize(rows) <= info_.max_rows);
   if (prefill_ && !Megakernel::takes(rows)) {
-    const wave::Bf16* residuals = prefill_->submit(rows, outputs, kv_, megakernel_.last_tokens());
+    const wave::Bf16* residuals =
+        prefill_->submit(rows, outputs, cache_.view(), megakernel_.last_tokens());
     if (!outputs.empty()) megakernel_.submit_head(residuals, rows, outputs, sampled(submitted_));
   } else {
     megakernel_.submit(rows, outputs, sampled(submitted_));
@@ -139,6 +141,13 @@ std::span<const int32_t> GpuBackend::collect() {
   std::copy_n(sampled(collected_++), step.outputs, tokens_.begin());
   megakernel_.throw_if_stalled();
   return std::span(tokens_).first(step.outputs);
+}
+
+std::vector<float> GpuBackend::survey_keys(const std::function<void()>& fill_page) {
+  megakernel_.bind(cache_.survey_view());
+  fill_page();
+  megakernel_.bind(cache_.view());
+  return cache_.read_survey_keys();
 }
 
 }  // namespace longwave::gpu

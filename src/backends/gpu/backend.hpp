@@ -12,6 +12,7 @@
 #include "backends/backend.hpp"
 #include "backends/gpu/arena.hpp"
 #include "backends/gpu/driver.hpp"
+#include "backends/gpu/kv_cache.hpp"
 #include "backends/gpu/megakernel.hpp"
 #include "backends/gpu/prefill.hpp"
 #include "backends/gpu/weights.hpp"
@@ -22,7 +23,7 @@ namespace longwave::gpu {
 /// Why the kernels cannot run this model; empty if they can.
 std::string unsupported(const ModelConfig& config);
 
-class GpuBackend final : public Backend {
+class GpuBackend final : public Backend, public ResidualSink {
  public:
   /// Copies the weights to the device; `model` may go afterwards.
   GpuBackend(std::unique_ptr<Driver> driver, const Model& model, const BackendOptions& options);
@@ -32,6 +33,12 @@ class GpuBackend final : public Backend {
   void submit(std::span<const Row> rows, std::span<const Output> outputs) override;
   std::span<const int32_t> collect() override;
   void read_logits(std::span<float> logits) override { megakernel_.read_logits(logits); }
+
+  std::vector<float> survey_keys(const std::function<void()>& fill_page) override;
+  void set_key_means(std::span<const float> means) override { cache_.set_key_means(means); }
+  void write_residuals(std::span<const uint16_t> residuals) override {
+    weights_.write_embedding(*driver_, residuals, config_.hidden);
+  }
 
   Megakernel& megakernel() { return megakernel_; }
 
@@ -55,10 +62,8 @@ class GpuBackend final : public Backend {
   Arena buffers_;
   Megakernel megakernel_;
   std::optional<Prefill> prefill_;
-  Allocation kv_values_;
+  KvCache cache_;
   Allocation sampled_;  // [kQueueDepth][kMaxRows], on the host
-  int32_t* page_tables_ = nullptr;
-  kernels::KvPool kv_{};
   std::array<QueuedStep, kQueueDepth> queue_{};
   std::array<int32_t, kernels::kMaxRows> tokens_{};
   uint64_t submitted_ = 0;

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "kernels/flash_launch.hpp"
 #include "kernels/launch.hpp"
@@ -22,6 +23,10 @@ struct DeviceProperties {
   int resident_workers = 0;  ///< Workgroups of the step kernel that can run at once.
   int64_t total_bytes = 0;
   int64_t free_bytes = 0;
+  /// The resident workers on each die, by the hardware's numbers for them; empty for one die.
+  std::vector<int> die_workers{};
+  int64_t l2_bytes = 0;             ///< Of one die.
+  bool shares_host_memory = false;  ///< Whether the host may use what allocate() gives, in place.
 };
 
 /// output[rows, outputs] = input[rows, cols] weights[outputs, cols]^T, all row-major and summed in
@@ -43,6 +48,7 @@ class PrefillKernels {
   virtual void multiply(const LargeProduct& product) = 0;
   /// The tensor maps, the runs and the workers are its to fill in.
   virtual void attend(const kernels::FlashLaunch& launch) = 0;
+  virtual void attend(const kernels::CodedFlashLaunch& launch) = 0;
   virtual void finish(const kernels::PrefillLaunch& launch, int rows) = 0;
 };
 

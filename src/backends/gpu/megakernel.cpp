@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cassert>
+#include <numeric>
 #include <stdexcept>
 
 namespace longwave::gpu {
@@ -25,7 +26,19 @@ int checked_workers(const DeviceProperties& device, int asked) {
                               std::to_string(device.resident_workers));
 }
 
+int max_splits(const ModelConfig& config) {
+  const int head_blocks = config.kv_heads * ceil_div(config.heads / config.kv_heads, kNarrowRows);
+  return static_cast<int>(
+      std::bit_floor(static_cast<unsigned>(std::max(1, kItemsOfLongRow / head_blocks))));
+}
+
 }  // namespace
+
+StepShape decode_shape(const ModelConfig& config, int rows, int cached_tokens) {
+  const bool wide = rows > kNarrowRows;
+  const SplitRule rule{default_tuning(config, wide).pages_per_split, max_splits(config)};
+  return {.rows = rows, .outputs = rows, .splits = rule.splits(cached_tokens), .wide = wide};
+}
 
 Tuning default_tuning(const ModelConfig& config, bool wide) {
   // Nine rows or more keep the workers busy with no splits, until contexts are long.
@@ -44,17 +57,37 @@ Megakernel::Megakernel(Driver& driver, const ModelConfig& config, const Weights&
     : driver_(driver),
       config_(config),
       weights_(weights),
+      policy_(options.policy),
       variants_{{{default_tuning(config, false)}, {default_tuning(config, true)}}} {
   kernels::Schedule& schedule = launch_.schedule;
-  schedule.workers = checked_workers(driver.properties(), options.workers);
+  choose_workers(options.workers);
   schedule.deadline_ns = options.deadline_ns > 0 ? options.deadline_ns : kDefaultDeadlineNs;
   stalls_ = driver.allocate_host(sizeof(kernels::Stall) * schedule.workers);
   schedule.stalls = static_cast<kernels::Stall*>(stalls_.get());
   std::fill_n(schedule.stalls, schedule.workers, kernels::Stall{});
-  const int head_blocks = config.kv_heads * weights.view().group_blocks;
-  launch_.buffers.max_splits = static_cast<int>(
-      std::bit_floor(static_cast<unsigned>(std::max(1, kItemsOfLongRow / head_blocks))));
+  launch_.buffers.max_splits = max_splits(config);
   reserve_buffers(arena);
+}
+
+void Megakernel::choose_workers(int asked) {
+  const DeviceProperties device = driver_.properties();
+  kernels::Schedule& schedule = launch_.schedule;
+  workgroups_ = schedule.workers = checked_workers(device, asked);
+  topology_ = Topology::even(1, schedule.workers, device.l2_bytes);
+  if (device.die_workers.empty()) return;
+
+  // Only a launch that fills the device is sure to put a known number on each die.
+  workgroups_ = device.resident_workers;
+  std::array<int, kernels::kDieIds> taken{};
+  for (size_t die = 0, left = schedule.workers; left > 0;
+       die = (die + 1) % device.die_workers.size()) {
+    if (taken[die] == device.die_workers[die]) continue;
+    ++taken[die];
+    --left;
+  }
+  std::partial_sum(taken.begin(), taken.end(), schedule.first_workers + 1);
+  topology_.die_workers.assign(taken.begin(), taken.end());
+  std::erase(topology_.die_workers, 0);
 }
 
 void Megakernel::reserve_buffers(Arena& arena) {
@@ -77,11 +110,12 @@ void Megakernel::reserve_buffers(Arena& arena) {
   reserve_rows(buffers.tile_maxima, logits / kTileRows);
   reserve_rows(buffers.last_tokens, 1);
   arena.reserve(wide_inputs_, int64_t{kMaxRows / wave::kInputRowStep} * kernels::kProducts);
+  arena.reserve(row_tile_inputs_, int64_t{kMaxRows / kRowTileRows} * kernels::kProducts);
 
   kernels::Schedule& schedule = launch_.schedule;
   const StepShape longest{.splits = buffers.max_splits, .wide = true};
   schedule.counter_count =
-      make_plan(config_, longest, Topology::even(1, schedule.workers)).counters;
+      make_plan(config_, longest, topology_, policy_).counters + kernels::kDieIds;
   for (uint32_t** set : {&schedule.counters, &schedule.next_counters}) {
     arena.reserve(*set, int64_t{schedule.counter_count} * kernels::kCounterStride);
   }
@@ -97,6 +131,13 @@ void Megakernel::bind(const kernels::KvPool& kv) {
   for (int rows = wave::kInputRowStep; rows <= kMaxRows; rows += wave::kInputRowStep) {
     for (const kernels::Product& product : launch_.model.products) {
       driver_.upload_matrix(input++, product.input, rows, product.cols, wave::kWideRows);
+    }
+  }
+  launch_.buffers.row_tile_inputs = input = row_tile_inputs_;
+  for (int64_t first = 0; first < kMaxRows; first += kRowTileRows) {
+    for (const kernels::Product& product : launch_.model.products) {
+      driver_.upload_matrix(input++, product.input + first * product.cols, kRowTileRows,
+                            product.cols, wave::kWideRows);
     }
   }
 }
@@ -115,14 +156,14 @@ void Megakernel::tune(const Tuning& tuning) {
 const Megakernel::DevicePlan& Megakernel::plan_for(StepShape shape, int layers) {
   if (shape.wide) {
     // A share with nothing to do is harmless, so a few plans serve all the wide shapes.
-    shape.rows = static_cast<int>(std::bit_ceil(static_cast<unsigned>(shape.rows)));
+    shape.rows = round_up(shape.rows, kRowTileRows);
     if (shape.outputs > 0) shape.outputs = shape.rows;
   }
   if (const auto found = plans_.find({shape, layers}); found != plans_.end()) return found->second;
   ModelConfig config = config_;
   config.layers = layers;
-  const Plan plan = make_plan(config, shape, Topology::even(1, launch_.schedule.workers));
-  assert(plan.counters <= launch_.schedule.counter_count);
+  const Plan plan = make_plan(config, shape, topology_, policy_);
+  assert(plan.counters + kernels::kDieIds <= launch_.schedule.counter_count);
   DevicePlan laid;
   laid.tiling = plan.tiling;
   for (int worker = 0; worker < plan.workers(); ++worker) {
@@ -185,10 +226,11 @@ void Megakernel::launch(std::span<const Row> rows, std::span<const Output> outpu
   schedule.task_stride = plan.task_stride;
   if (tracing_ && traced_plan_ != &plan) {
     times_ = driver_.allocate(plan.tasks.size() * sizeof(kernels::TaskTimes));
-    schedule.times = static_cast<kernels::TaskTimes*>(times_.get());
     traced_plan_ = &plan;
   }
-  driver_.launch({config_.head_dim, wide, tracing_}, schedule.workers, launch_);
+  schedule.times = tracing_ ? static_cast<kernels::TaskTimes*>(times_.get()) : nullptr;
+  driver_.launch({config_.head_dim, wide, tracing_, launch_.kv.parts != nullptr}, workgroups_,
+                 launch_);
   std::swap(schedule.counters, schedule.next_counters);
 }
 

@@ -25,6 +25,9 @@ struct Tuning {
 /// The best measured on an H100. It depends on the model and the kernel alone.
 Tuning default_tuning(const ModelConfig& config, bool wide);
 
+/// What the kernel plans for when `rows` sequences each decode a token after `cached_tokens`.
+StepShape decode_shape(const ModelConfig& config, int rows, int cached_tokens);
+
 struct TracedTask {
   int worker = 0;
   Task task;
@@ -56,6 +59,8 @@ class Megakernel {
   void read_logits(std::span<float> logits);
   [[nodiscard]] const int32_t* last_tokens() const { return launch_.buffers.last_tokens; }
 
+  [[nodiscard]] const Topology& topology() const { return topology_; }
+
   /// For the narrow and the wide kernel alike.
   void tune(const Tuning& tuning);
   /// Whether later steps run the kernel that reads the clock around each task.
@@ -77,6 +82,7 @@ class Megakernel {
     float* squares = nullptr;  // One's would soil the other's padding.
   };
 
+  void choose_workers(int asked);
   void reserve_buffers(Arena& arena);
   const DevicePlan& plan_for(StepShape shape, int layers);
   void describe_step(std::span<const Row> rows, std::span<const Output> outputs,
@@ -86,9 +92,13 @@ class Megakernel {
   Driver& driver_;
   const ModelConfig& config_;
   const Weights& weights_;
+  Policy policy_;
+  Topology topology_;
+  int workgroups_ = 0;  // launched; those that their dies have no list for leave at once
   kernels::Launch launch_{};
   std::array<Variant, 2> variants_;      // narrow, wide
   wave::Matrix* wide_inputs_ = nullptr;  // a set for each height
+  wave::Matrix* row_tile_inputs_ = nullptr;
   Allocation stalls_;
   Allocation times_;
   std::map<std::pair<StepShape, int>, DevicePlan> plans_;

@@ -94,7 +94,8 @@ void Prefill::attend(int rows) {
   flash.page_table_width = kv.table_stride;
   flash.score_scale = launch_.model.score_scale;
   flash.causal = true;
-  kernels_->attend(flash);
+  if (kv.parts == nullptr) return kernels_->attend(flash);
+  kernels_->attend(kernels::CodedFlashLaunch{flash, kv, launch_.layer});
 }
 
 const wave::Bf16* Prefill::submit(std::span<const Row> rows, std::span<const Output> outputs,
@@ -106,15 +107,17 @@ const wave::Bf16* Prefill::submit(std::span<const Row> rows, std::span<const Out
   launch_.last_tokens = last_tokens;
   launch_.first_row = 0;
   launch_.skips_norm = false;
-  end_row_ = static_cast<int>(rows.size());
+  end_row_ = launch_.row_count = static_cast<int>(rows.size());
 
   finish(kEmbed);
   for (launch_.layer = 0; launch_.layer < config_.layers; ++launch_.layer) {
     // Past the last layer's keys and values, only the rows that have outputs matter.
     const bool last = launch_.layer + 1 == config_.layers;
     multiply(kQkv, launch_.normed);
-    if (last && outputs.empty()) break;
-    attend(end_row_);
+    const bool goes_on = !last || !outputs.empty();
+    if (goes_on) attend(end_row_);
+    if (kv.parts != nullptr) finish(kAppend);
+    if (!goes_on) break;
     if (last) {
       launch_.first_row = outputs.front().row;
       end_row_ = outputs.back().row + 1;

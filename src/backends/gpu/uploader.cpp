@@ -34,18 +34,22 @@ Uploader::Uploader(Driver& driver, int64_t total_bytes, Progress on_progress)
     : driver_(driver),
       total_bytes_(total_bytes),
       buffer_bytes_(std::min(total_bytes, kBufferBytes)),
-      on_progress_(std::move(on_progress)),
-      buffers_{driver.allocate_host(buffer_bytes_), driver.allocate_host(buffer_bytes_)} {}
+      in_place_(driver.properties().shares_host_memory),
+      on_progress_(std::move(on_progress)) {
+  if (!in_place_)
+    buffers_ = {driver.allocate_host(buffer_bytes_), driver.allocate_host(buffer_bytes_)};
+}
 
 void Uploader::upload(void* target, int64_t rows, int cols, const FillRow& fill) {
   const int64_t batch_rows = buffer_bytes_ / (cols * int64_t{sizeof(uint16_t)});
   Driver::Mark copied = driver_.mark();
+  if (in_place_) driver_.wait(copied);  // The target may still be being cleared.
   for (int64_t first = 0; first < rows; first += batch_rows) {
-    const std::span values(static_cast<uint16_t*>(buffers_[0].get()),
+    uint16_t* place = static_cast<uint16_t*>(target) + first * cols;
+    const std::span values(in_place_ ? place : static_cast<uint16_t*>(buffers_[0].get()),
                            std::min(batch_rows, rows - first) * cols);
     fill_rows(values, first, cols, fill);
-    driver_.upload(static_cast<uint16_t*>(target) + first * cols, values.data(),
-                   values.size_bytes());
+    if (!in_place_) driver_.upload(place, values.data(), values.size_bytes());
     driver_.wait(std::exchange(copied, driver_.mark()));
     std::swap(buffers_[0], buffers_[1]);
     done_bytes_ += static_cast<int64_t>(values.size_bytes());

@@ -1,4 +1,5 @@
 // Moves large arrays to the device: threads fill one pinned buffer while the other is copied.
+// Where the device shares the host's memory, they fill the array itself.
 #pragma once
 
 #include <array>
@@ -26,6 +27,7 @@ class Uploader {
   int64_t total_bytes_;
   int64_t done_bytes_ = 0;
   int64_t buffer_bytes_;
+  bool in_place_;
   Progress on_progress_;
   std::array<Allocation, 2> buffers_;
 };

@@ -62,7 +62,7 @@ void append(std::vector<float>& values, const Tensor& vector, int width) {
 
 }  // namespace
 
-Weights::Weights(const ModelConfig& config) {
+Weights::Weights(const ModelConfig& config, int embedding_rows) {
   view_.rope_magnitude = config.rope.magnitude;
   view_.norm_epsilon = config.norm_epsilon;
   view_.inverse_hidden = 1.0F / static_cast<float>(config.hidden);
@@ -80,7 +80,7 @@ Weights::Weights(const ModelConfig& config) {
   reserve_product(kGateUp, layers, 2 * config.mlp, config.hidden, config.mlp_bias);
   reserve_product(kDown, layers, config.hidden, config.mlp, config.mlp_bias);
   reserve_product(kHead, 1, config.vocab, config.hidden, false);
-  if (!config.tied_head) arena_.reserve(embedding_, int64_t{config.vocab} * view_.hidden_stride);
+  if (!config.tied_head) arena_.reserve(embedding_, int64_t{embedding_rows} * view_.hidden_stride);
   arena_.reserve(norms_, (2 * int64_t{layers} + 1) * view_.hidden_stride);
   if (config.qk_norm) arena_.reserve(qk_norms_, 2 * int64_t{layers} * config.head_dim);
   arena_.reserve(rope_turns_, config.head_dim / 2);
@@ -100,7 +100,7 @@ void Weights::reserve_product(TaskKind kind, int layers, int rows, int cols, boo
 
 void Weights::upload(Driver& driver, const Model& model, const Uploader::Progress& on_progress) {
   arena_.commit(driver);
-  const int64_t embedding_rows = embedding_ != nullptr ? view_.vocab : 0;
+  const int64_t embedding_rows = embedding_ != nullptr ? model.embedding.rows : 0;
   Uploader uploader(driver, product_bytes_ + embedding_rows * view_.hidden_stride * kValueBytes,
                     on_progress);
   for (const TaskKind kind : {kQkv, kOut, kGateUp, kDown, kHead}) {
@@ -112,6 +112,14 @@ void Weights::upload(Driver& driver, const Model& model, const Uploader::Progres
                   });
   view_.embedding = embedding_ != nullptr ? embedding_ : matrices_[product_index(kHead)];
   upload_vectors(driver, model);
+}
+
+void Weights::write_embedding(Driver& driver, std::span<const uint16_t> rows, int hidden) {
+  const int64_t run = hidden == view_.hidden_stride ? std::ssize(rows) : hidden;
+  for (int64_t first = 0; first < std::ssize(rows); first += run) {
+    driver.upload(embedding_ + first / hidden * view_.hidden_stride, &rows[first],
+                  run * kValueBytes);
+  }
 }
 
 void Weights::upload_product(Driver& driver, Uploader& uploader, const Model& model,

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "backends/gpu/arena.hpp"
 #include "backends/gpu/driver.hpp"
@@ -15,11 +16,14 @@ namespace longwave::gpu {
 class Weights {
  public:
   /// Lays the model out; it takes no device memory yet.
-  explicit Weights(const ModelConfig& config);
+  Weights(const ModelConfig& config, int embedding_rows);
   Weights(const Weights&) = delete;
   Weights& operator=(const Weights&) = delete;
 
   void upload(Driver& driver, const Model& model, const Uploader::Progress& on_progress);
+
+  /// For a model with no embedding of its own: sets the first rows, from [row][hidden].
+  void write_embedding(Driver& driver, std::span<const uint16_t> rows, int hidden);
 
   /// The sizes are valid from the start, and the pointers after upload(). The matrices and the
   /// products' inputs are the caller's to set.

@@ -9,14 +9,28 @@ namespace longwave::wave {
 
 struct Cdna {
   static constexpr int kWaveSize = 64;
+  static constexpr bool kHasScalarCache = true;
 
   struct BlockProduct;
   class WideProduct;
   struct Workgroup;
   template <class Cursor, int kRingTiles>
   class TileStream;
+  template <class Value, int kHeadDim, bool kPrefetch = true>
+  class HeadStream;
+  template <class Value, int kHeadDim, class Stream = HeadStream<Value, kHeadDim>>
+  class AttentionCore;
 
-  static LONGWAVE_DEVICE int thread() { return static_cast<int>(__builtin_amdgcn_workitem_id_x()); }
+  /// A persistent kernel should define LONGWAVE_PERSISTENT. Otherwise the compiler works out every
+  /// comparison of this before the kernel's outer loop, and each holds two scalar registers.
+  static LONGWAVE_DEVICE int thread() {
+    int index = static_cast<int>(__builtin_amdgcn_workitem_id_x());
+#ifdef LONGWAVE_PERSISTENT
+    asm volatile("" : "+v"(index));
+    __builtin_assume(index >= 0 && index < 1024);
+#endif
+    return index;
+  }
   static LONGWAVE_DEVICE int lane() { return thread() % kWaveSize; }
   static LONGWAVE_DEVICE int wave() { return __builtin_amdgcn_readfirstlane(thread() / kWaveSize); }
   static LONGWAVE_DEVICE int workgroup() {
@@ -43,6 +57,33 @@ struct Cdna {
     return pointer;
   }
 
+  /// Reads global memory that nothing writes while the kernel runs. Where the lanes agree on the
+  /// address it is a scalar load, which does not queue behind the tiles in flight.
+  template <class T>
+  static LONGWAVE_DEVICE T load_constant(const T* pointer) {
+    T value;
+    __builtin_memcpy(&value, (const __attribute__((address_space(4))) T*)pointer, sizeof(T));
+    return value;
+  }
+
+  /// The kernel's argument, or other constant data, for use from here on. Without this, the
+  /// compiler loads every field that a loop uses before the loop, and runs out of scalar registers.
+  template <class T>
+  static LONGWAVE_DEVICE const T& reread(const T& argument) {
+    auto halves = bit_cast<Vec<int, 2>>(&argument);
+    for (int& half : halves.at) half = __builtin_amdgcn_readfirstlane(half);
+    auto* pointer = bit_cast<const __attribute__((address_space(4))) T*>(halves);
+    asm volatile("" : "+s"(pointer));
+    return *(const T*)pointer;
+  }
+
+  /// The same for a value that all lanes agree on, so that comparisons of it are made where used.
+  static LONGWAVE_DEVICE int reread(int value) {
+    value = __builtin_amdgcn_readfirstlane(value);
+    asm volatile("" : "+s"(value));
+    return value;
+  }
+
   /// Relaxed, among the threads of a workgroup.
   static LONGWAVE_DEVICE void shared_increment(int32_t* count) {
     __hip_atomic_fetch_add(count, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
@@ -65,6 +106,24 @@ struct Cdna {
   }
   static LONGWAVE_DEVICE void acquire() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent"); }
 
+  /// Each die has an L2 of its own, which the others see only once it is written back.
+  static constexpr bool kHasDies = true;
+
+  /// The hardware's number for this workgroup's die, below 16.
+  static LONGWAVE_DEVICE int die() {
+#ifdef __gfx90a__
+    return 0;
+#else
+    return static_cast<int>(__builtin_amdgcn_s_getreg(20 | 3 << 11));  // XCC_ID, bits 0 to 3
+#endif
+  }
+
+  /// As add_release(), but it publishes to this die alone, and returns the count before. A later
+  /// add_release() by whoever sees the count passes those stores on to the device.
+  static LONGWAVE_DEVICE uint32_t add_on_die(uint32_t* counter) {
+    return __hip_atomic_fetch_add(global(counter), 1U, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  }
+
   /// One clock for the whole device. It ticks at 100 MHz, but at 25 MHz on gfx90a.
   static LONGWAVE_DEVICE int64_t now_ns() {
 #ifdef __gfx90a__
@@ -79,6 +138,15 @@ struct Cdna {
   static LONGWAVE_DEVICE uint32_t pack_bf16(float low, float high) {
     using Pair = __bf16 __attribute__((ext_vector_type(2)));
     return bit_cast<uint32_t>(Pair{static_cast<__bf16>(low), static_cast<__bf16>(high)});
+  }
+
+  /// The same for either 16-bit type.
+  static LONGWAVE_DEVICE uint32_t pack(Bf16 /*type*/, float low, float high) {
+    return pack_bf16(low, high);
+  }
+  static LONGWAVE_DEVICE uint32_t pack(F16 /*type*/, float low, float high) {
+    using Pair = _Float16 __attribute__((ext_vector_type(2)));
+    return bit_cast<uint32_t>(Pair{static_cast<_Float16>(low), static_cast<_Float16>(high)});
   }
 
   /// The hardware's approximations.

@@ -30,7 +30,7 @@ struct Cdna::BlockProduct {
   static LONGWAVE_DEVICE void multiply(Accumulator& c, ChunkAt chunk_at, const Operand& b) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const Chunk a = *reinterpret_cast<const Chunk*>(chunk_at(lane() % 16, quarter() + 4 * i));
+      const Chunk a = chunk_of(chunk_at(lane() % 16, quarter() + 4 * i));
 #pragma unroll
       for (int j = 0; j < 4; j += 2) {
         mfma(c, Vec<uint32_t, 2>{{a.at[j], a.at[j + 1]}},
@@ -65,15 +65,16 @@ struct Cdna::BlockProduct {
     for_each(c, visit);
   }
 
- private:
-  static LONGWAVE_DEVICE int quarter() { return lane() / 16; }
-
+  /// The instruction itself.
   template <class Fragment>
   static LONGWAVE_DEVICE void mfma(Accumulator& c, const Fragment& a, const Fragment& b) {
     using Shorts = short __attribute__((ext_vector_type(4)));
     c = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(bit_cast<Shorts>(a), bit_cast<Shorts>(b), c, 0, 0,
                                                   0);
   }
+
+ private:
+  static LONGWAVE_DEVICE int quarter() { return lane() / 16; }
 };
 
 }  // namespace longwave::wave

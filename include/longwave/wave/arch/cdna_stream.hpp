@@ -5,6 +5,7 @@
 
 #include "../tile.hpp"
 #include "cdna.hpp"
+#include "cdna_load.hpp"
 
 namespace longwave::wave {
 
@@ -13,7 +14,13 @@ struct Cdna::Workgroup {
   static constexpr int kWaves = 4;
   static constexpr int kThreads = kWaves * kWaveSize;
   static constexpr int kLaunchThreads = kThreads;
+#ifdef __gfx950__
+  // Over half of the LDS, so that a compute unit has one worker. A deeper ring would only delay
+  // the worker's stores, which finish behind it.
+  static constexpr int kSharedBytes = 96 * 1024;
+#else
   static constexpr int kSharedBytes = 64 * 1024;
+#endif
   static constexpr int kTileValues = kWaves * kBlockRows * kBlockCols;
   static constexpr int kStagedTiles = 2;
 
@@ -22,7 +29,9 @@ struct Cdna::Workgroup {
   };
 
   template <int kRingTiles>
-  struct RingState {};
+  struct RingState {
+    alignas(16) unsigned char cursors[kWaves][256];
+  };
 
   /// Orders shared memory, and leaves global loads in flight.
   static LONGWAVE_DEVICE void barrier() {
@@ -30,27 +39,78 @@ struct Cdna::Workgroup {
   }
 };
 
+/// A wave's part of a tile: kBlockRows lines of kBlockCols values.
+struct TilePart {
+  static constexpr int kLineBytes = kBlockCols * sizeof(Bf16);
+  static constexpr int kBytes = kBlockRows * kLineBytes;
+
+  const void* base;
+  uint32_t line_stride;  ///< In bytes. 0 for a plain run, which needs no swizzle.
+  uint32_t last_offset;  ///< Lanes past the source's end read this again, so that the loads stay
+                         ///< counted.
+
+  static LONGWAVE_DEVICE TilePart of(const Matrix& matrix, int row, int col) {
+    const int rows = Cdna::load_constant(&matrix.rows);
+    const int cols = Cdna::load_constant(&matrix.cols);
+    const bool wide = Cdna::load_constant(&matrix.tile_rows) == kWideRows;
+    const int top = wave::min(row + (wide ? Cdna::wave() * kBlockRows : 0), rows - 1);
+    const int left = wave::min(col + (wide ? 0 : Cdna::wave() * kBlockCols), cols - kBlockCols);
+    const uint32_t stride = cols * sizeof(Bf16);
+    const uint32_t last_line = wave::min(kBlockRows, rows - top) - 1;
+    return {Cdna::load_constant(&matrix.data) + int64_t{top} * cols + left, stride,
+            last_line * stride + kLineBytes - LdsLoad::kLaneBytes};
+  }
+
+  static LONGWAVE_DEVICE TilePart of(const TileCopy& copy) {
+    if (copy.matrix != nullptr) return of(*copy.matrix, copy.row, copy.col);
+    constexpr int kRunWaves = Cdna::Workgroup::kWaves / 2;
+    const bool second = Cdna::wave() >= kRunWaves;
+    const int start = Cdna::wave() % kRunWaves * kBytes;
+    const int bytes = (second ? copy.run_bytes[1] : copy.run_bytes[0]) - start;
+    return {
+        static_cast<const char*>(second ? copy.runs[1] : copy.runs[0]) + (bytes > 0 ? start : 0), 0,
+        static_cast<uint32_t>(wave::max(0, bytes - LdsLoad::kLaneBytes))};
+  }
+
+  LONGWAVE_DEVICE void start_loading(Cdna::Workgroup::Tile& tile) const {
+    const uint32_t stride = line_stride != 0 ? line_stride : kLineBytes;
+    const uint32_t swizzle = line_stride != 0 ? 7 * sizeof(Chunk) : 0;
+    LdsLoad::start<kBytes>(
+        tile.values + Cdna::wave() * kBlockRows * kBlockCols, base, [&](uint32_t at) {
+          const uint32_t line = at / kLineBytes;
+          const uint32_t turn = line * static_cast<uint32_t>(sizeof(Chunk)) & swizzle;
+          return wave::min(line * (stride & 0xFFFFFF) + (at % kLineBytes ^ turn), last_offset);
+        });
+  }
+};
+
 /// The contract is Hopper::TileStream's. The ring is small, so it is always kept full, and nothing
-/// here can wait forever.
+/// here can wait forever. Each wave's cursor lives in LDS, runs in spurts and leaves its tiles in a
+/// queue, one a lane, so that its code and its registers stay out of the inner loops.
 template <class Cursor, int kRingTiles>
 class Cdna::TileStream {
  public:
   using RingState = Workgroup::RingState<kRingTiles>;
 
   template <class Body>
-  static LONGWAVE_DEVICE void run(Workgroup::Tile* tiles, RingState& /*ring*/, Cursor cursor,
+  static LONGWAVE_DEVICE void run(Workgroup::Tile* tiles, RingState& ring, Cursor cursor,
                                   Pacing /*pacing*/, int64_t /*deadline_ns*/, Body body) {
-    TileStream stream(tiles, cursor);
+    static_assert(sizeof(Cursor) <= sizeof(ring.cursors[0]));
+    __builtin_memcpy(ring.cursors[wave()], &cursor, sizeof(Cursor));
+    TileStream stream(tiles, ring);
+    stream.top_up();
+#pragma unroll 1
     for (int slot = 0; slot < kRingTiles - 1; ++slot) stream.request(slot);
     body(stream);
   }
 
-  LONGWAVE_DEVICE const Bf16* acquire() {
-    // Loads return in order, so the tile is here once only the later tiles' loads are not.
-    if (counted_) {
-      asm volatile("s_waitcnt vmcnt(%0)" ::"n"((kRingTiles - 2) * kLoads) : "memory");
+  LONGWAVE_DEVICE const Bf16* acquire(int place_in_burst = 0) {
+    if (place_in_burst == 0 && queued_ < kBurstTiles) top_up();
+    // The tile is here once only the later tiles are not. The last few have none behind them.
+    if (queued_ >= 0) {
+      LdsLoad::await_all_but<(kRingTiles - 2) * TilePart::kBytes>();
     } else {
-      asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+      LdsLoad::await_all_but<0>();
     }
     // Now every wave's part has landed, and every wave is done with the slot before.
     Workgroup::barrier();
@@ -62,89 +122,58 @@ class Cdna::TileStream {
 
   LONGWAVE_DEVICE void begin_staging() const {}
 
-  LONGWAVE_DEVICE void stage(Workgroup::Tile& tile, const Matrix& matrix, int col, int /*rows*/) {
-    load_matrix(tile, matrix, 0, col);
+  /// Later staged tiles start at this row of their matrix, and not at its top.
+  LONGWAVE_DEVICE void stage_from_row(int row) { staged_row_ = row; }
+
+  LONGWAVE_DEVICE void stage(Workgroup::Tile& tile, const Matrix& matrix, int col, int rows) {
+    if (wave() * kBlockRows < rows) TilePart::of(matrix, staged_row_, col).start_loading(tile);
     requested_since_staging_ = false;
   }
 
   LONGWAVE_DEVICE void await_staged() {
     // A tile of the ring that was requested later may stay in flight.
     if (requested_since_staging_) {
-      asm volatile("s_waitcnt vmcnt(%0)" ::"n"(kLoads) : "memory");
+      LdsLoad::await_all_but<TilePart::kBytes>();
     } else {
-      asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+      LdsLoad::await_all_but<0>();
     }
     Workgroup::barrier();
   }
 
  private:
-  static constexpr int kLaneValues = 2;
-  static constexpr int kLoadValues = kLaneValues * kWaveSize;
-  static constexpr int kWaveValues = kBlockRows * kBlockCols;
-  static constexpr int kLoads = kWaveValues / kLoadValues;
+  static constexpr int kQueueTiles = 2 * kBurstTiles;
+  static_assert(kRingTiles >= 2 && kRingTiles <= kQueueTiles);
 
-  LONGWAVE_DEVICE TileStream(Workgroup::Tile* tiles, Cursor cursor)
-      : tiles_(tiles), cursor_(cursor) {}
+  LONGWAVE_DEVICE TileStream(Workgroup::Tile* tiles, RingState& ring)
+      : tiles_(tiles), ring_(ring) {}
 
-  /// Each wave makes kLoads loads for every tile. One with nothing to fetch reads a valid address
-  /// again, which keeps the count that acquire() relies on.
+  LONGWAVE_DEVICE void top_up() {
+    Cursor& cursor = *reinterpret_cast<Cursor*>(ring_.cursors[wave()]);
+#pragma unroll 1
+    for (TileCopy copy; queued_ < kQueueTiles && cursor.next(copy); ++queued_) {
+      const TilePart part = TilePart::of(copy);
+      sync_lanes();  // Keeps the cursor from moving into registers for the loop.
+      if (lane() == (head_ + queued_) % kWaveSize) queue_ = bit_cast<Chunk>(part);
+    }
+  }
+
   LONGWAVE_DEVICE void request(int slot) {
-    TileCopy copy;
-    counted_ = cursor_.next(copy);
-    if (!counted_) return;
-    requested_since_staging_ = true;
-    if (copy.matrix != nullptr) {
-      load_matrix(tiles_[slot], *copy.matrix, copy.row, copy.col);
-    } else {
-      const bool second = wave() >= Workgroup::kWaves / 2;
-      const auto* run = static_cast<const Bf16*>(second ? copy.runs[1] : copy.runs[0]);
-      const int values = (second ? copy.run_bytes[1] : copy.run_bytes[0]) / 2;
-      const int first = wave() % (Workgroup::kWaves / 2) * kWaveValues;
-      load_part(tiles_[slot], [&](int at) { return run + (first + at < values ? first + at : 0); });
-    }
-  }
-
-  /// A wave's part is 16 rows of one block.
-  static LONGWAVE_DEVICE void load_matrix(Workgroup::Tile& tile, const Matrix& source, int row,
-                                          int col) {
-    const Matrix& matrix = *global(&source);
-    const bool wide = matrix.tile_rows == kWideRows;
-    const int first_row = row + (wide ? wave() * kBlockRows : 0);
-    const int last_row = matrix.rows - 1;
-    const int64_t cols = matrix.cols;
-    const Bf16* block =
-        matrix.data + wave::min(col + (wide ? 0 : wave() * kBlockCols), matrix.cols - kBlockCols);
-    // A lane cannot choose where its values land, so it swizzles where they come from.
-    load_part(tile, [&](int at) {
-      const int line = at / kBlockCols;
-      return block + wave::min(first_row + line, last_row) * cols +
-             swizzled(line, at % kBlockCols / kChunkValues) + at % kChunkValues;
-    });
-  }
-
-  /// In assembly, because the compiler would drain every such load before any read of LDS.
-  template <class SourceOf>
-  static LONGWAVE_DEVICE void load_part(Workgroup::Tile& tile, SourceOf source_of) {
-    Bf16* part = tile.values + wave() * kWaveValues;
+    if (--queued_ < 0) return;
+    Chunk part;
 #pragma unroll
-    for (int load = 0; load < kLoads; ++load) {
-      const Bf16* source = source_of(load * kLoadValues + lane() * kLaneValues);
-      const auto target = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(
-          (__attribute__((address_space(3))) Bf16*)(part + load * kLoadValues)));
-#ifdef __gfx90a__
-      asm volatile("s_nop 0\n\tglobal_load_dword %0, off lds" ::"v"(source), "{m0}"(target)
-                   : "memory");
-#else
-      asm volatile("s_nop 0\n\tglobal_load_lds_dword %0, off" ::"v"(source), "{m0}"(target)
-                   : "memory");
-#endif
-    }
+    for (int i = 0; i < 4; ++i) part.at[i] = __builtin_amdgcn_readlane(queue_.at[i], head_);
+    head_ = (head_ + 1) % kWaveSize;
+    bit_cast<TilePart>(part).start_loading(tiles_[slot]);
+    requested_since_staging_ = true;
   }
 
   Workgroup::Tile* tiles_;
-  Cursor cursor_;
+  RingState& ring_;
+  Chunk queue_{};
+  uint32_t head_ = 0;
+  int queued_ = 0;  // negative once the cursor has ended and the ring drains
   int slot_ = 0;
-  bool counted_ = true;  // whether a full ring of tiles is on its way
+  int staged_row_ = 0;
   bool requested_since_staging_ = false;
 };
 

@@ -14,6 +14,7 @@ class Cdna::WideProduct {
 
   LONGWAVE_DEVICE void multiply(int unit, const Bf16* weights, const Bf16* input, int /*blocks*/,
                                 int rows) {
+    rows = reread(rows);
     const auto chunk_at = [&](int row, int chunk) {
       return weights + (wave() * kBlockRows + row) * kBlockCols + swizzled(row, chunk);
     };

@@ -9,6 +9,7 @@ namespace longwave::wave {
 
 struct Hopper {
   static constexpr int kWaveSize = 32;
+  static constexpr bool kHasScalarCache = false;
 
   struct BlockProduct;
   class WideProduct;
@@ -38,9 +39,22 @@ struct Hopper {
   /// Tells the compiler that a pointer is to global memory.
   template <class T>
   static LONGWAVE_DEVICE T* global(T* pointer) {
-    __builtin_assume(__isGlobal(pointer));
-    return pointer;
+    // Not an assumption of __isGlobal(), which breaks nvcc 13.0 on some pointers to structs.
+    return static_cast<T*>(__cvta_global_to_generic(__cvta_generic_to_global(pointer)));
   }
+
+  /// Reads global memory that nothing writes while the kernel runs.
+  template <class T>
+  static LONGWAVE_DEVICE T load_constant(const T* pointer) {
+    return *global(pointer);
+  }
+
+  /// The kernel's argument, for use from here on. Instructions read it in place, at no cost.
+  template <class T>
+  static LONGWAVE_DEVICE const T& reread(const T& argument) {
+    return argument;
+  }
+  static LONGWAVE_DEVICE int reread(int value) { return value; }
 
   static LONGWAVE_DEVICE uint32_t shared_address(const void* pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
@@ -64,6 +78,9 @@ struct Hopper {
     return value;
   }
   static LONGWAVE_DEVICE void acquire() {}
+
+  /// The hardware keeps the halves of the L2 coherent, so the chip acts as one die.
+  static constexpr bool kHasDies = false;
 
   /// One clock for the whole device.
   static LONGWAVE_DEVICE int64_t now_ns() {

@@ -84,34 +84,44 @@ class Hopper::AttentionCore {
   template <class ForEachTile, class Body>
   static LONGWAVE_DEVICE void run(Shared& shared, const HeadTensor& queries, const HeadTensor& keys,
                                   const HeadTensor& values, ForEachTile for_each_tile, Body body) {
-    if (thread() < kSlots) {
-      shared.landed[thread()].init(1);
-      shared.released[thread()].init(kThreads / kWaveSize);
-    } else if (thread() == kSlots) {
-      shared.queries_landed.init(1);
-      shared.queries_released.init(kThreads / kWaveSize);
-    }
     if (thread() == kThreads) {
       asm volatile(
           "prefetch.tensormap [%0]; prefetch.tensormap [%1]; prefetch.tensormap [%2];" ::"l"(
               keys.tensor_map),
           "l"(queries.tensor_map), "l"(values.tensor_map));
     }
-    __syncthreads();
-    // Where the launch allows it, all up to here has overlapped the kernel before.
-    asm volatile("griddepcontrol.launch_dependents;");
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-    AttentionCore core(shared);
-    if (core.half_ < kHalves) {
-      if (kHalves == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-      if (core.half_ == 1) core.pass_turn();
-      for_each_tile([&](const auto& tile) { body(core, tile); });
-    } else {
-      if (kHalves == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    run_roles<1, 40>(shared, for_each_tile, body, [&](AttentionCore& core) {
       if (thread() != kThreads) return;
-      for_each_tile(
-          [&](const auto& tile) { core.feed(queries, keys, values, tile.queries, tile.keys); });
-    }
+      for_each_tile([&](const auto& tile) {
+        core.feed(queries, tile, [&](Tile& target, LapBarrier& landed, int part, int first) {
+          copy(target, landed, part == 0 ? keys : values, tile.keys, first);
+        });
+      });
+    });
+  }
+
+  /// The same for keys and values that no copy can fetch. `rows_of(tile)(part, token, take)` calls
+  /// `take(chunk, values)` for each Chunk of one key (part 0) or value.
+  template <class RowsOf, class ForEachTile, class Body>
+  static LONGWAVE_DEVICE void run_on_rows(Shared& shared, const HeadTensor& queries, RowsOf rows_of,
+                                          ForEachTile for_each_tile, Body body) {
+    static_assert(kKeys == wgmma::kThreads, "each feeding thread has one row");
+    run_roles<wgmma::kWaves, 88>(shared, for_each_tile, body, [&](AttentionCore& core) {
+      const int row = thread() - kThreads;
+      for_each_tile([&](const auto& tile) {
+        const auto rows = rows_of(tile);
+        core.feed(queries, tile, [&](Tile& target, LapBarrier& landed, int part, int first) {
+          if (first + row < tile.keys.count) {
+            rows(part, first + row, [&](int chunk, const Chunk& values) {
+              *reinterpret_cast<Chunk*>(target.blocks[chunk >> 3][row] + swizzled(row, chunk & 7)) =
+                  values;
+            });
+          }
+          asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+          landed.arrive_as_wave();
+        });
+      });
+    });
   }
 
   LONGWAVE_DEVICE void begin_tile() {
@@ -205,24 +215,52 @@ class Hopper::AttentionCore {
     asm volatile("bar.sync %0, %1;" ::"r"(kHalfBarriers + half_), "n"(wgmma::kThreads) : "memory");
   }
 
-  LONGWAVE_DEVICE void feed(const HeadTensor& query_source, const HeadTensor& key_source,
-                            const HeadTensor& value_source, const TokenRange& queries,
-                            const TokenRange& keys) {
-    const auto feed_block = [&](const HeadTensor& source, int block) {
-      shared_.released[next_.slot].wait(next_.parity ^ 1);
-      copy(shared_.ring[next_.slot], shared_.landed[next_.slot], source, keys, block * kKeys);
-      next_.advance();
-    };
-    const int last = (keys.count - 1) / kKeys;
-    feed_block(key_source, last);
-    tile_parity_ ^= 1;
-    shared_.queries_released.wait(tile_parity_);
-    copy(shared_.queries, shared_.queries_landed, query_source, queries, 0);
-    for (int block = last; block > 0; --block) {
-      feed_block(key_source, block - 1);
-      feed_block(value_source, block);
+  /// `feeder(core)` runs in the last four waves, which give all but kFeederRegisters of each
+  /// thread's to the others. A tile of the ring has landed after kArrivals.
+  template <int kArrivals, int kFeederRegisters, class ForEachTile, class Body, class Feeder>
+  static LONGWAVE_DEVICE void run_roles(Shared& shared, ForEachTile for_each_tile, Body body,
+                                        Feeder feeder) {
+    constexpr int kLaunchRegisters = 168;
+    if (thread() < kSlots) {
+      shared.landed[thread()].init(kArrivals);
+      shared.released[thread()].init(kThreads / kWaveSize);
+    } else if (thread() == kSlots) {
+      shared.queries_landed.init(1);
+      shared.queries_released.init(kThreads / kWaveSize);
     }
-    feed_block(value_source, 0);
+    __syncthreads();
+    // Where the launch allows it, all up to here has overlapped the kernel before.
+    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    AttentionCore core(shared);
+    if (core.half_ < kHalves) {
+      if (kHalves == 2)
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(
+            (3 * kLaunchRegisters - kFeederRegisters) / 2));
+      if (core.half_ == 1) core.pass_turn();
+      for_each_tile([&](const auto& tile) { body(core, tile); });
+    } else {
+      if (kHalves == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFeederRegisters));
+      feeder(core);
+    }
+  }
+
+  /// Keys run one block ahead of values. `fill(target, landed, part, first_token)` fills one tile.
+  template <class AnyTile, class Fill>
+  LONGWAVE_DEVICE void feed(const HeadTensor& queries, const AnyTile& tile, Fill fill) {
+    const int blocks = (tile.keys.count - 1) / kKeys + 1;
+#pragma unroll 1
+    for (int i = 0; i < 2 * blocks; ++i) {
+      const int part = i == 2 * blocks - 1 || (i > 0 && i % 2 == 0) ? 1 : 0;
+      const int done = part == 0 ? (i + 1) / 2 : (i - 1) / 2;
+      shared_.released[next_.slot].wait(next_.parity ^ 1);
+      fill(shared_.ring[next_.slot], shared_.landed[next_.slot], part, (blocks - 1 - done) * kKeys);
+      next_.advance();
+      if (i > 0 || thread() != kThreads) continue;
+      tile_parity_ ^= 1;
+      shared_.queries_released.wait(tile_parity_);
+      copy(shared_.queries, shared_.queries_landed, queries, tile.queries, 0);
+    }
   }
 
   static LONGWAVE_DEVICE void copy(Tile& tile, LapBarrier& landed, const HeadTensor& source,

@@ -59,10 +59,19 @@ struct Lanes<Hopper> {
   static LONGWAVE_DEVICE T inclusive_scan(T x, Op op) {
 #pragma unroll
     for (int step = 1; step < kLanes; step *= 2) {
-      int has_source = 0;
-      const T before = shuffle_up<kLanes>(x, step, has_source);
-      // A lane with no source gets its own value back, which changes no maximum.
-      if (kOrders<Op> || has_source != 0) x = op(before, x);
+      if constexpr (std::is_integral_v<T> && sizeof(T) == 4 && std::is_same_v<Op, Sum>) {
+        // The compiler would spend a select on this, not predicate the add.
+        asm volatile(
+            "{ .reg .pred p; .reg .b32 before; shfl.sync.up.b32 before|p, %0, %1, %2, -1;"
+            "  @p add.s32 %0, before, %0; }"
+            : "+r"(x)
+            : "r"(step), "n"((Hopper::kWaveSize - kLanes) << 8));
+      } else {
+        int has_source = 0;
+        const T before = shuffle_up<kLanes>(x, step, has_source);
+        // A lane with no source gets its own value back, which changes no maximum.
+        if (kOrders<Op> || has_source != 0) x = op(before, x);
+      }
     }
     return x;
   }

@@ -9,8 +9,8 @@
 namespace longwave::wave {
 
 /// C[16, kColumns] += A B. Every lane must call each function. A is reached through
-/// `chunk_at(row, chunk)`, which returns the chunk's place in shared memory. A column of C depends
-/// only on that column of B.
+/// `chunk_at(row, chunk)`, which returns the chunk's place in shared memory, or for multiply() the
+/// Chunk itself. A column of C depends only on that column of B.
 struct Hopper::BlockProduct {
   static constexpr int kColumns = 8;
 
@@ -40,8 +40,8 @@ struct Hopper::BlockProduct {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int chunk = lane() % 4 + 4 * i;
-      const Chunk top = *reinterpret_cast<const Chunk*>(chunk_at(row(), chunk));
-      const Chunk bottom = *reinterpret_cast<const Chunk*>(chunk_at(row() + 8, chunk));
+      const Chunk top = chunk_of(chunk_at(row(), chunk));
+      const Chunk bottom = chunk_of(chunk_at(row() + 8, chunk));
 #pragma unroll
       for (int j = 0; j < 4; j += 2) {
         mma(c.chains[j / 2], {{top.at[j], bottom.at[j], top.at[j + 1], bottom.at[j + 1]}},
@@ -84,6 +84,15 @@ struct Hopper::BlockProduct {
     visit_from(lane() / 4, c, visit);
   }
 
+  /// The instruction itself.
+  static LONGWAVE_DEVICE void mma(float (&c)[4], const Chunk& a, uint32_t b0, uint32_t b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b0), "r"(b1));
+  }
+
  private:
   /// Eight lanes load together, four chunks from each of two rows. Rows four apart are swizzled
   /// into opposite halves of the banks.
@@ -95,14 +104,6 @@ struct Hopper::BlockProduct {
     for (int i = 0; i < 4; ++i) {
       visit(top_row + i / 2 * 8, lane() % 4 * 2 + i % 2, c.chains[0][i] + c.chains[1][i]);
     }
-  }
-
-  static LONGWAVE_DEVICE void mma(float (&c)[4], const Chunk& a, uint32_t b0, uint32_t b1) {
-    asm volatile(
-        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-        : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b0), "r"(b1));
   }
 };
 

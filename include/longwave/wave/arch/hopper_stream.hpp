@@ -66,7 +66,7 @@ class Hopper::TileStream {
   }
 
   /// Waits for the next tile. Every computing thread must call, then release() before the next.
-  LONGWAVE_DEVICE const Bf16* acquire() {
+  LONGWAVE_DEVICE const Bf16* acquire(int /*place_in_burst*/ = 0) {
     wait_until([&] { return passed(ring_.landed, next_); });
     return tiles_[next_.slot].values;
   }

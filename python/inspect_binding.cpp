@@ -1,0 +1,78 @@
+#include "inspect_binding.hpp"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "engine/inspect.hpp"
+
+namespace longwave {
+namespace {
+
+namespace nb = nanobind;
+using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
+
+void bind_plan(nb::module_& module) {
+  nb::class_<Traffic>(module, "Traffic")
+      .def_ro("tasks", &Traffic::tasks)
+      .def_ro("cross_die_signals", &Traffic::cross_die_signals)
+      .def_ro("per_tile_signals", &Traffic::per_tile_signals)
+      .def_ro("hbm_read_bytes", &Traffic::hbm_read_bytes)
+      .def_ro("compulsory_bytes", &Traffic::compulsory_bytes)
+      .def_prop_ro("l2_hit_rate", &Traffic::l2_hit_rate);
+
+  nb::class_<WeightPatch>(module, "WeightPatch")
+      .def_ro("die", &WeightPatch::die)
+      .def_ro("worker", &WeightPatch::worker)
+      .def_ro("first_row", &WeightPatch::first_row)
+      .def_ro("rows", &WeightPatch::rows)
+      .def_ro("first_col", &WeightPatch::first_col)
+      .def_ro("cols", &WeightPatch::cols)
+      .def_ro("row_tile", &WeightPatch::row_tile);
+
+  nb::class_<MatrixReaders>(module, "MatrixReaders")
+      .def_ro("name", &MatrixReaders::name)
+      .def_ro("rows", &MatrixReaders::rows)
+      .def_ro("cols", &MatrixReaders::cols)
+      .def_ro("patches", &MatrixReaders::patches);
+
+  nb::class_<PlanReport>(module, "PlanReport")
+      .def_ro("placement", &PlanReport::placement)
+      .def_ro("die_workers", &PlanReport::die_workers)
+      .def_ro("traffic", &PlanReport::traffic)
+      .def_ro("matrices", &PlanReport::matrices);
+
+  module.def("report_plan", report_plan, ReleaseGil());
+}
+
+void bind_trace(nb::module_& module) {
+  nb::class_<TraceEvent>(module, "TraceEvent")
+      .def_ro("die", &TraceEvent::die)
+      .def_ro("worker", &TraceEvent::worker)
+      .def_ro("kind", &TraceEvent::kind)
+      .def_ro("task", &TraceEvent::task)
+      .def_ro("reached_ns", &TraceEvent::reached_ns)
+      .def_ro("started_ns", &TraceEvent::started_ns)
+      .def_ro("finished_ns", &TraceEvent::finished_ns);
+
+  nb::class_<Trace>(module, "Trace")
+      .def_ro("device", &Trace::device)
+      .def_ro("device_name", &Trace::device_name)
+      .def_ro("events", &Trace::events);
+
+  module.def(
+      "trace_step",
+      [](const std::filesystem::path& model, const EngineOptions& options, int batch, int context) {
+        return trace_step(model.string(), options, batch, context);
+      },
+      ReleaseGil());
+}
+
+}  // namespace
+
+void bind_inspection(nb::module_& module) {
+  bind_plan(module);
+  bind_trace(module);
+}
+
+}  // namespace longwave

@@ -1,0 +1,137 @@
+#include "engine/inspect.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <stdexcept>
+
+#include "backends/gpu/backend.hpp"
+#include "engine/checks.hpp"
+#include "engine/device.hpp"
+#include "model/synthetic.hpp"
+
+namespace longwave {
+namespace {
+
+void check_step(const ModelConfig& config, int batch, int cached_tokens) {
+  if (batch < 1 || batch > kernels::kMaxRows) {
+    throw std::invalid_argument("the batch is " + std::to_string(batch) +
+                                ", but a GPU's step takes 1 to " +
+                                std::to_string(kernels::kMaxRows) + " sequences");
+  }
+  if (cached_tokens < 0 || cached_tokens >= config.max_positions) {
+    throw std::invalid_argument("the context is " + std::to_string(cached_tokens) +
+                                " cached tokens, but this model takes 0 to " +
+                                std::to_string(config.max_positions - 1));
+  }
+  if (const std::string problem = gpu::unsupported(config); !problem.empty()) {
+    throw std::invalid_argument(problem);
+  }
+}
+
+MatrixReaders readers_of(TaskKind kind, const Plan& plan, const ModelConfig& config) {
+  const auto [rows, cols] = product_shape(config, kind);
+  const int parts = plan.tiling.parts(kind);
+  MatrixReaders matrix{name_of(kind), rows, cols, {}};
+  for (int worker = 0; worker < plan.workers(); ++worker) {
+    for (const Task& task : plan.tasks_of(worker)) {
+      if (task.kind != kind || task.layer != 0) continue;
+      const int top = task.first * kTileRows;
+      const int left = first_col(cols, task.part, parts);
+      matrix.patches.push_back(
+          {.die = plan.topology.die_of(worker),
+           .worker = worker,
+           .first_row = top,
+           .rows = std::min(task.count * kTileRows, rows - top),
+           .first_col = left,
+           .cols = std::min(cols, first_col(cols, task.part + 1, parts)) - left,
+           .row_tile = task.row_tile == kAllRows ? -1 : task.row_tile});
+    }
+  }
+  return matrix;
+}
+
+/// Gives each sequence its pages and its prompt, and returns the rows of the step after that.
+std::vector<Row> read_prompts(Backend& backend, int vocab, int batch, int cached_tokens) {
+  std::vector<int32_t> pages(SplitRule::pages(cached_tokens));
+  std::vector<Row> next;
+  for (int slot = 0; slot < batch; ++slot) {
+    std::iota(pages.begin(), pages.end(), slot * static_cast<int>(pages.size()));
+    backend.map_pages(slot, 0, pages);
+    std::vector<Row> rows;
+    for (int position = 0; position < cached_tokens; ++position) {
+      rows.push_back({.token = (slot + position) % vocab, .slot = slot, .position = position});
+      if (std::ssize(rows) < backend.info().prompt_rows && position + 1 < cached_tokens) continue;
+      backend.submit(rows, {});
+      backend.collect();
+      rows.clear();
+    }
+    next.push_back({.token = slot % vocab, .slot = slot, .position = cached_tokens});
+  }
+  return next;
+}
+
+}  // namespace
+
+PlanReport report_plan(const std::string& model, const EngineOptions& options,
+                       const std::string& target, int batch, int cached_tokens) {
+  using enum TaskKind;
+  const ModelConfig config = parse_config(
+      model.starts_with(kSyntheticPrefix) ? synthetic_config(model.substr(kSyntheticPrefix.size()))
+                                          : model,
+      options.hf_overrides);
+  check_step(config, batch, cached_tokens);
+  const Plan plan =
+      make_plan(config, gpu::decode_shape(config, batch, cached_tokens), named_topology(target),
+                parse_policy(options.placement, options.window, options.sync));
+  PlanReport report{std::string(name_of(plan.placement)),
+                    plan.topology.die_workers,
+                    model_traffic(plan, config, cached_tokens),
+                    {}};
+  for (const TaskKind kind : {kQkv, kOut, kGateUp, kDown, kHead}) {
+    report.matrices.push_back(readers_of(kind, plan, config));
+  }
+  return report;
+}
+
+Trace trace_step(const std::string& model, const EngineOptions& options, int batch,
+                 int cached_tokens) {
+  check_options(options);
+  const Model opened = load_model(model, options.hf_overrides);
+  check_step(opened.config, batch, cached_tokens);
+  const Device device = choose_device(parse_device(options.device), &opened.config).device;
+  if (device.kind == DeviceKind::kCpu) {
+    throw std::invalid_argument(
+        "a trace is of the GPU kernel, and no GPU is in use; with none at hand, try the device "
+        "emu:mi300x and a small model");
+  }
+  BackendOptions settings;
+  settings.max_seq_length = cached_tokens + 1;
+  settings.needed_pages = int64_t{batch} * SplitRule::pages(cached_tokens);
+  settings.memory_utilization = options.gpu_memory_utilization;
+  settings.policy = parse_policy(options.placement, options.window, options.sync);
+  const std::unique_ptr<Backend> backend = make_backend(device, opened, settings);
+  gpu::Megakernel& kernel = dynamic_cast<gpu::GpuBackend&>(*backend).megakernel();
+
+  const std::vector<Row> rows = read_prompts(*backend, opened.config.vocab, batch, cached_tokens);
+  std::vector<Output> outputs(batch);
+  for (int row = 0; row < batch; ++row) outputs[row].row = row;
+  kernel.set_tracing(true);
+  // The first steps on a real card load the kernel and raise the clocks.
+  for (int left = device.kind == DeviceKind::kEmulator ? 1 : 20; left > 0; --left) {
+    backend->submit(rows, outputs);
+    backend->collect();
+  }
+
+  const std::vector<gpu::TracedTask> tasks = kernel.read_trace();
+  int64_t start = INT64_MAX;
+  for (const gpu::TracedTask& traced : tasks) start = std::min(start, traced.times.reached_ns);
+  Trace trace{backend->info().device, backend->info().device_name, {}};
+  for (const auto& [worker, task, times] : tasks) {
+    trace.events.push_back({kernel.topology().die_of(worker), worker, name_of(task.kind),
+                            describe(task), times.reached_ns - start, times.started_ns - start,
+                            times.finished_ns - start});
+  }
+  return trace;
+}
+
+}  // namespace longwave

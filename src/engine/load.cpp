@@ -1,0 +1,108 @@
+#include "engine/load.hpp"
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+#include "backends/hybrid/hybrid.hpp"
+#include "kv/key_means.hpp"
+#include "kv/page_pool.hpp"
+
+namespace longwave {
+namespace {
+
+constexpr int kMostExactTokens = 1 << 16;
+
+/// For layers [first, end), on a GPU or on the CPU.
+kv::Scheme scheme_of(const ModelConfig& config, const EngineOptions& options, bool on_cpu,
+                     int first, int end) {
+  const auto parse = [&](std::string name, const std::string& general, const std::string& for_cpu) {
+    const bool own = on_cpu && !for_cpu.empty();
+    return kv::parse_layer_types(own ? name += "_cpu" : name, own ? for_cpu : general, config,
+                                 options.kv_protected_layers);
+  };
+  const auto keys = parse("cache_type_k", options.cache_type_k, options.cache_type_k_cpu);
+  const auto values = parse("cache_type_v", options.cache_type_v, options.cache_type_v_cpu);
+  kv::Scheme scheme{.layers = {},
+                    .first_pages = static_cast<int>(pages_for(options.kv_first_tokens)),
+                    .recent_pages = static_cast<int>(pages_for(options.kv_recent_tokens))};
+  for (int layer = first; layer < end; ++layer)
+    scheme.layers.push_back({keys[layer], values[layer]});
+  return scheme.compresses() ? scheme : kv::Scheme{};
+}
+
+void centre_keys(Backend& backend, const ModelConfig& config) {
+  const std::vector<int32_t> tokens = kv::survey_tokens(config);
+  // Eight at a time, which gives the same means whatever the limits on a step.
+  const int step_rows = std::min(8, backend.info().max_scored_rows());
+  const std::vector<float> keys = backend.survey_keys([&] {
+    backend.map_pages(0, 0, std::array{0});
+    std::vector<Row> rows;
+    for (int position = 0; position < kPageTokens; ++position) {
+      rows.push_back({.token = tokens[position], .slot = 0, .position = position});
+      if (std::ssize(rows) < step_rows && position + 1 < kPageTokens) continue;
+      backend.submit(rows, {});
+      backend.collect();
+      rows.clear();
+    }
+  });
+  backend.set_key_means(kv::key_means(keys, config));
+}
+
+}  // namespace
+
+void check_cache_options(const ModelConfig& config, const EngineOptions& options) {
+  const auto check = [](const char* name, int value) {
+    if (value >= 0 && value <= kMostExactTokens) return;
+    throw std::invalid_argument(std::string(name) + " is " + std::to_string(value) +
+                                "; it must be from 0 to " + std::to_string(kMostExactTokens));
+  };
+  check("kv_first_tokens", options.kv_first_tokens);
+  check("kv_recent_tokens", options.kv_recent_tokens);
+  check("kv_protected_layers", options.kv_protected_layers);
+  for (const bool on_cpu : {false, true}) scheme_of(config, options, on_cpu, 0, 0);
+}
+
+std::unique_ptr<Backend> load_backend(const Device& device, const Model& model,
+                                      const EngineOptions& options, BackendOptions backend,
+                                      std::vector<std::string>& notes) {
+  const ModelConfig& config = model.config;
+  const int wanted =
+      options.n_gpu_layers < 0 ? config.layers : std::min(options.n_gpu_layers, config.layers);
+  const int cpu_layers = config.layers - (device.kind == DeviceKind::kCpu ? 0 : wanted);
+  if (options.n_gpu_layers > 0 && device.kind == DeviceKind::kCpu) {
+    notes.emplace_back("n_gpu_layers is set, but no GPU is in use, so every layer runs on the CPU");
+  }
+  for (const std::string& text : {options.cache_type_k, options.cache_type_v,
+                                  options.cache_type_k_cpu, options.cache_type_v_cpu}) {
+    const size_t at = text.rfind("f16");
+    if (at == std::string::npos || (at > 0 && text[at - 1] == 'b')) continue;
+    notes.emplace_back("the cache type f16 is taken as bf16");
+    break;
+  }
+
+  BackendOptions on_cpu = backend;
+  on_cpu.workers = options.threads;
+  on_cpu.kv = scheme_of(config, options, true, 0, cpu_layers);
+  backend.kv = scheme_of(config, options, false, cpu_layers, config.layers);
+  std::unique_ptr<Backend> loaded;
+  if (cpu_layers == config.layers) {
+    loaded = make_backend({}, model, on_cpu);
+  } else if (cpu_layers == 0) {
+    loaded = make_backend(device, model, backend);
+  } else {
+    const auto [first, last] = hybrid::split_model(model, cpu_layers);
+    on_cpu.policy = {};
+    auto first_backend = make_backend({}, first, on_cpu);
+    backend.slots = first_backend->info().slots;
+    backend.max_rows = first_backend->info().max_rows;
+    loaded = hybrid::join(std::move(first_backend), make_backend(device, last, backend), config);
+  }
+  if (options.kv_centre_keys &&
+      (on_cpu.kv.compresses(kv::kKeys) || backend.kv.compresses(kv::kKeys))) {
+    centre_keys(*loaded, config);
+  }
+  return loaded;
+}
+
+}  // namespace longwave

@@ -1,0 +1,24 @@
+// Puts a model on its device or devices, with the KV cache that the options ask for.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/backend.hpp"
+#include "engine/device.hpp"
+#include "longwave/engine.hpp"
+#include "model/model.hpp"
+
+namespace longwave {
+
+/// Throws std::invalid_argument for cache options that do not suit the model.
+void check_cache_options(const ModelConfig& config, const EngineOptions& options);
+
+/// `device` is where the last options.n_gpu_layers go. What the user should know is added to
+/// `notes`.
+std::unique_ptr<Backend> load_backend(const Device& device, const Model& model,
+                                      const EngineOptions& options, BackendOptions backend,
+                                      std::vector<std::string>& notes);
+
+}  // namespace longwave

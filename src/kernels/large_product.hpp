@@ -1,0 +1,78 @@
+// Prefill's products where there is no library for them: the wide kernel's, on a grid of rows.
+#pragma once
+
+#include "kernels/cdna_launch.hpp"
+#include "kernels/wide_product.hpp"
+
+namespace longwave::kernels {
+
+/// One pass of wide tiles, column by column.
+class PassTiles {
+ public:
+  LONGWAVE_DEVICE PassTiles(const wave::Matrix& weights, int first_row, int units)
+      : weights_(&weights), first_row_(first_row), units_(units), cols_(weights.cols) {}
+
+  LONGWAVE_DEVICE bool next(wave::TileCopy& copy) {
+    if (col_ >= cols_) return false;
+    copy = {.matrix = weights_,
+            .row = first_row_ + unit_ * wave::kWideRows,
+            .col = col_,
+            .runs = {},
+            .run_bytes = {}};
+    if (++unit_ == units_) {
+      unit_ = 0;
+      col_ += kWideCols;
+    }
+    return true;
+  }
+
+ private:
+  const wave::Matrix* weights_;
+  int first_row_;
+  int units_;
+  int cols_;
+  int unit_ = 0;
+  int col_ = 0;
+};
+
+struct LargeProductMemory {
+  static constexpr int kRingTiles = 5;
+
+  Workgroup::Tile tiles[kRingTiles];
+  WideScratch scratch;
+  Workgroup::RingState<kRingTiles> ring_state;
+};
+
+/// Outputs vary fastest. Workgroups go to the dies in turn, so a die tends to keep its weights.
+LONGWAVE_DEVICE void large_product(const LargeProductLaunch& launch, LargeProductMemory& shared) {
+  static_assert(LargeProductLaunch::kOutputs == Arch::WideProduct::kUnits * wave::kWideRows);
+  const int outputs = launch.weights.rows;
+  const int passes = ceil_div(outputs, LargeProductLaunch::kOutputs);
+  const int first_output = Arch::workgroup() % passes * LargeProductLaunch::kOutputs;
+  const int first_row = Arch::workgroup() / passes * LargeProductLaunch::kRows;
+  const int rows = wave::min(LargeProductLaunch::kRows, launch.input.rows - first_row);
+  const int units =
+      wave::min(LargeProductLaunch::kOutputs, outputs - first_output) / wave::kWideRows;
+
+  const auto work = [&](auto& stream) {
+    WideScratch& scratch = shared.scratch;
+    Arch::WideProduct product;
+    stream.stage_from_row(first_row);
+    sum_pass(launch.input, rows, {0, launch.input.cols}, units, stream, scratch, product, [] {});
+    for (int unit = 0; unit < units; ++unit) {
+      Workgroup::barrier();
+      product.for_each(unit,
+                       [&](int feature, int row, float sum) { scratch.sums[row][feature] = sum; });
+      Workgroup::barrier();
+      wave::Bf16* output = launch.output + first_output + unit * wave::kWideRows + 2 * team_lane();
+      for (int row = team(); row < rows; row += kTeams) {
+        const Pair sums = reinterpret_cast<const Pair*>(scratch.sums[row])[team_lane()];
+        store(output + int64_t{first_row + row} * outputs, Arch::pack_bf16(sums.at[0], sums.at[1]));
+      }
+    }
+  };
+  Arch::TileStream<PassTiles, LargeProductMemory::kRingTiles>::run(
+      shared.tiles, shared.ring_state, PassTiles(launch.weights, first_output, units), {}, 0, work);
+}
+
+}  // namespace longwave::kernels
