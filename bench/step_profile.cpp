@@ -1,6 +1,6 @@
 // Where a GPU step's time goes, and how the tuning moves it.
 //
-//   step_profile MODEL BATCH CONTEXT KV_TYPE [RESERVE,IN_FLIGHT,PAGES_PER_SPLIT ...]
+//   step_profile MODEL BATCH CONTEXT KV_TYPE [RESERVE,IN_FLIGHT,FEEDERS,PAGES_PER_SPLIT ...]
 //
 // Prints the step's time for each tuning, then a table from a traced step with the default one.
 #include <algorithm>
@@ -132,8 +132,9 @@ void run(const std::vector<std::string>& args) {
     gpu::Tuning tuning;
     char comma = 0;
     if (!(std::istringstream(text) >> tuning.pacing.reserve_tiles >> comma >>
-          tuning.pacing.tiles_in_flight >> comma >> tuning.pages_per_split)) {
-      throw std::invalid_argument("'" + text + "' is not three numbers with commas between");
+          tuning.pacing.tiles_in_flight >> comma >> tuning.pacing.feeders >> comma >>
+          tuning.pages_per_split)) {
+      throw std::invalid_argument("'" + text + "' is not four numbers with commas between");
     }
     backend.megakernel().tune(tuning);
     std::printf("  %s: %.3f", text.c_str(), step_ms(backend, work));
@@ -141,7 +142,7 @@ void run(const std::vector<std::string>& args) {
   std::puts("");
   if (options.kv.compresses()) return;  // Those kernels have no form that traces.
 
-  backend.megakernel().tune(gpu::default_tuning(model.config, batch > kernels::kNarrowRows));
+  backend.megakernel().tune(gpu::default_tuning(model.config, batch > kernels::kNarrowRows, false));
   backend.megakernel().set_tracing(true);
   for (int repeat = 0; repeat < 3; ++repeat) {
     backend.submit(work.rows, work.outputs);
@@ -155,8 +156,9 @@ void run(const std::vector<std::string>& args) {
 
 int main(int argc, char** argv) try {
   if (argc < 5) {
-    std::fputs("usage: step_profile MODEL BATCH CONTEXT KV_TYPE [RESERVE,IN_FLIGHT,PAGES ...]\n",
-               stderr);
+    std::fputs(
+        "usage: step_profile MODEL BATCH CONTEXT KV_TYPE [RESERVE,IN_FLIGHT,FEEDERS,PAGES ...]\n",
+        stderr);
     return 2;
   }
   longwave::run({argv + 1, argv + argc});

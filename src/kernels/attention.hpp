@@ -44,6 +44,16 @@ class Attention {
     }
   }
 
+  /// Each head has a team.
+  LONGWAVE_DEVICE void weigh(int count, float score_scale) {
+    if (Arch::wave() * Arch::kWaveSize >= item_.heads * kTeamLanes) return;
+    const float rescale = softmax_.weigh(scratch_.scores[team()], count, score_scale);
+    if (team_lane() == 0) {
+      scratch_.rescales[team()] = rescale;
+      scratch_.inverse_sums[team()] = Arch::reciprocal(softmax_.sum());
+    }
+  }
+
   /// Adds the weighted values of positions [begin, end).
   template <class Stream>
   LONGWAVE_DEVICE void gather(Stream& stream, int begin, int end) {
@@ -69,6 +79,8 @@ class Attention {
 
   LONGWAVE_DEVICE void write(const Launch& launch) const {
     const Buffers& buffers = launch.buffers;
+    if (item_.splits > 1 && team() < item_.heads && team_lane() == 0)
+      write_partial_weight(launch, item_, team(), softmax_.largest(), softmax_.sum());
 #pragma unroll
     for (int i = 0; i < kValueStrips; ++i) {
       if (first_feature(i) >= kHeadDim) break;
@@ -126,6 +138,7 @@ class Attention {
 
   const AttentionItem& item_;
   AttentionScratch<kHeadDim>& scratch_;
+  Softmax<kTeamLanes, kRoundPositions> softmax_;
   BlockProduct::Accumulator sums_[kValueStrips] = {};
 };
 
@@ -149,17 +162,15 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
       };
     });
     Attention<kHeadDim> attention(item, scratch);
-    Softmax<kHeadDim> softmax(item, scratch);
     for (int begin = item.begin; begin < item.end; begin += kRoundPositions) {
       const int end = wave::min(begin + kRoundPositions, item.end);
       Workgroup::barrier();
       attention.score(stream, begin, end);
       Workgroup::barrier();
-      softmax.weigh(end - begin, launch.model.score_scale);
+      attention.weigh(end - begin, launch.model.score_scale);
       Workgroup::barrier();
       attention.gather(stream, begin, end);
     }
-    softmax.write_partial_weight(launch);
     attention.write(launch);
   }
 }

@@ -20,35 +20,33 @@ LONGWAVE_DEVICE int partial_index(const Launch& launch, const AttentionItem& ite
 template <int kHeadDim>
 struct QueryOperands {
   LONGWAVE_DEVICE QueryOperands(const AttentionItem& item,
-                                const AttentionScratch<kHeadDim>& scratch) {
+                                const AttentionInputs<kHeadDim>& inputs) {
     const int head = BlockProduct::operand_column();
     if (head >= item.heads) return;
 #pragma unroll
     for (int i = 0; i < kHeadDim / kBlockCols; ++i) {
-      blocks[i] = BlockProduct::load_operand(scratch.queries[head] + i * kBlockCols);
+      blocks[i] = BlockProduct::load_operand(inputs.queries[head] + i * kBlockCols);
     }
   }
 
   BlockProduct::Operand blocks[kHeadDim / kBlockCols] = {};
 };
 
-/// One item's online softmax, with a team for each head.
-template <int kHeadDim>
+/// One head's online softmax, in a group of kLanes lanes that takes kScores at a time. Every lane
+/// of the wave must make each call.
+template <int kLanes, int kScores>
 class Softmax {
  public:
-  LONGWAVE_DEVICE Softmax(const AttentionItem& item, AttentionScratch<kHeadDim>& scratch)
-      : item_(item), scratch_(scratch) {}
-
-  /// Turns the first `count` scores of each head into weights, and the rest into zeros.
-  LONGWAVE_DEVICE void weigh(int count, float score_scale) {
-    if (Arch::wave() * Arch::kWaveSize >= item_.heads * kTeamLanes) return;
-    constexpr int kPairs = kRoundPositions / (2 * kTeamLanes);
-    float* row = scratch_.scores[team()];
+  /// Turns the first `count` of `row` into bf16 weights, and the rest into zeros. Returns the
+  /// factor that brings sums of earlier weights into line with these.
+  LONGWAVE_DEVICE float weigh(float* row, int count, float score_scale) {
+    constexpr int kPairs = kScores / (2 * kLanes);
+    const int lane = Arch::thread() % kLanes;
     Vec<float, 2> scores[kPairs];
     float largest = largest_;
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
-      const int pair = i * kTeamLanes + team_lane();
+      const int pair = i * kLanes + lane;
       scores[i] = reinterpret_cast<const Vec<float, 2>*>(row)[pair];
 #pragma unroll
       for (int j = 0; j < 2; ++j) {
@@ -56,7 +54,7 @@ class Softmax {
         largest = __builtin_fmaxf(largest, scores[i].at[j]);
       }
     }
-    largest = wave::reduce<Arch, kTeamLanes>(largest, wave::Max{});
+    largest = wave::reduce<Arch, kLanes>(largest, wave::Max{});
     Arch::sync_lanes();  // The weights overwrite other lanes' scores.
     float sum = 0;
 #pragma unroll
@@ -64,28 +62,27 @@ class Softmax {
       const float low = Arch::exp2(scores[i].at[0] - largest);
       const float high = Arch::exp2(scores[i].at[1] - largest);
       sum += low + high;
-      reinterpret_cast<uint32_t*>(row)[i * kTeamLanes + team_lane()] = Arch::pack_bf16(low, high);
+      reinterpret_cast<uint32_t*>(row)[i * kLanes + lane] = Arch::pack_bf16(low, high);
     }
     const float rescale = Arch::exp2(largest_ - largest);
     largest_ = largest;
-    sum_ = sum_ * rescale + wave::reduce<Arch, kTeamLanes>(sum, wave::Sum{});
-    if (team_lane() == 0) {
-      scratch_.rescales[team()] = rescale;
-      scratch_.inverse_sums[team()] = Arch::reciprocal(sum_);
-    }
+    sum_ = sum_ * rescale + wave::reduce<Arch, kLanes>(sum, wave::Sum{});
+    return rescale;
   }
 
-  LONGWAVE_DEVICE void write_partial_weight(const Launch& launch) const {
-    if (item_.splits == 1 || team() >= item_.heads || team_lane() != 0) return;
-    store(launch.buffers.partial_weights + partial_index(launch, item_, team()),
-          largest_ + Arch::log2(sum_));
-  }
+  /// The weights are powers of two of the scores less this.
+  [[nodiscard]] LONGWAVE_DEVICE float largest() const { return largest_; }
+  [[nodiscard]] LONGWAVE_DEVICE float sum() const { return sum_; }
 
  private:
-  const AttentionItem& item_;
-  AttentionScratch<kHeadDim>& scratch_;
-  float largest_ = -kInfinity;
+  float largest_ = -__FLT_MAX__;
   float sum_ = 0;
 };
+
+LONGWAVE_DEVICE void write_partial_weight(const Launch& launch, const AttentionItem& item, int head,
+                                          float largest, float sum) {
+  store(launch.buffers.partial_weights + partial_index(launch, item, head),
+        largest + Arch::log2(sum));
+}
 
 }  // namespace longwave::kernels

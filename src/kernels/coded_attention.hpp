@@ -12,75 +12,92 @@
 
 namespace longwave::kernels {
 
-/// Widening costs more than the products do, so the waves split the positions of the values too,
-/// and add up their sums at the end.
+/// Widening costs more than the products do, so each wave takes its own slabs of keys and of
+/// values, with a softmax of its own. The waves meet only at the end, and one's softmax runs under
+/// another's widening.
 template <int kHeadDim>
 class CodedAttention {
  public:
   LONGWAVE_DEVICE CodedAttention(const AttentionItem& item, CodedScratch<kHeadDim>& scratch)
-      : item_(item), scratch_(scratch) {}
+      : item_(item),
+        scratch_(scratch.rounds),
+        results_(scratch.results),
+        queries_(item, scratch_) {}
 
-  /// Scores positions [begin, end) into scratch.scores.
+  /// Scores this wave's share of positions [begin, end).
   template <kv::Type kType, class Stream>
-  LONGWAVE_DEVICE void score(Stream& stream, int begin, int end,
-                             const QueryOperands<kHeadDim>& queries) {
-    for_each_strip<kType>(stream, kv::kKeys, begin, end, [&](int strip, auto row_at) {
+  LONGWAVE_DEVICE void score(Stream& stream, int begin, int end) {
+    for_each_strip<kType>(stream, kv::kKeys, begin, end, [&](int place, auto row_at) {
       BlockProduct::Accumulator scores{};
 #pragma unroll
       for (int i = 0; i < kHeadDim / kBlockCols; ++i) {
         const auto key_at = [&](int row, int chunk) {
           return row_at(row)(i * kBlockCols / kChunkValues + chunk);
         };
-        BlockProduct::multiply(scores, key_at, queries.blocks[i]);
+        BlockProduct::multiply(scores, key_at, queries_.blocks[i]);
       }
       BlockProduct::for_each(scores, [&](int row, int head, float value) {
-        scratch_.scores[head][strip - begin + row] = value;
+        scratch_.scores[Arch::wave()][head][place + row] = value;
       });
     });
   }
 
-  LONGWAVE_DEVICE void rescale() {
-    sums_.for_each([&](int /*feature*/, int head, float& sum) { sum *= scratch_.rescales[head]; });
+  /// Of a round of this many positions.
+  LONGWAVE_DEVICE void weigh(int positions, float score_scale) {
+    const int from_own = positions - Arch::wave() * kv::kSlabPositions;
+    if (from_own <= 0) return;
+    const int count =
+        from_own / kStride * kv::kSlabPositions + wave::min(from_own % kStride, kv::kSlabPositions);
+    float* rescales = scratch_.rescales[Arch::wave()];
+    Arch::sync_lanes();
+    rescales[own_head()] =
+        softmax_.weigh(scratch_.scores[Arch::wave()][own_head()], count, score_scale);
+    Arch::sync_lanes();
+    sums_.for_each([&](int /*feature*/, int head, float& sum) { sum *= rescales[head]; });
   }
 
-  /// Adds the weighted values of positions [begin, end).
+  /// Adds the weighted values of the same share.
   template <kv::Type kType, class Stream>
   LONGWAVE_DEVICE void gather(Stream& stream, int begin, int end) {
-    const auto* weights =
-        reinterpret_cast<const Bf16*>(scratch_.scores[BlockProduct::operand_column()]);
-    for_each_strip<kType>(stream, kv::kValues, begin, end, [&](int strip, auto row_at) {
-      sums_.add(row_at, weights + (strip - begin));
-    });
+    const auto* weights = reinterpret_cast<const Bf16*>(
+        scratch_.scores[Arch::wave()][BlockProduct::operand_column()]);
+    for_each_strip<kType>(stream, kv::kValues, begin, end,
+                          [&](int place, auto row_at) { sums_.add(row_at, weights + place); });
+    Arch::sync_lanes();
   }
 
-  /// The waves take turns to add their sums into the scores' place, two at a time.
+  /// Joins the waves' results, in the order of the waves.
   LONGWAVE_DEVICE void write(const Launch& launch, bool rotated) {
-    auto& totals = reinterpret_cast<float (&)[2][kTeams][kHeadDim + 1]>(scratch_.scores);
-    static_assert(sizeof(totals) <= sizeof(scratch_.scores));
-#pragma unroll 1
-    for (int turn = 0; turn < Workgroup::kWaves / 2; ++turn) {
-      Workgroup::barrier();
-      if (Arch::wave() / 2 != turn) continue;
-      sums_.for_each([&](int feature, int head, float& sum) {
-        float& total = totals[Arch::wave() % 2][head][feature];
-        total = turn == 0 ? sum : total + sum;
-      });
-    }
+    Workgroup::barrier();
+    auto& own = results_[Arch::wave()];
+    sums_.for_each([&](int feature, int head, float& sum) { own[head].values[feature] = sum; });
+    own[own_head()].largest = softmax_.largest();
+    own[own_head()].sum = softmax_.sum();
     Workgroup::barrier();
 
     using Vector = LaneChunk<kHeadDim>;
     if (Arch::wave() * Arch::kWaveSize >= item_.heads * Vector::kLanes) return;
     const int head = Arch::thread() / Vector::kLanes;
     const int first = Vector::chunk() * kv::kChunk;
-    Vector result;
+    float largest = -kInfinity;
 #pragma unroll
-    for (int i = 0; i < kv::kChunk; ++i) {
-      result.values[i] =
-          (totals[0][head][first + i] + totals[1][head][first + i]) * scratch_.inverse_sums[head];
+    for (const auto& of_wave : results_) largest = __builtin_fmaxf(largest, of_wave[head].largest);
+    float sum = 0;
+    Vector result{};
+#pragma unroll
+    for (const auto& of_wave : results_) {
+      const float weight = Arch::exp2(of_wave[head].largest - largest);
+      const auto* values = reinterpret_cast<const Four*>(of_wave[head].values + first);
+      sum += weight * of_wave[head].sum;
+#pragma unroll
+      for (int i = 0; i < kv::kChunk; ++i) result.values[i] += weight * values[i / 4].at[i % 4];
     }
+#pragma unroll
+    for (float& value : result.values) value *= Arch::reciprocal(sum);
     result.unrotate(rotated);
     if (head >= item_.heads) return;
     if (item_.splits > 1) {
+      if (first == 0) write_partial_weight(launch, item_, head, largest, sum);
       store(launch.buffers.partials + partial_index(launch, item_, head) * kHeadDim + first,
             wave::bit_cast<Vec<float, kv::kChunk>>(result));
     } else {
@@ -90,7 +107,14 @@ class CodedAttention {
   }
 
  private:
-  /// Calls `visit(first_position, row_at)` for this wave's slabs among the stream's next tiles.
+  using Scratch = CodedScratch<kHeadDim>;
+  static constexpr int kHeadLanes = Arch::kWaveSize / kTeams;
+  /// From one of a wave's slabs to its next.
+  static constexpr int kStride = Workgroup::kWaves * kv::kSlabPositions;
+
+  static LONGWAVE_DEVICE int own_head() { return Arch::lane() / kHeadLanes; }
+
+  /// Calls `visit(place_in_share, row_at)` for this wave's slabs among the stream's next tiles.
   /// Positions of this step, and past the row's own, are redirected as in Attention.
   template <kv::Type kType, class Stream, class Visit>
   LONGWAVE_DEVICE void for_each_strip(Stream& stream, int part, int begin, int end,
@@ -98,15 +122,16 @@ class CodedAttention {
     constexpr int kVectorBytes = kv::vector_bytes(kType, kHeadDim);
     constexpr uint32_t kRun = run_positions(kVectorBytes);
     int strip = begin + Arch::wave() * kv::kSlabPositions;
+    int place = 0;
     for (int first = begin; first < end; first += 2 * kRun) {
       const auto* tile = reinterpret_cast<const std::byte*>(stream.acquire());
       const int tile_end = wave::min<int>(first + 2 * kRun, end);
 #pragma unroll 1
-      for (; strip < tile_end; strip += Workgroup::kWaves * kv::kSlabPositions) {
+      for (; strip < tile_end; strip += kStride, place += kv::kSlabPositions) {
         const uint32_t offset = strip - first;
         const std::byte* slab =
             tile + offset / kRun * kHalfTileBytes + offset % kRun * kVectorBytes;
-        visit(strip, [&](int row) {
+        visit(place, [&](int row) {
           const int position = wave::min(strip + row, item_.position);
           return SlabRow<kType, kHeadDim>(
               position < item_.cached ? slab : fresh_slab<kType>(part, position), position);
@@ -125,38 +150,66 @@ class CodedAttention {
   }
 
   const AttentionItem& item_;
-  CodedScratch<kHeadDim>& scratch_;
+  typename Scratch::Rounds& scratch_;
+  typename Scratch::Result (&results_)[Workgroup::kWaves][kTeams];
+  QueryOperands<kHeadDim> queries_;
+  Softmax<kHeadLanes, kWavePositions> softmax_;
   wave::RowSums<kHeadDim> sums_;
 };
 
-/// Puts one of an item's vectors in scratch, and appends it if that falls to the item.
+/// Puts one of an item's vectors in scratch, and appends it if that falls to the item. What needs
+/// no result of this step is looked up when it is made, ahead of the task's wait.
 template <int kHeadDim>
-LONGWAVE_DEVICE void place_coded(const Launch& launch, const AttentionItem& item,
-                                 const KvPart& part, const wave::Chunk& values,
-                                 const InputRole& role, CodedScratch<kHeadDim>& scratch) {
-  using Vector = LaneChunk<kHeadDim>;
-  const Vector vector = to_cache_terms<kHeadDim>(values, part, role.query, item.kv_head);
-  const wave::Chunk exact = vector.packed();
-  const CodedChunk coded = vector.encode(part.type);
-  if (!role.active) return;
-  Bf16* row = role.query ? scratch.queries[role.index] : scratch.fresh[role.part][role.index];
-  *reinterpret_cast<wave::Chunk*>(
-      row + wave::swizzled(role.query ? 0 : role.position, Vector::chunk())) = exact;
-  if (role.query) return;
-
-  const auto slab = [&](bool as_bf16) {
-    return HeadSlabs<kHeadDim>(launch.kv, part, as_bf16, launch.model.kv_heads, item.slot,
-                               item.kv_head)
-        .at(launch.kv, role.position);
-  };
-  const bool compressed = part.type != kv::Type::kBf16;
-  if (compressed) Vector::write(coded, part.type, scratch.fresh_slabs[role.part], role.position);
-  if (!role.appends) return;
-  if (compressed) Vector::write(coded, part.type, slab(false), role.position);
-  if (!compressed || launch.kv.exact.exact(role.position / kPageTokens, role.position)) {
-    write_exact<kHeadDim>(exact, slab(true), role.position);
+class CodedPlacer {
+ public:
+  LONGWAVE_DEVICE CodedPlacer(const Launch& launch, const AttentionItem& item, const KvPart& part,
+                              const InputRole& role, CodedScratch<kHeadDim>& scratch)
+      : role_(role),
+        type_(part.type),
+        terms_(part, role.query, item.kv_head),
+        scratch_(scratch.rounds) {
+    if (!role.active || !role.appends) return;
+    const auto slab = [&](bool as_bf16) {
+      return HeadSlabs<kHeadDim>(launch.kv, part, as_bf16, launch.model.kv_heads, item.slot,
+                                 item.kv_head)
+          .at(launch.kv, role.position);
+    };
+    if (compressed()) coded_slab_ = slab(false);
+    if (!compressed() || launch.kv.exact.exact(role.position / kPageTokens, role.position))
+      exact_slab_ = slab(true);
   }
-}
+
+  LONGWAVE_DEVICE void operator()(const HeadSlice<kHeadDim>& slice) const {
+    const Vector vector = terms_.of(slice.as_lane_chunk());
+    const wave::Chunk exact = vector.packed();
+    if (role_.active) {
+      Bf16* row =
+          role_.query ? scratch_.queries[role_.index] : scratch_.fresh[role_.part][role_.index];
+      *reinterpret_cast<wave::Chunk*>(
+          row + wave::swizzled(role_.query ? 0 : role_.position, Vector::chunk())) = exact;
+    }
+    if (exact_slab_ != nullptr) write_exact<kHeadDim>(exact, exact_slab_, role_.position);
+
+    const bool codes = role_.active && !role_.query && compressed();
+    if (wave::ballot<Arch>(codes).bits == 0) return;
+    const CodedChunk coded = vector.encode(type_);
+    if (codes) Vector::write(coded, type_, scratch_.fresh_slabs[role_.part], role_.position);
+    if (coded_slab_ != nullptr)
+      Vector::write(coded, type_, Arch::global(coded_slab_), role_.position);
+  }
+
+ private:
+  using Vector = LaneChunk<kHeadDim>;
+
+  [[nodiscard]] LONGWAVE_DEVICE bool compressed() const { return type_ != kv::Type::kBf16; }
+
+  InputRole role_;
+  kv::Type type_;
+  CacheTerms<kHeadDim> terms_;
+  typename CodedScratch<kHeadDim>::Rounds& scratch_;
+  std::byte* coded_slab_ = nullptr;
+  std::byte* exact_slab_ = nullptr;
+};
 
 /// CodedTiles names the tiles in the order that this takes them.
 template <int kHeadDim, class Tasks, class Stream>
@@ -169,30 +222,22 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
     const AttentionItem item = attention_item(launch, index);
     if (index != task.first) Workgroup::barrier();
     prepare_inputs<kHeadDim>(launch, tasks, item, [&](const InputRole& role) {
-      return [&, role,
-              part = kv_part(launch.kv, task.layer, role.part)](const HeadSlice<kHeadDim>& slice) {
-        place_coded(launch, item, part, slice.as_lane_chunk(), role, scratch);
-      };
+      return CodedPlacer<kHeadDim>(launch, item, kv_part(launch.kv, task.layer, role.part), role,
+                                   scratch);
     });
+    Workgroup::barrier();
     CodedAttention<kHeadDim> attention(item, scratch);
-    Softmax<kHeadDim> softmax(item, scratch);
     for (int begin = item.begin; begin < item.end;) {
       const Round round = round_from(begin, item, launch.kv.exact);
-      Workgroup::barrier();
-      const QueryOperands<kHeadDim> queries(item, scratch);
       with_type(round.exact ? kv::Type::kBf16 : key_type, [&]<kv::Type kType>() {
-        attention.template score<kType>(stream, begin, round.end, queries);
+        attention.template score<kType>(stream, begin, round.end);
       });
-      Workgroup::barrier();
-      softmax.weigh(round.end - begin, launch.model.score_scale);
-      Workgroup::barrier();
-      attention.rescale();
+      attention.weigh(round.end - begin, launch.model.score_scale);
       with_type(round.exact ? kv::Type::kBf16 : value_type, [&]<kv::Type kType>() {
         attention.template gather<kType>(stream, begin, round.end);
       });
       begin = round.end;
     }
-    softmax.write_partial_weight(launch);
     attention.write(launch, value_type != kv::Type::kBf16);
   }
 }

@@ -41,6 +41,15 @@ class HeadSlabs {
     return Arch::global(base_ + page * page_bytes_ + first * vector_bytes_);
   }
 
+  [[nodiscard]] LONGWAVE_DEVICE bool in_ring() const { return in_ring_; }
+
+  /// The start of one of the sequence's pages, if they are not in the ring.
+  [[nodiscard]] LONGWAVE_DEVICE std::byte* page(const KvPool& kv, uint32_t index) const {
+    const auto page =
+        static_cast<uint32_t>(Arch::load_constant(kv.page_tables + first_entry_ + index));
+    return Arch::global(base_ + uint64_t{page} * static_cast<uint32_t>(page_bytes_));
+  }
+
  private:
   kv::Type type_ = kv::Type::kBf16;
   bool in_ring_ = false;
@@ -51,20 +60,31 @@ class HeadSlabs {
 };
 
 /// Takes a head's vector from the model's terms to the cache's; a query goes as the keys do, but is
-/// not centred. Every lane of the wave must call.
+/// not centred.
 template <int kHeadDim>
-LONGWAVE_DEVICE LaneChunk<kHeadDim> to_cache_terms(const wave::Chunk& values, const KvPart& part,
-                                                   bool query, int kv_head) {
-  auto vector = LaneChunk<kHeadDim>::of(values);
-  if (!query && part.means != nullptr) {
-    const auto mean =
-        load<kv::kChunk>(part.means + kv_head * kHeadDim + vector.chunk() * kv::kChunk);
-#pragma unroll
-    for (int i = 0; i < kv::kChunk; ++i) vector.values[i] -= mean.at[i];
+class CacheTerms {
+ public:
+  LONGWAVE_DEVICE CacheTerms(const KvPart& part, bool query, int kv_head)
+      : rotates_(part.type != kv::Type::kBf16) {
+    if (query || part.means == nullptr) return;
+    mean_ = load<kv::kChunk>(part.means + kv_head * kHeadDim + Vector::chunk() * kv::kChunk);
   }
-  vector.rotate(part.type != kv::Type::kBf16);
-  return vector;
-}
+
+  /// Every lane of the wave must call.
+  [[nodiscard]] LONGWAVE_DEVICE LaneChunk<kHeadDim> of(const wave::Chunk& values) const {
+    auto vector = Vector::of(values);
+#pragma unroll
+    for (int i = 0; i < kv::kChunk; ++i) vector.values[i] -= mean_.at[i];
+    vector.rotate(rotates_);
+    return vector;
+  }
+
+ private:
+  using Vector = LaneChunk<kHeadDim>;
+
+  bool rotates_;
+  Vec<float, kv::kChunk> mean_{};
+};
 
 /// Writes this lane's chunk of a bf16 position into its slab.
 template <int kHeadDim>
@@ -120,12 +140,11 @@ class CodedTiles {
       open_part(launch, 0);
     }
     copy.matrix = nullptr;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int first = position_ + half * run_;
-      copy.runs[half] = slabs_.at(launch.kv, wave::min(first, end_ - 1));
-      copy.run_bytes[half] =
-          wave::max(0, wave::min(run_, copied_end_ - first)) * slabs_.vector_bytes();
+    // Such tiles are used up in a few hundred cycles, and one thread must keep ahead of that.
+    if (run_ == kPageTokens && !slabs_.in_ring() && position_ + 2 * run_ <= copied_end_) {
+      name_two_pages(launch.kv, copy);
+    } else {
+      name_two_runs(launch.kv, copy);
     }
     position_ += 2 * run_;
     if (position_ >= end_) {
@@ -136,6 +155,24 @@ class CodedTiles {
   }
 
  private:
+  LONGWAVE_DEVICE void name_two_pages(const KvPool& kv, wave::TileCopy& copy) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      copy.runs[half] = slabs_.page(kv, static_cast<uint32_t>(position_) / kPageTokens + half);
+      copy.run_bytes[half] = kPageTokens * slabs_.vector_bytes();
+    }
+  }
+
+  LONGWAVE_DEVICE void name_two_runs(const KvPool& kv, wave::TileCopy& copy) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int first = position_ + half * run_;
+      copy.runs[half] = slabs_.at(kv, wave::min(first, end_ - 1));
+      copy.run_bytes[half] =
+          wave::max(0, wave::min(run_, copied_end_ - first)) * slabs_.vector_bytes();
+    }
+  }
+
   LONGWAVE_DEVICE void open_part(const Launch& launch, int part) {
     const Round round = round_from(begin_, item_, launch.kv.exact);
     slabs_ = HeadSlabs<kHeadDim>(launch.kv, kv_part(launch.kv, layer_, part), round.exact,

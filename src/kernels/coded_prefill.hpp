@@ -10,14 +10,14 @@
 
 namespace longwave::kernels {
 
-/// kQkv. Every vector stays in `projected`, in the cache's terms, and keys and values are coded.
+/// Every vector stays in `projected`, in the cache's terms, and keys and values are coded.
 template <int kHeadDim>
 LONGWAVE_DEVICE void finish_coded_qkv(const PrefillLaunch& launch) {
   using Vector = LaneChunk<kHeadDim>;
   for_each_head<kHeadDim>(launch, [&](const HeadSlice<kHeadDim>& slice, const PrefillHead& head) {
     const KvPart part = kv_part(launch.kv, launch.layer, head.part);
     const Vector vector =
-        to_cache_terms<kHeadDim>(slice.as_lane_chunk(), part, head.query, head.kv_head);
+        CacheTerms<kHeadDim>(part, head.query, head.kv_head).of(slice.as_lane_chunk());
     const CodedChunk coded = vector.encode(part.type);
     if (!head.active) return;
     store(head.projected + Vector::chunk() * kv::kChunk, vector.packed());
@@ -33,8 +33,25 @@ LONGWAVE_DEVICE void finish_coded_qkv(const PrefillLaunch& launch) {
   });
 }
 
-/// kAppend, after attention, which needs the exact pages that this overwrites. Keeps the rows that
-/// the sequence's next position will read as exact.
+/// Sums of compressed values come out rotated, as the values are.
+template <int kHeadDim>
+LONGWAVE_DEVICE void unrotate_attended(const PrefillLaunch& launch) {
+  using Vector = LaneChunk<kHeadDim>;
+  if (kv_part(launch.kv, launch.layer, kv::kValues).type == kv::Type::kBf16) return;
+  const int heads = launch.model.heads;
+  const int64_t row = launch.first_row + Arch::workgroup();
+  for (int first = 0; first < heads; first += Workgroup::kThreads / Vector::kLanes) {
+    const int head = first + Arch::thread() / Vector::kLanes;
+    Bf16* chunk = launch.gated + (row * heads + head) * kHeadDim + Vector::chunk() * kv::kChunk;
+    Vector vector{};
+    if (head < heads) vector = Vector::of(wave::bit_cast<wave::Chunk>(load<kv::kChunk>(chunk)));
+    vector.unrotate(true);
+    if (head < heads) store(chunk, vector.packed());
+  }
+}
+
+/// Keeps the rows that the sequence's next position will read as exact. It must follow attention,
+/// which needs the exact pages that this overwrites.
 template <int kHeadDim>
 LONGWAVE_DEVICE void keep_exact_rows(const PrefillLaunch& launch) {
   using Vector = LaneChunk<kHeadDim>;
@@ -61,6 +78,14 @@ LONGWAVE_DEVICE void keep_exact_rows(const PrefillLaunch& launch) {
                               keys + vector * kHeadDim + Vector::chunk() * kv::kChunk)),
                           slabs.at(launch.kv, entry.position), entry.position);
   }
+}
+
+/// kQkv before attention, and kAppend after it.
+template <int kHeadDim>
+LONGWAVE_DEVICE void finish_coded_row(const PrefillLaunch& launch) {
+  if (launch.kind == TaskKind::kQkv) return finish_coded_qkv<kHeadDim>(launch);
+  unrotate_attended<kHeadDim>(launch);
+  keep_exact_rows<kHeadDim>(launch);
 }
 
 /// Gives flash attention its keys and values a row at a time, widened in registers.

@@ -57,21 +57,39 @@ struct WideScratch {
 };
 
 template <int kHeadDim>
-struct AttentionScratch {
-  /// Softmax overwrites the start of each head's scores with its weights, in bf16.
-  alignas(16) float scores[kTeams][kRoundPositions + kBankPadding];
+struct AttentionInputs {
   alignas(16) Bf16 queries[kTeams][kHeadDim];
   /// The keys, then the values, of this step's own rows, swizzled as in the cache.
   alignas(16) Bf16 fresh[2][kTeams][kHeadDim];
+};
+
+template <int kHeadDim>
+struct AttentionScratch : AttentionInputs<kHeadDim> {
+  /// Softmax overwrites the start of each head's scores with its weights, in bf16.
+  alignas(16) float scores[kTeams][kRoundPositions + kBankPadding];
   float rescales[kTeams];
   float inverse_sums[kTeams];
 };
 
+/// On a compressed cache, each wave attends to its own share of a round.
+inline constexpr int kWavePositions = kRoundPositions / Workgroup::kWaves;
+
 template <int kHeadDim>
-struct CodedScratch : AttentionScratch<kHeadDim> {
-  /// This step's own rows again, coded. Eight positions in a row have different places in a slab.
-  alignas(16) std::byte
-      fresh_slabs[2][kv::kSlabPositions * kv::vector_bytes(kv::Type::kQ8, kHeadDim)];
+union CodedScratch {
+  struct Rounds : AttentionInputs<kHeadDim> {
+    /// This step's own rows again, coded. Eight positions in a row have different places in a slab.
+    alignas(16) std::byte
+        fresh_slabs[2][kv::kSlabPositions * kv::vector_bytes(kv::Type::kQ8, kHeadDim)];
+    alignas(16) float scores[Workgroup::kWaves][kTeams][kWavePositions + kBankPadding];
+    float rescales[Workgroup::kWaves][kTeams];
+  } rounds;
+
+  /// What each wave has for each head, after the last round.
+  struct Result {
+    alignas(16) float values[kHeadDim];
+    float largest;
+    float sum;
+  } results[Workgroup::kWaves][kTeams];
 };
 
 struct SampleScratch {

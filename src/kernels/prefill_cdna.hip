@@ -22,17 +22,14 @@ LONGWAVE_DEVICE void coded_flash() {
   coded_flash_attention<kHeadDim, Core>(argument<CodedFlashLaunch>(), shared);
 }
 
-template <int kHeadDim>
-LONGWAVE_DEVICE void coded_rows() {
-  const auto& launch = argument<PrefillLaunch>();
-  launch.kind == TaskKind::kQkv ? finish_coded_qkv<kHeadDim>(launch)
-                                : keep_exact_rows<kHeadDim>(launch);
-}
-
 LONGWAVE_CDNA_KERNEL longwave_coded_flash_64(CodedFlashLaunch /*launch*/) { coded_flash<64>(); }
 LONGWAVE_CDNA_KERNEL longwave_coded_flash_128(CodedFlashLaunch /*launch*/) { coded_flash<128>(); }
-LONGWAVE_CDNA_KERNEL longwave_coded_rows_64(PrefillLaunch /*launch*/) { coded_rows<64>(); }
-LONGWAVE_CDNA_KERNEL longwave_coded_rows_128(PrefillLaunch /*launch*/) { coded_rows<128>(); }
+LONGWAVE_CDNA_KERNEL longwave_coded_rows_64(PrefillLaunch /*launch*/) {
+  finish_coded_row<64>(argument<PrefillLaunch>());
+}
+LONGWAVE_CDNA_KERNEL longwave_coded_rows_128(PrefillLaunch /*launch*/) {
+  finish_coded_row<128>(argument<PrefillLaunch>());
+}
 
 LONGWAVE_CDNA_KERNEL longwave_flash_bf16_64(FlashLaunch /*launch*/) { flash<Bf16, 64>(); }
 LONGWAVE_CDNA_KERNEL longwave_flash_bf16_128(FlashLaunch /*launch*/) { flash<Bf16, 128>(); }

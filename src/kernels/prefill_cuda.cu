@@ -20,8 +20,7 @@ __global__ void qkv_rows(const __grid_constant__ PrefillLaunch launch) {
 template <int kHeadDim>
 __global__ void coded_rows(const __grid_constant__ PrefillLaunch launch) {
   cudaGridDependencySynchronize();
-  launch.kind == TaskKind::kQkv ? finish_coded_qkv<kHeadDim>(launch)
-                                : keep_exact_rows<kHeadDim>(launch);
+  finish_coded_row<kHeadDim>(launch);
 }
 
 __global__ void gate_up_rows(const __grid_constant__ PrefillLaunch launch) {

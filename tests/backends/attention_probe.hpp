@@ -2,6 +2,7 @@
 // the same on every back end, so that they all give a compressed cache the same vectors.
 #pragma once
 
+#include <cmath>
 #include <random>
 #include <string>
 #include <vector>
@@ -54,5 +55,15 @@ class AttentionProbe {
   std::vector<float> out_ = embedding_;
   std::vector<float> head_ = embedding_;
 };
+
+/// Infinite if any value is NaN.
+inline float largest_difference(std::span<const float> a, std::span<const float> b) {
+  float largest = 0;
+  for (size_t i = 0; i < a.size(); ++i) {
+    const float difference = std::abs(a[i] - b[i]);
+    largest = std::isnan(difference) ? INFINITY : std::max(largest, difference);
+  }
+  return largest;
+}
 
 }  // namespace longwave::test

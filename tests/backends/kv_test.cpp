@@ -10,9 +10,6 @@ constexpr int kWidth = AttentionProbe::kWidth;
 
 class CompressedKv : public OnDevice {
  protected:
-  /// An emulated step is slow, and this still has first, coded and recent pages.
-  static int length() { return GetParam().starts_with("emu") ? 200 : 900; }
-
   static EngineOptions types(const char* keys, const char* values, int recent_tokens = 128) {
     EngineOptions chosen = options();
     chosen.cache_type_k = keys;
@@ -29,20 +26,11 @@ class CompressedKv : public OnDevice {
   }
 
   static std::vector<float> logits(const Device& on, const Model& model,
-                                   const EngineOptions& chosen, int rows, int count = length()) {
+                                   const EngineOptions& chosen, int rows, int count = 900) {
     return rig(on, model, chosen).logits(random_tokens(count, kWidth, 1), kWidth, rows);
   }
 };
 LONGWAVE_ON_EVERY_DEVICE(CompressedKv);
-
-float largest_difference(std::span<const float> a, std::span<const float> b) {
-  float largest = 0;
-  for (size_t i = 0; i < a.size(); ++i) {
-    if (!(std::abs(a[i] - b[i]) <= largest))
-      largest = std::isnan(a[i]) ? INFINITY : std::abs(a[i] - b[i]);
-  }
-  return largest;
-}
 
 TEST_P(CompressedKv, AttendsAsTheCpuDoesInDecodeAndPrefill) {
   for (const int head_dim : {64, 128}) {
@@ -107,7 +95,6 @@ TEST_P(CompressedKv, CentringTakesOutALargeKeyBias) {
 
 // Prompts of every length about the window, in long chunks that several share, then a wide batch.
 TEST_P(CompressedKv, ABatchFollowsTheLogitsOfItsOwnPast) {
-  if (GetParam().starts_with("emu")) GTEST_SKIP() << "too slow to emulate";
   EngineOptions chosen = types("q8_0", "turbo4");
   chosen.max_num_batched_requests = 12;
   chosen.max_num_batched_tokens = 500;

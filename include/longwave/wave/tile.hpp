@@ -58,6 +58,8 @@ struct Pacing {
   int32_t reserve_tiles;
   /// The rest of the ring fills with only this many in flight.
   int32_t tiles_in_flight;
+  /// Up to four threads request tiles in turn. One takes about half a microsecond over each.
+  int32_t feeders;
 };
 
 }  // namespace longwave::wave

@@ -23,7 +23,7 @@ struct Tuning {
 };
 
 /// The best measured on an H100. It depends on the model and the kernel alone.
-Tuning default_tuning(const ModelConfig& config, bool wide);
+Tuning default_tuning(const ModelConfig& config, bool wide, bool coded);
 
 /// What the kernel plans for when `rows` sequences each decode a token after `cached_tokens`.
 StepShape decode_shape(const ModelConfig& config, int rows, int cached_tokens);

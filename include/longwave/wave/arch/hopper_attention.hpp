@@ -91,9 +91,11 @@ class Hopper::AttentionCore {
           "l"(queries.tensor_map), "l"(values.tensor_map));
     }
     run_roles<1, 40>(shared, for_each_tile, body, [&](AttentionCore& core) {
-      if (thread() != kThreads) return;
+      if (lane() != 0) return;
+      // One thread cannot look pages up and start their copies as fast as they are used.
+      const auto owns = [](int slot) { return slot % kFillingWaves == wave() % wgmma::kWaves; };
       for_each_tile([&](const auto& tile) {
-        core.feed(queries, tile, [&](Tile& target, LapBarrier& landed, int part, int first) {
+        core.feed(queries, tile, owns, [&](Tile& target, LapBarrier& landed, int part, int first) {
           copy(target, landed, part == 0 ? keys : values, tile.keys, first);
         });
       });
@@ -108,9 +110,10 @@ class Hopper::AttentionCore {
     static_assert(kKeys == wgmma::kThreads, "each feeding thread has one row");
     run_roles<wgmma::kWaves, 88>(shared, for_each_tile, body, [&](AttentionCore& core) {
       const int row = thread() - kThreads;
+      const auto owns = [](int /*slot*/) { return true; };
       for_each_tile([&](const auto& tile) {
         const auto rows = rows_of(tile);
-        core.feed(queries, tile, [&](Tile& target, LapBarrier& landed, int part, int first) {
+        core.feed(queries, tile, owns, [&](Tile& target, LapBarrier& landed, int part, int first) {
           if (first + row < tile.keys.count) {
             rows(part, first + row, [&](int chunk, const Chunk& values) {
               *reinterpret_cast<Chunk*>(target.blocks[chunk >> 3][row] + swizzled(row, chunk & 7)) =
@@ -179,6 +182,9 @@ class Hopper::AttentionCore {
   LONGWAVE_DEVICE void end_scores() { shared_.queries_released.arrive_as_wave(); }
 
  private:
+  // Of the four feeding waves, the last fetches the queries.
+  static constexpr int kFillingWaves = wgmma::kWaves - 1;
+  static constexpr int kQueriesThread = kThreads + kFillingWaves * kWaveSize;
   // Named barriers, one for each half.
   static constexpr int kTurnBarriers = 1;
   static constexpr int kHalfBarriers = 3;
@@ -245,18 +251,21 @@ class Hopper::AttentionCore {
     }
   }
 
-  /// Keys run one block ahead of values. `fill(target, landed, part, first_token)` fills one tile.
-  template <class AnyTile, class Fill>
-  LONGWAVE_DEVICE void feed(const HeadTensor& queries, const AnyTile& tile, Fill fill) {
+  /// Keys run one block ahead of values. `fill(target, landed, part, first_token)` fills one tile,
+  /// in a slot that this thread `owns`.
+  template <class AnyTile, class Owns, class Fill>
+  LONGWAVE_DEVICE void feed(const HeadTensor& queries, const AnyTile& tile, Owns owns, Fill fill) {
     const int blocks = (tile.keys.count - 1) / kKeys + 1;
 #pragma unroll 1
     for (int i = 0; i < 2 * blocks; ++i) {
       const int part = i == 2 * blocks - 1 || (i > 0 && i % 2 == 0) ? 1 : 0;
       const int done = part == 0 ? (i + 1) / 2 : (i - 1) / 2;
-      shared_.released[next_.slot].wait(next_.parity ^ 1);
-      fill(shared_.ring[next_.slot], shared_.landed[next_.slot], part, (blocks - 1 - done) * kKeys);
+      if (const int slot = next_.slot; owns(slot)) {
+        shared_.released[slot].wait(next_.parity ^ 1);
+        fill(shared_.ring[slot], shared_.landed[slot], part, (blocks - 1 - done) * kKeys);
+      }
       next_.advance();
-      if (i > 0 || thread() != kThreads) continue;
+      if (i > 0 || thread() != kQueriesThread) continue;
       tile_parity_ ^= 1;
       shared_.queries_released.wait(tile_parity_);
       copy(shared_.queries, shared_.queries_landed, queries, tile.queries, 0);

@@ -1,4 +1,4 @@
-// NVIDIA Hopper: a ring of tiles in shared memory, which a wave of its own fills by bulk copies.
+// NVIDIA Hopper: a ring of tiles in shared memory, which waves of its own fill by bulk copies.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +9,8 @@
 
 namespace longwave::wave {
 
-/// The waves that compute. Four more are launched, the least that can give up their registers; one
-/// of their threads feeds the ring. That needs sm_90a and `__launch_bounds__(kLaunchThreads, 1)`.
+/// The waves that compute. Four more are launched, the least that can give up their registers; a
+/// thread of each may feed the ring. That needs sm_90a and `__launch_bounds__(kLaunchThreads, 1)`.
 struct Hopper::Workgroup {
   static constexpr int kWaves = 8;
   static constexpr int kThreads = kWaves * kWaveSize;
@@ -61,7 +61,7 @@ class Hopper::TileStream {
       body(stream);
     } else {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
-      if (thread() == Workgroup::kThreads) stream.feed(cursor, pacing);
+      stream.feed(cursor, pacing);
     }
   }
 
@@ -108,6 +108,9 @@ class Hopper::TileStream {
   static constexpr int kStagingThread = Workgroup::kThreads - kWaveSize;
   static constexpr int kTileBytes = Workgroup::kTileValues * sizeof(Bf16);
 
+  // Paced by their count, emptier tiles would leave memory idle.
+  static constexpr int kPacedBytes = kTileBytes * 3 / 4;
+
   using Place = RingPlace<kRingTiles>;
 
   LONGWAVE_DEVICE TileStream(Workgroup::Tile* tiles, RingState& ring, int64_t deadline_ns)
@@ -134,15 +137,22 @@ class Hopper::TileStream {
     Place evicted = Place::before_first(kRingTiles);
     Place reserve = Place::before_first(pacing.reserve_tiles);
     Place flight = Place::before_first(pacing.tiles_in_flight);
-    for (TileCopy copy; cursor.next(copy);) {
-      wait_until([&] {
-        return passed(ring_.released, evicted) &&
-               (passed(ring_.landed, flight) || passed(ring_.released, reserve));
-      });
-      LapBarrier& landed = ring_.landed[next_.slot];
-      landed.arrive_expecting(copy.matrix != nullptr ? kTileBytes
-                                                     : copy.run_bytes[0] + copy.run_bytes[1]);
-      request(copy, shared_address(tiles_ + next_.slot), landed.address(), policy);
+    int turn = wave() - Workgroup::kWaves;
+    if (lane() != 0 || turn >= pacing.feeders) return;
+    for (TileCopy copy; cursor.next(copy); --turn) {
+      if (turn == 0) {
+        turn = pacing.feeders;
+        const int bytes =
+            copy.matrix != nullptr ? kTileBytes : copy.run_bytes[0] + copy.run_bytes[1];
+        wait_until([&] {
+          return passed(ring_.released, evicted) &&
+                 (bytes < kPacedBytes || passed(ring_.landed, flight) ||
+                  passed(ring_.released, reserve));
+        });
+        LapBarrier& landed = ring_.landed[next_.slot];
+        landed.arrive_expecting(bytes);
+        request(copy, shared_address(tiles_ + next_.slot), landed.address(), policy);
+      }
       evicted.advance();
       reserve.advance();
       flight.advance();
