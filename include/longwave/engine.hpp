@@ -6,10 +6,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace longwave {
@@ -29,8 +31,12 @@ struct EngineOptions {
   int max_num_batched_tokens = 0;
   /// Size of the KV pool; 0 takes room for one sequence of the longest length, or what fits.
   int64_t kv_cache_tokens = 0;
+  /// With no kv_cache_tokens, a GPU's pool takes all the memory that the next allows.
+  bool fill_gpu_memory = false;
   /// Share of the card's memory that the engine may take.
   double gpu_memory_utilization = 0.92;
+  /// Requests reuse the pages of earlier ones that started with the same tokens.
+  bool enable_prefix_caching = false;
   /// The KV cache's types for keys and for values: "bf16", "q8_0", "turbo4", "turbo3" or "turbo2",
   /// or by layer, as in "0-1:bf16,turbo4".
   std::string cache_type_k = "bf16";
@@ -60,7 +66,7 @@ struct EngineOptions {
   std::function<void(int64_t done_bytes, int64_t total_bytes)> on_progress;
 };
 
-/// The filters apply in Transformers' order: temperature, top-k, top-p, min-p.
+/// They apply in this order: logit_bias, the penalties, temperature, top-k, top-p, min-p.
 struct SamplingParams {
   float temperature = 1.0F;  ///< 0 is greedy.
   int top_k = 0;             ///< 0 keeps every token.
@@ -70,16 +76,44 @@ struct SamplingParams {
   std::optional<int> max_tokens;  ///< Unset takes the rest of the context.
   std::vector<TokenId> stop_token_ids;
   bool ignore_eos = false;  ///< Go on past the checkpoint's end tokens.
+
+  /// Divides the positive logits, and multiplies the others, of the prompt's and answer's tokens.
+  float repetition_penalty = 1.0F;
+  float presence_penalty = 0.0F;   ///< Taken from the logit of each token in the answer,
+  float frequency_penalty = 0.0F;  ///< and for each time that it is there.
+  std::map<TokenId, float> logit_bias;
+
+  /// Asks for each token's log-probability, and those of this many of the likeliest, up to 20. They
+  /// are the model's own, before any of the settings above.
+  std::optional<int> logprobs;
+  bool prompt_logprobs = false;  ///< The same for the prompt's tokens after its first.
 };
 
 enum class FinishReason : uint8_t { kNone, kStop, kLength, kError };
 
-/// One request's result from one step.
+/// How a request joined the batch.
+struct Admission {
+  int cached_tokens = 0;  ///< Of its prompt, that the prefix cache saved it from reading.
+  double queued_seconds = 0;
+};
+
+/// One token of one request.
 struct TokenEvent {
   RequestId request = 0;
   TokenId token = 0;  ///< With kStop, the end token itself; with kError, meaningless.
   FinishReason finish = FinishReason::kNone;
   std::string error;
+  bool in_prompt = false;  ///< With prompt_logprobs, these come before the answer's.
+  float logprob = 0;
+  std::vector<std::pair<TokenId, float>> top_logprobs;  ///< The likeliest first.
+  Admission admission;
+};
+
+struct EngineStats {
+  int64_t running = 0;  ///< Requests, as is the next.
+  int64_t waiting = 0;
+  int64_t held_kv_tokens = 0;  ///< In whole pages; those that are only cached do not count.
+  int64_t preemptions = 0;     ///< So far.
 };
 
 struct EngineInfo {
@@ -124,6 +158,7 @@ class Engine {
   std::vector<float> logits(std::span<const TokenId> tokens, bool stepwise = false);
 
   [[nodiscard]] const EngineInfo& info() const;
+  [[nodiscard]] EngineStats stats() const;
 
  private:
   class Impl;

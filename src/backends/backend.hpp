@@ -46,6 +46,8 @@ struct BackendInfo {
   int64_t pages = 0;
   int64_t kv_bytes_per_token = 0;
   int64_t kv_bytes_per_sequence = 0;  ///< The exact pages that a slot keeps beside the pool.
+  int first_pages = 0;                ///< Which those are, as in kv::ExactRule.
+  int recent_pages = 0;
   int64_t weight_bytes = 0;
   int64_t weight_bytes_per_step = 0;
   std::vector<std::string> notes;
@@ -68,12 +70,24 @@ class Backend {
   /// Sets entries [first_index, first_index + pages.size()) of a slot's page table.
   virtual void map_pages(int slot, int first_index, std::span<const int32_t> pages) = 0;
 
+  /// The slot's next row is at `position`, the start of a page, and other slots wrote the pages
+  /// before it. The exact pages that the row reads, but for the first, are widened from their
+  /// codes.
+  virtual void resume(int slot, int position) = 0;
+
+  /// Replaces the list that a slot's marked outputs use.
+  virtual void set_marks(int slot, std::span<const TokenMark> marks) = 0;
+
   /// Queues one step. `outputs` are in row order.
   virtual void submit(std::span<const Row> rows, std::span<const Output> outputs) = 0;
 
   /// Waits for the oldest queued step and returns a token for each of its outputs, valid until the
   /// next call. Throws std::runtime_error if the step stalled or the device failed.
   virtual std::span<const int32_t> collect() = 0;
+
+  /// Of an output of the step just collected that asked for them and got a token. Valid until the
+  /// next step is submitted.
+  [[nodiscard]] virtual const Logprobs& logprobs(int output) const = 0;
 
   /// The logits of the last step, [outputs, vocab]. Every step must have been collected.
   virtual void read_logits(std::span<float> logits) = 0;

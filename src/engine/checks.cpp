@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "plan/penalties.hpp"
 #include "plan/policy.hpp"
 
 namespace longwave {
@@ -32,6 +33,22 @@ void check_ids(std::span<const TokenId> tokens, const char* where, int vocab_siz
     throw std::invalid_argument(
         "token id " + std::to_string(tokens[i]) + ", at index " + std::to_string(i) + " of " +
         where + ", is outside the vocabulary; ids go from 0 to " + std::to_string(vocab_size - 1));
+  }
+}
+
+void check_penalties(const SamplingParams& params, int vocab_size) {
+  require(params.repetition_penalty >= 0.01F && params.repetition_penalty <= 100,
+          "repetition_penalty", params.repetition_penalty, "from 0.01 to 100, or 1 for none");
+  require(std::abs(params.presence_penalty) <= 2, "presence_penalty", params.presence_penalty,
+          "from -2 to 2");
+  require(std::abs(params.frequency_penalty) <= 2, "frequency_penalty", params.frequency_penalty,
+          "from -2 to 2");
+  require(params.logit_bias.size() <= kMaxBiasedTokens, "the size of logit_bias",
+          params.logit_bias.size(), "at most " + std::to_string(kMaxBiasedTokens));
+  for (const auto& [token, bias] : params.logit_bias) {
+    require(token >= 0 && token < vocab_size, "a token id in logit_bias", token,
+            "from 0 to " + std::to_string(vocab_size - 1));
+    require(std::abs(bias) <= 100, "a value in logit_bias", bias, "from -100 to 100");
   }
 }
 
@@ -70,6 +87,13 @@ void check_sampling(const SamplingParams& params, int vocab_size) {
     require(*params.max_tokens >= 1, "max_tokens", *params.max_tokens, "at least 1");
   }
   check_ids(params.stop_token_ids, "stop_token_ids", vocab_size);
+  check_penalties(params, vocab_size);
+  if (params.logprobs) {
+    require(*params.logprobs >= 0 && *params.logprobs <= kMaxTopLogprobs, "logprobs",
+            *params.logprobs, "from 0 to " + std::to_string(kMaxTopLogprobs));
+  } else if (params.prompt_logprobs) {
+    throw std::invalid_argument("prompt_logprobs needs logprobs, which may be 0");
+  }
 }
 
 void check_prompt(std::span<const TokenId> tokens, int room, const EngineInfo& info) {

@@ -1,7 +1,6 @@
 #include "longwave/engine.hpp"
 
 #include <algorithm>
-#include <random>
 #include <stdexcept>
 
 #include "engine/checks.hpp"
@@ -17,6 +16,8 @@ namespace {
 // The default pool lets a full batch of ordinary conversations run with no pre-emption.
 constexpr int kUsualSlots = 8;
 constexpr int64_t kUsualTokensPerSlot = 2048;
+// With fill_gpu_memory: a full batch at full length, and as much again for the prefix cache.
+constexpr int64_t kFullPoolContexts = 128;
 
 int wanted_context(const ModelConfig& config, const EngineOptions& options) {
   if (options.max_seq_length > config.max_positions) {
@@ -29,7 +30,7 @@ int wanted_context(const ModelConfig& config, const EngineOptions& options) {
 }
 
 /// What the user set is needed; what is left to default is only wanted.
-BackendOptions backend_options(int context, const EngineOptions& options) {
+BackendOptions backend_options(int context, const EngineOptions& options, DeviceKind device) {
   BackendOptions backend;
   backend.max_rows = options.max_num_batched_tokens;
   backend.slots = options.max_num_batched_requests;
@@ -42,6 +43,11 @@ BackendOptions backend_options(int context, const EngineOptions& options) {
   } else {
     const int slots = backend.slots > 0 ? backend.slots : kUsualSlots;
     backend.wanted_pages = pages_for(std::max<int64_t>(context, slots * kUsualTokensPerSlot));
+    // Layers on the CPU, or the emulator, would fill the host's memory instead.
+    if (options.fill_gpu_memory && options.n_gpu_layers < 0 &&
+        (device == DeviceKind::kCuda || device == DeviceKind::kHip)) {
+      backend.wanted_pages = std::max(backend.wanted_pages, kFullPoolContexts * pages_for(context));
+    }
     backend.needed_pages = std::max<int64_t>(1, pages_for(options.max_seq_length));
   }
   return backend;
@@ -69,19 +75,14 @@ void note_if_cut(const char* name, int wanted, int got, const char* why, EngineI
                        std::to_string(got) + ", " + why);
 }
 
-uint64_t fresh_seed() {
-  std::random_device entropy;
-  return std::uniform_int_distribution<uint64_t>()(entropy);
-}
-
 }  // namespace
 
 class Engine::Impl {
  public:
-  Impl(std::unique_ptr<Backend> loaded, EngineInfo described)
+  Impl(std::unique_ptr<Backend> loaded, EngineInfo described, bool caches_prefixes)
       : backend(std::move(loaded)),
         info(std::move(described)),
-        scheduler(*backend, info.max_seq_length) {}
+        scheduler(*backend, info.max_seq_length, caches_prefixes) {}
 
   std::unique_ptr<Backend> backend;
   EngineInfo info;
@@ -96,8 +97,8 @@ Engine::Engine(const std::string& model, const EngineOptions& options) {
   check_cache_options(opened.config, options);
   DeviceChoice choice =
       options.n_gpu_layers == 0 ? DeviceChoice{} : choose_device(named, &opened.config);
-  auto backend =
-      load_backend(choice.device, opened, options, backend_options(context, options), choice.notes);
+  auto backend = load_backend(choice.device, opened, options,
+                              backend_options(context, options, choice.device.kind), choice.notes);
 
   EngineInfo info = engine_info(opened, backend->info(), context);
   info.notes.insert(info.notes.begin(), choice.notes.begin(), choice.notes.end());
@@ -110,7 +111,8 @@ Engine::Engine(const std::string& model, const EngineOptions& options) {
   note_if_cut("max_num_batched_requests", options.max_num_batched_requests,
               info.max_num_batched_requests, "the most in one step; the others wait their turn",
               info);
-  impl_ = std::make_unique<Impl>(std::move(backend), std::move(info));
+  impl_ =
+      std::make_unique<Impl>(std::move(backend), std::move(info), options.enable_prefix_caching);
 }
 
 Engine::~Engine() = default;
@@ -120,22 +122,7 @@ Engine& Engine::operator=(Engine&&) noexcept = default;
 RequestId Engine::submit(std::span<const TokenId> prompt, const SamplingParams& params) {
   check_prompt(prompt, 1, info());
   check_sampling(params, info().vocab_size);
-
-  const int prompt_length = static_cast<int>(prompt.size());
-  const int room = info().max_seq_length - prompt_length;
-  Request request{.tokens = {prompt.begin(), prompt.end()},
-                  .sampling = {.temperature = params.temperature,
-                               .top_k = params.top_k,
-                               .top_p = params.top_p,
-                               .min_p = params.min_p,
-                               .seed = params.seed ? *params.seed : fresh_seed()},
-                  .stop_tokens = params.stop_token_ids,
-                  .max_length = prompt_length + std::min(room, params.max_tokens.value_or(room))};
-  if (!params.ignore_eos) {
-    request.stop_tokens.insert(request.stop_tokens.end(), info().eos_token_ids.begin(),
-                               info().eos_token_ids.end());
-  }
-  return impl_->scheduler.add(std::move(request));
+  return impl_->scheduler.add(make_request(prompt, params, info()));
 }
 
 void Engine::cancel(RequestId request) { impl_->scheduler.cancel(request); }
@@ -156,5 +143,7 @@ std::vector<float> Engine::logits(std::span<const TokenId> tokens, bool stepwise
 }
 
 const EngineInfo& Engine::info() const { return impl_->info; }
+
+EngineStats Engine::stats() const { return impl_->scheduler.stats(); }
 
 }  // namespace longwave

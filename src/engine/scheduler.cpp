@@ -6,15 +6,24 @@
 #include <utility>
 
 namespace longwave {
+namespace {
+
+void copy_logprobs(const Logprobs& logprobs, int top, TokenEvent& event) {
+  event.logprob = logprobs.of_token;
+  event.top_logprobs.reserve(top);
+  for (int i = 0; i < top && logprobs.top_tokens[i] >= 0; ++i) {
+    event.top_logprobs.emplace_back(logprobs.top_tokens[i], logprobs.of_top[i]);
+  }
+}
+
+}  // namespace
 
 // No more slots than rows, so that a step has room for every decoding sequence.
-Scheduler::Scheduler(Backend& backend, int max_seq_length)
+Scheduler::Scheduler(Backend& backend, int max_seq_length, bool caches_prefixes)
     : backend_(backend),
-      pool_(backend.info().pages),
-      page_tables_(std::min(backend.info().slots, backend.info().max_rows)),
+      tables_(backend, std::min(backend.info().slots, backend.info().max_rows), max_seq_length),
+      caches_prefixes_(caches_prefixes),
       owners_(backend.info().queue_depth) {
-  assert(pool_.free_pages() >= pages_for(max_seq_length));
-  for (auto& table : page_tables_) table.reserve(pages_for(max_seq_length));
   for (auto& owners : owners_) owners.reserve(slots());
   running_.reserve(slots());
   events_.reserve(slots());
@@ -26,7 +35,11 @@ RequestId Scheduler::add(Request request) {
   throw_if_failed();
   request.tokens.reserve(request.max_length);
   const RequestId id = next_id_++;
-  const auto entry = sequences_.emplace(id, Sequence{.id = id, .request = std::move(request)});
+  const auto prompt_length = static_cast<int>(request.tokens.size());
+  const auto entry = sequences_.emplace(id, Sequence{.id = id,
+                                                     .request = std::move(request),
+                                                     .prompt_length = prompt_length,
+                                                     .added = Clock::now()});
   waiting_.push_back(&entry.first->second);
   return id;
 }
@@ -63,23 +76,31 @@ void Scheduler::score(std::span<const TokenId> tokens, int chunk_rows, std::span
   const size_t vocab = logits.size() / tokens.size();
   try {
     while (collected_ < submitted_) collect_step();
-    map_pages(0, length);
+    tables_.offer({}, length);
+    const int slot = tables_.accept(length);
     for (int first = 0; first < length; first += chunk_rows) {
       rows_.clear();
       outputs_.clear();
       for (int row = 0; row < std::min(chunk_rows, length - first); ++row) {
-        rows_.push_back({.token = tokens[first + row], .slot = 0, .position = first + row});
+        rows_.push_back({.token = tokens[first + row], .slot = slot, .position = first + row});
         outputs_.push_back({.sampling = {}, .row = row});
       }
       backend_.submit(rows_, outputs_);
       backend_.collect();
       backend_.read_logits(logits.subspan(first * vocab, rows_.size() * vocab));
     }
-    unmap_pages(0);
+    tables_.release(slot);
   } catch (const std::exception& error) {
     failure_ = error.what();
     throw;
   }
+}
+
+EngineStats Scheduler::stats() const {
+  return {.running = std::ssize(sequences_) - std::ssize(waiting_),
+          .waiting = std::ssize(waiting_),
+          .held_kv_tokens = (backend_.info().pages - free_pages()) * kPageTokens,
+          .preemptions = preemptions_};
 }
 
 // After a failed step nobody knows what the cache holds, so going on could give wrong text.
@@ -92,46 +113,51 @@ void Scheduler::throw_if_failed() const {
 Scheduler::Turn Scheduler::next_turn() {
   const BackendInfo& info = backend_.info();
   const auto decoding = static_cast<int>(std::ranges::count_if(running_, &Sequence::decoding));
-  if (info.prompt_rows == 0) return {true, info.max_rows - decoding};
+  if (info.prompt_rows == 0) return {true, info.max_rows - decoding, info.max_outputs - decoding};
   decoded_last_ = decoding == std::ssize(running_) || (decoding > 0 && !decoded_last_);
-  if (decoded_last_) return {true, 0};
-  return {false, decoding > 0 ? info.prompt_rows_between_decodes : info.prompt_rows};
+  if (decoded_last_) return {true, 0, 0};
+  return {false, decoding > 0 ? info.prompt_rows_between_decodes : info.prompt_rows,
+          info.max_outputs};
 }
 
 bool Scheduler::queue_step() {
   grow_running();
   admit_waiting();
   if (running_.empty()) return false;
+  for (Sequence* sequence : running_) skip_cached(*sequence);
 
   auto& owners = owners_[submitted_ % owners_.size()];
   owners.clear();
   rows_.clear();
   outputs_.clear();
-  auto [decodes, prompt_rows] = next_turn();
+  Turn turn = next_turn();
   for (Sequence* sequence : running_) {
-    int count = decodes ? 1 : 0;
-    if (!sequence->decoding()) {
-      count = std::min(sequence->length() - sequence->fed, prompt_rows);
-      prompt_rows -= count;
+    if (sequence->decoding()) {
+      if (turn.decodes) add_rows(*sequence, 1, owners);
+      continue;
     }
+    const int count = prompt_rows_for(*sequence, turn);
+    const size_t outputs_before = outputs_.size();
     add_rows(*sequence, count, owners);
+    turn.prompt_rows -= count;
+    turn.prompt_outputs -= static_cast<int>(outputs_.size() - outputs_before);
   }
   backend_.submit(rows_, outputs_);
 
-  // The back end keeps order, so a slot can change hands as soon as its last step is queued.
+  // The back end keeps order, so pages can be shared, and a slot can change hands, as soon as the
+  // step that writes them is queued.
   for (size_t i = running_.size(); i-- > 0;) {
+    publish(*running_[i]);
     if (running_[i]->length() == running_[i]->request.max_length) vacate(*running_[i]);
   }
   return true;
 }
 
-// When the pool is dry the newest sequence gives way. It keeps its tokens and later reads them as
-// a prompt, which gives the same bits.
+// When the pool is dry the newest sequence gives way. It keeps its tokens, and later reads as a
+// prompt those that the prefix cache no longer has.
 void Scheduler::grow_running() {
   for (size_t i = 0; i < running_.size();) {
-    const Sequence& sequence = *running_[i];
-    if (pages_for(sequence.length()) - std::ssize(page_tables_[sequence.slot]) <= free_pages()) {
-      map_pages(sequence.slot, sequence.length());
+    if (tables_.grow(running_[i]->slot, running_[i]->length())) {
       ++i;
     } else {
       waiting_.push_front(running_.back());
@@ -145,76 +171,136 @@ void Scheduler::admit_waiting() {
   while (!waiting_.empty() && std::ssize(running_) < slots()) {
     Sequence& sequence = *waiting_.front();
     if (sequence.unseen > 0) return;  // Only its old slot knows those tokens yet.
+    const std::span<const TokenId> reusable = reusable_tokens(sequence);
+    const PageTables::Offer offer = tables_.offer(reusable, sequence.length());
     // A spare page for each that runs saves reading a prompt only to throw it out again.
-    if (pages_for(sequence.length()) + std::ssize(running_) > free_pages()) return;
+    if (offer.cost_pages + std::ssize(running_) > free_pages()) return;
+    if (another_will_publish(reusable, offer.cached_pages)) return;
 
-    const auto table = std::ranges::find_if(page_tables_, &std::vector<int32_t>::empty);
-    sequence.slot = static_cast<int>(table - page_tables_.begin());
+    sequence.slot = tables_.accept(sequence.length());
+    sequence.cached = offer.cached_pages * kPageTokens;
     running_.push_back(&sequence);
     waiting_.pop_front();
-    map_pages(sequence.slot, sequence.length());
+    if (sequence.request.marked()) {
+      backend_.set_marks(sequence.slot, sequence.request.marks(sequence.prompt_length));
+    }
+    if (sequence.admission) continue;
+    sequence.admission = {
+        .cached_tokens = std::max(0, sequence.cached - exact_first_tokens()),
+        .queued_seconds = std::chrono::duration<double>(Clock::now() - sequence.added).count()};
   }
 }
 
-void Scheduler::add_rows(Sequence& sequence, int count, std::vector<RequestId>& owners) {
-  const std::vector<TokenId>& tokens = sequence.request.tokens;
+// The last token is always read, for its logits. So are the pages that a compressed cache will keep
+// exact for the answer, and the rows that still owe a logprob.
+std::span<const TokenId> Scheduler::reusable_tokens(const Sequence& sequence) const {
+  if (!caches_prefixes_) return {};
+  int pages =
+      static_cast<int>(pages_for(sequence.length())) - std::max(1, backend_.info().recent_pages);
+  if (sequence.scoring()) pages = std::min(pages, sequence.scored / kPageTokens);
+  if (pages <= backend_.info().first_pages) return {};
+  return std::span(sequence.request.tokens).first(size_t{kPageTokens} * pages);
+}
+
+// The choices of one prompt arrive together. Waiting a step for the first beats reading it again.
+bool Scheduler::another_will_publish(std::span<const TokenId> tokens, int page) const {
+  const size_t length = size_t{kPageTokens} * (page + 1);
+  return tokens.size() >= length && std::ranges::any_of(running_, [&](const Sequence* other) {
+           const std::span<const TokenId> theirs = other->request.tokens;
+           return tables_.published_pages(other->slot) <= page && theirs.size() >= length &&
+                  std::ranges::equal(theirs.first(length), tokens.first(length));
+         });
+}
+
+int Scheduler::exact_first_tokens() const { return backend_.info().first_pages * kPageTokens; }
+
+// A compressed cache keeps a sequence's first pages exact in its slot, so those are read again.
+void Scheduler::skip_cached(Sequence& sequence) {
+  if (sequence.fed >= sequence.cached || sequence.fed < exact_first_tokens()) return;
+  sequence.fed = sequence.cached;
+  backend_.resume(sequence.slot, sequence.fed);
+}
+
+int Scheduler::prompt_rows_for(const Sequence& sequence, const Turn& turn) const {
+  if (turn.prompt_outputs == 0) return 0;
+  const bool skips = sequence.cached > std::max(sequence.fed, exact_first_tokens());
+  const int end = skips ? exact_first_tokens() : sequence.length();
+  const int count = std::min(end - sequence.fed, turn.prompt_rows);
+  if (!sequence.scoring()) return count;
+  const int without_outputs = std::min(count, sequence.scored - sequence.fed);
+  return without_outputs + std::min(count - without_outputs, turn.prompt_outputs);
+}
+
+void Scheduler::add_rows(Sequence& sequence, int count, std::vector<Owner>& owners) {
+  const Request& request = sequence.request;
+  const auto add_output = [&](TokenId prompt_token) {
+    outputs_.push_back({.sampling = prompt_token == kDrawnToken ? request.sampling : Sampling{},
+                        .row = static_cast<int32_t>(rows_.size()) - 1,
+                        .penalties = request.penalties,
+                        .marked = prompt_token == kDrawnToken && request.marked(),
+                        .top_logprobs = request.top_logprobs,
+                        .prompt_token = prompt_token});
+    owners.push_back({sequence.id, prompt_token});
+  };
   for (const int end = sequence.fed + count; sequence.fed < end; ++sequence.fed) {
-    const TokenId token = sequence.fed < std::ssize(tokens) ? tokens[sequence.fed] : kLastSampled;
-    rows_.push_back({.token = token, .slot = sequence.slot, .position = sequence.fed});
+    const bool known = sequence.fed < std::ssize(request.tokens);
+    rows_.push_back({.token = known ? request.tokens[sequence.fed] : kLastSampled,
+                     .slot = sequence.slot,
+                     .position = sequence.fed});
+    if (sequence.scoring() && sequence.scored == sequence.fed) {
+      add_output(request.tokens[++sequence.scored]);
+    }
   }
   if (sequence.fed < sequence.length()) return;
-  outputs_.push_back(
-      {.sampling = sequence.request.sampling, .row = static_cast<int32_t>(rows_.size()) - 1});
-  owners.push_back(sequence.id);
+  add_output(kDrawnToken);
   ++sequence.unseen;
+}
+
+void Scheduler::publish(const Sequence& sequence) {
+  if (!caches_prefixes_) return;
+  const std::span<const TokenId> known = sequence.request.tokens;
+  tables_.publish(sequence.slot, known.first(std::min<size_t>(sequence.fed, known.size())));
 }
 
 void Scheduler::collect_step() {
   const std::span<const int32_t> tokens = backend_.collect();
   const auto& owners = owners_[collected_++ % owners_.size()];
   for (size_t i = 0; i < owners.size(); ++i) {
-    const auto found = sequences_.find(owners[i]);
-    if (found != sequences_.end()) accept(found->second, tokens[i]);
-  }
-}
-
-void Scheduler::accept(Sequence& sequence, TokenId token) {
-  Request& request = sequence.request;
-  TokenEvent& event = events_.emplace_back();
-  event.request = sequence.id;
-  if (token == kNonFiniteLogits) {
-    event.finish = FinishReason::kError;
-    event.error = "the model gave NaN or infinite logits at position " +
-                  std::to_string(request.tokens.size() - 1) +
-                  "; its weights may be damaged, so check or download them again";
-  } else {
-    event.token = token;
-    request.tokens.push_back(token);
-    --sequence.unseen;
-    if (std::ranges::find(request.stop_tokens, token) != request.stop_tokens.end()) {
-      event.finish = FinishReason::kStop;
-    } else if (std::ssize(request.tokens) == request.max_length) {
-      event.finish = FinishReason::kLength;
+    const auto found = sequences_.find(owners[i].id);
+    if (found == sequences_.end()) continue;
+    Sequence& sequence = found->second;
+    TokenEvent& event = events_.emplace_back();
+    event.request = sequence.id;
+    event.admission = sequence.admission.value_or(Admission{});
+    if (tokens[i] == kNonFiniteLogits) {
+      event.finish = FinishReason::kError;
+      event.error = "the model gave NaN or infinite logits by position " +
+                    std::to_string(sequence.request.tokens.size() - 1) +
+                    "; its weights may be damaged, so check or download them again";
+    } else {
+      if (const int top = sequence.request.top_logprobs; top != kNoLogprobs) {
+        copy_logprobs(backend_.logprobs(static_cast<int>(i)), top, event);
+      }
+      event.in_prompt = owners[i].prompt_token != kDrawnToken;
+      event.token = event.in_prompt ? owners[i].prompt_token : tokens[i];
+      if (!event.in_prompt) event.finish = sequence.extend(event.token);
     }
+    if (event.finish != FinishReason::kNone) cancel(event.request);
   }
-  if (event.finish != FinishReason::kNone) cancel(event.request);
 }
 
-void Scheduler::map_pages(int slot, int tokens) {
-  std::vector<int32_t>& table = page_tables_[slot];
-  const int mapped = static_cast<int>(table.size());
-  if (mapped >= pages_for(tokens)) return;
-  while (std::ssize(table) < pages_for(tokens)) table.push_back(pool_.take());
-  backend_.map_pages(slot, mapped, std::span(table).subspan(mapped));
-}
-
-void Scheduler::unmap_pages(int slot) {
-  pool_.give_back(page_tables_[slot]);
-  page_tables_[slot].clear();
+FinishReason Scheduler::Sequence::extend(TokenId token) {
+  request.tokens.push_back(token);
+  --unseen;
+  if (std::ranges::find(request.stop_tokens, token) != request.stop_tokens.end()) {
+    return FinishReason::kStop;
+  }
+  return std::ssize(request.tokens) == request.max_length ? FinishReason::kLength
+                                                          : FinishReason::kNone;
 }
 
 void Scheduler::vacate(Sequence& sequence) {
-  unmap_pages(sequence.slot);
+  tables_.release(sequence.slot);
   sequence.slot = kNoSlot;
   sequence.fed = 0;
   std::erase(running_, &sequence);

@@ -1,6 +1,7 @@
 // Turns requests into steps, and steps' results into events.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -10,25 +11,18 @@
 #include <vector>
 
 #include "backends/backend.hpp"
-#include "kv/page_pool.hpp"
+#include "engine/page_tables.hpp"
+#include "engine/request.hpp"
 #include "longwave/engine.hpp"
 
 namespace longwave {
-
-/// A request that has passed its checks.
-struct Request {
-  std::vector<TokenId> tokens;  ///< The prompt, then the answer so far.
-  Sampling sampling;
-  std::vector<TokenId> stop_tokens;
-  int max_length = 0;  ///< Of prompt and answer together; more than the prompt.
-};
 
 /// Serves requests in the order that they came. It keeps the back end's queue full, so it plans a
 /// step before it has seen the tokens of those ahead, and drops whatever ran past a stop.
 class Scheduler {
  public:
   /// The back end's pool must hold one sequence of `max_seq_length`.
-  Scheduler(Backend& backend, int max_seq_length);
+  Scheduler(Backend& backend, int max_seq_length, bool caches_prefixes = false);
 
   RequestId add(Request request);
   void cancel(RequestId id);
@@ -38,28 +32,47 @@ class Scheduler {
   void score(std::span<const TokenId> tokens, int chunk_rows, std::span<float> logits);
 
   [[nodiscard]] bool idle() const { return sequences_.empty(); }
-  [[nodiscard]] int slots() const { return static_cast<int>(page_tables_.size()); }
-  [[nodiscard]] int64_t free_pages() const { return pool_.free_pages(); }
+  [[nodiscard]] int slots() const { return tables_.slots(); }
+  [[nodiscard]] int64_t free_pages() const { return tables_.free_pages(); }
   [[nodiscard]] int64_t preemptions() const { return preemptions_; }
+  [[nodiscard]] EngineStats stats() const;
 
  private:
+  using Clock = std::chrono::steady_clock;
   static constexpr int kNoSlot = -1;
 
   struct Sequence {
     RequestId id = 0;
     Request request;
+    int prompt_length = 0;
+    Clock::time_point added;
+    std::optional<Admission> admission{};  ///< Its first.
     int slot = kNoSlot;
     int fed = 0;     ///< Positions that its pages hold once the queued steps have run.
+    int cached = 0;  ///< Where `fed` skips to, once the slot has its exact first pages.
     int unseen = 0;  ///< Tokens that the queued steps will add.
+    int scored = 0;  ///< Rows of the prompt that have been asked for their next token's logprob.
 
     [[nodiscard]] int length() const { return static_cast<int>(request.tokens.size()) + unseen; }
     [[nodiscard]] bool decoding() const { return length() - fed == 1; }
+    [[nodiscard]] bool scoring() const {
+      return request.scores_prompt && scored + 1 < prompt_length;
+    }
+    /// Takes the oldest of the unseen tokens.
+    FinishReason extend(TokenId token);
+  };
+
+  /// Whom an output of a queued step is for.
+  struct Owner {
+    RequestId id;
+    TokenId prompt_token;  ///< As in Output.
   };
 
   /// What goes in a step.
   struct Turn {
     bool decodes;
     int prompt_rows;
+    int prompt_outputs;
   };
 
   void throw_if_failed() const;
@@ -67,16 +80,19 @@ class Scheduler {
   bool queue_step();
   void grow_running();
   void admit_waiting();
-  void add_rows(Sequence& sequence, int count, std::vector<RequestId>& owners);
+  [[nodiscard]] std::span<const TokenId> reusable_tokens(const Sequence& sequence) const;
+  [[nodiscard]] bool another_will_publish(std::span<const TokenId> tokens, int page) const;
+  [[nodiscard]] int exact_first_tokens() const;
+  void skip_cached(Sequence& sequence);
+  [[nodiscard]] int prompt_rows_for(const Sequence& sequence, const Turn& turn) const;
+  void add_rows(Sequence& sequence, int count, std::vector<Owner>& owners);
+  void publish(const Sequence& sequence);
   void collect_step();
-  void accept(Sequence& sequence, TokenId token);
-  void map_pages(int slot, int tokens);
-  void unmap_pages(int slot);
   void vacate(Sequence& sequence);
 
   Backend& backend_;
-  PagePool pool_;
-  std::vector<std::vector<int32_t>> page_tables_;  ///< By slot; empty where the slot is free.
+  PageTables tables_;
+  bool caches_prefixes_;
 
   std::unordered_map<RequestId, Sequence> sequences_;
   /// Oldest first, and all that run are older than all that wait. A sequence whose last step is
@@ -84,8 +100,7 @@ class Scheduler {
   std::vector<Sequence*> running_;
   std::deque<Sequence*> waiting_;
 
-  /// A ring, with whom each output of each queued step is for.
-  std::vector<std::vector<RequestId>> owners_;
+  std::vector<std::vector<Owner>> owners_;  ///< A ring of the queued steps.
   size_t submitted_ = 0;
   size_t collected_ = 0;
 

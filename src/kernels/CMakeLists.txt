@@ -1,6 +1,6 @@
 # Kernels view one piece of shared memory as several types, and call the plan's constexpr functions.
 if(LONGWAVE_HAVE_CUDA)
-  longwave_layer(longwave_cuda_kernels flash_cuda.cu prefill_cuda.cu step_coded_cuda.cu step_cuda.cu)
+  longwave_layer(longwave_cuda_kernels flash_cuda.cu prefill_cuda.cu side_cuda.cu step_coded_cuda.cu step_cuda.cu)
   target_compile_options(longwave_cuda_kernels PRIVATE
     --expt-relaxed-constexpr -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
   target_link_libraries(longwave_cuda_kernels PRIVATE CUDA::cudart_static)
@@ -17,5 +17,6 @@ if(LONGWAVE_HAVE_HIP)
   longwave_amd_kernels(longwave_coded_step_code step_cdna.hip
     OPTIONS ${long_kernel} -DLONGWAVE_CODED=true)
   longwave_amd_kernels(longwave_prefill_code prefill_cdna.hip OPTIONS ${long_kernel})
+  longwave_amd_kernels(longwave_side_code side_cdna.hip OPTIONS ${long_kernel})
   longwave_amd_kernels(longwave_probe_code probe_cdna.hip)
 endif()

@@ -13,24 +13,29 @@ namespace longwave::kernels {
 class Sampler {
  public:
   LONGWAVE_DEVICE Sampler(const Launch& launch, int output, SampleScratch& scratch)
-      : tiles_(ceil_div(launch.model.vocab, kTileRows)),
-        vocab_(launch.model.vocab),
-        logits_(launch.buffers.logits + output * launch.model.product(TaskKind::kHead).layer_rows),
-        maxima_(launch.buffers.tile_maxima +
-                output * launch.model.product(TaskKind::kHead).layer_rows / kTileRows),
+      : Sampler(launch.model.vocab,
+                launch.buffers.logits + output * launch.model.product(TaskKind::kHead).layer_rows,
+                launch.buffers.tile_maxima +
+                    output * launch.model.product(TaskKind::kHead).layer_rows / kTileRows,
+                scratch) {}
+
+  LONGWAVE_DEVICE Sampler(int vocab, const float* logits, const float* maxima,
+                          SampleScratch& scratch)
+      : tiles_(ceil_div(vocab, kTileRows)),
+        vocab_(vocab),
+        logits_(logits),
+        maxima_(maxima),
         scratch_(scratch) {}
 
   LONGWAVE_DEVICE int32_t draw(const Sampling& sampling, int position) {
-    float largest = -kInfinity;
-    for_each_maximum([&](float maximum) { largest = wave::max(largest, maximum); });
-    largest = combine(largest, wave::Max{});
+    const float largest = largest_logit();
     if (largest == kInfinity || largest == -kInfinity) return kNonFiniteLogits;
     const int32_t token =
         sampling.temperature == 0 ? first_from(largest) : race(sampling, position, largest);
     return token < vocab_ ? token : kNonFiniteLogits;
   }
 
- private:
+ protected:
   static constexpr int32_t kNoToken = INT32_MAX;
   static constexpr float kLowest = -__FLT_MAX__;
   static constexpr int kBatch = 32;  // tiles whose maxima a thread has in flight together
@@ -103,6 +108,12 @@ class Sampler {
         for (int i = 0; i < kTileRows; ++i) visit(token + i, logits[i / 4].at[i % 4]);
       }
     }
+  }
+
+  LONGWAVE_DEVICE float largest_logit() {
+    float largest = -kInfinity;
+    for_each_maximum([&](float maximum) { largest = wave::max(largest, maximum); });
+    return combine(largest, wave::Max{});
   }
 
   LONGWAVE_DEVICE int32_t first_from(float floor) {
@@ -195,6 +206,7 @@ class Sampler {
     }
   }
 
+ private:
   int tiles_;
   int vocab_;
   const float* logits_;

@@ -153,6 +153,10 @@ struct ExactRule {
   [[nodiscard]] constexpr int first_recent(int position) const {
     return position / kPageTokens + 1 - recent_pages;
   }
+  /// The same, less the first pages, which are not in the ring.
+  [[nodiscard]] constexpr int first_in_ring(int position) const {
+    return first_recent(position) > first_pages ? first_recent(position) : first_pages;
+  }
   [[nodiscard]] constexpr bool exact(int page, int position) const {
     return page < first_pages || page >= first_recent(position);
   }

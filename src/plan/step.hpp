@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "plan/penalties.hpp"
 #include "plan/task.hpp"
 
 namespace longwave {
@@ -34,10 +35,20 @@ struct Sampling {
   uint64_t seed = 0;
 };
 
+/// As Output::top_logprobs.
+inline constexpr int32_t kNoLogprobs = -1;
+/// As Output::prompt_token.
+inline constexpr int32_t kDrawnToken = -1;
+
 /// A row that gets logits and a token. A slot remembers the token of its last output.
 struct Output {
   Sampling sampling;
   int32_t row = 0;
+  Penalties penalties{};
+  /// Whether the slot's marks apply, and count the token. Only a slot's last output may be marked.
+  bool marked = false;
+  int32_t top_logprobs = kNoLogprobs;  ///< With 0, only the token's own.
+  int32_t prompt_token = kDrawnToken;  ///< Whose logprob is wanted.
 };
 
 /// How attention is cut along a context. The cuts depend on the row's position alone, so its bits

@@ -54,6 +54,9 @@ struct Answer {
   std::vector<TokenId> tokens;
   FinishReason finish = FinishReason::kNone;
   std::string error;
+  std::vector<float> logprobs;  ///< With any of the prompt's first.
+  std::vector<std::vector<std::pair<TokenId, float>>> top_logprobs;
+  int cached_tokens = 0;
 };
 
 using Answers = std::map<RequestId, Answer>;
@@ -61,7 +64,12 @@ using Answers = std::map<RequestId, Answer>;
 inline void record(std::span<const TokenEvent> events, Answers& answers) {
   for (const TokenEvent& event : events) {
     Answer& answer = answers[event.request];
-    if (event.finish != FinishReason::kError) answer.tokens.push_back(event.token);
+    if (event.finish != FinishReason::kError) {
+      if (!event.in_prompt) answer.tokens.push_back(event.token);
+      answer.logprobs.push_back(event.logprob);
+      answer.top_logprobs.push_back(event.top_logprobs);
+    }
+    answer.cached_tokens = event.admission.cached_tokens;
     answer.finish = event.finish;
     answer.error = event.error;
   }
@@ -86,8 +94,8 @@ inline BackendOptions rig_options(int workers = 0) {
 
 /// An engine's insides, around a back end made with rig_options().
 struct Rig {
-  explicit Rig(std::unique_ptr<Backend> made)
-      : backend(std::move(made)), scheduler(*backend, kRigContext) {}
+  explicit Rig(std::unique_ptr<Backend> made, bool caches_prefixes = false)
+      : backend(std::move(made)), scheduler(*backend, kRigContext, caches_prefixes) {}
 
   RequestId add(const std::vector<TokenId>& prompt, int new_tokens, const Sampling& sampling = {}) {
     return scheduler.add({.tokens = prompt,

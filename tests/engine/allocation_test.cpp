@@ -33,6 +33,7 @@ TEST(Allocation, NoneIsMadeForATokenOnceThePlansAreCached) {
   EngineOptions options;
   options.device = "cpu";
   options.threads = 2;
+  options.enable_prefix_caching = true;
   options.hf_overrides = small_overrides();
   Engine engine(kSmallModel, options);
   SamplingParams params;
@@ -40,16 +41,16 @@ TEST(Allocation, NoneIsMadeForATokenOnceThePlansAreCached) {
   params.top_p = 0.9F;
   params.max_tokens = 300;
 
-  const auto allocations_in_steps = [&] {
+  const auto allocations_in_steps = [&](unsigned seed) {
     for (const int length : {3, 70, 200}) {
-      engine.submit(random_tokens(length, kSmallVocab, 1), params);
+      engine.submit(random_tokens(length, kSmallVocab, seed + length), params);
     }
     const int64_t before = allocations;
     while (!engine.idle()) engine.step();
     return allocations - before;
   };
-  EXPECT_GT(allocations_in_steps(), 0);
-  EXPECT_EQ(allocations_in_steps(), 0);
+  EXPECT_GT(allocations_in_steps(1), 0);
+  EXPECT_EQ(allocations_in_steps(2), 0);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <set>
 #include <stdexcept>
@@ -26,13 +27,20 @@ inline int32_t fake_next_token(std::span<const int32_t> sequence, uint64_t seed)
   return static_cast<int32_t>((hash >> 20) % kFakeVocab);
 }
 
+/// Of a sequence's last token.
+inline float fake_logprob(std::span<const int32_t> sequence) {
+  return static_cast<float>(fake_next_token(sequence, 0));
+}
+
 class FakeBackend final : public Backend {
  public:
   FakeBackend(int slots, int max_rows, int pages, int max_seq_length, int queue_depth = 3)
       : max_seq_length_(max_seq_length),
         cache_(pages * kPageTokens),
         tables_(slots, std::vector<int32_t>(pages_for(max_seq_length), -1)),
-        last_sampled_(slots) {
+        last_sampled_(slots),
+        marks_(slots),
+        first_tokens_(slots) {
     info_.slots = slots;
     info_.max_rows = max_rows;
     info_.pages = pages;
@@ -44,10 +52,28 @@ class FakeBackend final : public Backend {
     info_.prompt_rows_between_decodes = rows_between_decodes;
   }
 
+  /// As a compressed cache does, each slot keeps its own copy of the first page.
+  void keep_exact_pages() {
+    info_.first_pages = 1;
+    info_.recent_pages = 2;
+  }
+
+  void limit_outputs(int outputs) { info_.max_outputs = outputs; }
+
   [[nodiscard]] const BackendInfo& info() const override { return info_; }
 
   void map_pages(int slot, int first_index, std::span<const int32_t> pages) override {
     for (const int32_t page : pages) tables_.at(slot).at(first_index++) = page;
+  }
+
+  void resume(int /*slot*/, int position) override {
+    EXPECT_EQ(position % kPageTokens, 0);
+    ++resumptions;
+  }
+
+  void set_marks(int slot, std::span<const TokenMark> marks) override {
+    marks_.at(slot) = 0;
+    for (const TokenMark& mark : marks) marks_[slot] += std::max(0, mark.uses);
   }
 
   void submit(std::span<const Row> rows, std::span<const Output> outputs) override {
@@ -57,12 +83,16 @@ class FakeBackend final : public Backend {
       cached(row.slot, row.position) =
           row.token == kLastSampled ? std::max(last_sampled_.at(row.slot), 0) : row.token;
     }
-    std::vector<int32_t>& tokens = queue_.emplace_back();
+    Results& results = queue_.emplace_back();
     for (const Output& output : outputs) {
       const Row& row = rows[output.row];
       std::vector<int32_t> sequence(row.position + 1);
       for (int i = 0; i <= row.position; ++i) sequence[i] = cached(row.slot, i);
-      tokens.push_back(last_sampled_[row.slot] = fake_next_token(sequence, output.sampling.seed));
+      const uint64_t seed = output.sampling.seed + (output.marked ? marks_[row.slot]++ : 0);
+      results.tokens.push_back(last_sampled_[row.slot] = fake_next_token(sequence, seed));
+      sequence.push_back(output.prompt_token == kDrawnToken ? results.tokens.back()
+                                                            : output.prompt_token);
+      results.logprobs.emplace_back().of_token = fake_logprob(sequence);
     }
   }
 
@@ -70,14 +100,18 @@ class FakeBackend final : public Backend {
     if (broken) throw std::runtime_error("the card fell out");
     collected_ = queue_.at(0);
     queue_.pop_front();
-    return collected_;
+    return collected_.tokens;
+  }
+
+  [[nodiscard]] const Logprobs& logprobs(int output) const override {
+    return collected_.logprobs.at(output);
   }
 
   /// One "logit" for each output: its token.
   void read_logits(std::span<float> logits) override {
     EXPECT_EQ(queued(), 0);
-    ASSERT_EQ(logits.size(), collected_.size());
-    std::ranges::copy(collected_, logits.begin());
+    ASSERT_EQ(logits.size(), collected_.tokens.size());
+    std::ranges::copy(collected_.tokens, logits.begin());
   }
 
   /// It has no keys.
@@ -87,12 +121,19 @@ class FakeBackend final : public Backend {
   [[nodiscard]] int queued() const { return static_cast<int>(queue_.size()); }
 
   bool broken = false;
+  int resumptions = 0;
   std::vector<std::vector<Row>> steps;
 
  private:
+  struct Results {
+    std::vector<int32_t> tokens;
+    std::vector<Logprobs> logprobs;
+  };
+
   void check_step(std::span<const Row> rows, std::span<const Output> outputs) const {
     EXPECT_LT(queued(), info_.queue_depth);
     EXPECT_TRUE(!rows.empty() && std::ssize(rows) <= info_.max_rows) << rows.size();
+    EXPECT_LE(std::ssize(outputs), info_.max_outputs);
     EXPECT_TRUE(std::ranges::is_sorted(outputs, {}, &Output::row));
     std::set<int32_t> slots;
     for (size_t i = 0; i < rows.size(); ++i) {
@@ -105,6 +146,7 @@ class FakeBackend final : public Backend {
   }
 
   int32_t& cached(int slot, int position) {
+    if (position < info_.first_pages * kPageTokens) return first_tokens_.at(slot)[position];
     const int32_t page = tables_.at(slot).at(position / kPageTokens);
     return cache_.at(page * kPageTokens + position % kPageTokens);
   }
@@ -114,8 +156,10 @@ class FakeBackend final : public Backend {
   std::vector<int32_t> cache_;
   std::vector<std::vector<int32_t>> tables_;
   std::vector<int32_t> last_sampled_;
-  std::deque<std::vector<int32_t>> queue_;
-  std::vector<int32_t> collected_;
+  std::vector<int> marks_;  // by slot: the uses in all its marks, which amend the seed
+  std::vector<std::array<int32_t, kPageTokens>> first_tokens_;
+  std::deque<Results> queue_;
+  Results collected_;
 };
 
 }  // namespace longwave::test

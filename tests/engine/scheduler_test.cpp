@@ -25,14 +25,20 @@ Request request(int prompt_length, int new_tokens, unsigned seed = 0) {
 /// What the request gets with no scheduler at all.
 Answer alone(Request request) {
   Answer answer;
+  for (size_t end = 2; request.scores_prompt && end <= request.tokens.size(); ++end) {
+    answer.logprobs.push_back(fake_logprob(std::span(request.tokens).first(end)));
+  }
   while (answer.finish == FinishReason::kNone) {
-    const TokenId token = fake_next_token(request.tokens, request.sampling.seed);
+    const size_t uses = request.marked() ? answer.tokens.size() : 0;
+    const TokenId token = fake_next_token(request.tokens, request.sampling.seed + uses);
     if (token == kNonFiniteLogits) {
       answer.finish = FinishReason::kError;
       break;
     }
     request.tokens.push_back(token);
     answer.tokens.push_back(token);
+    answer.logprobs.push_back(request.top_logprobs == kNoLogprobs ? 0
+                                                                  : fake_logprob(request.tokens));
     if (std::ssize(request.tokens) == request.max_length) answer.finish = FinishReason::kLength;
     if (std::ranges::count(request.stop_tokens, token) > 0) answer.finish = FinishReason::kStop;
   }
@@ -145,34 +151,109 @@ TEST(Scheduler, KeepsFailingAfterTheBackEndFails) {
   EXPECT_TRUE(scheduler.idle());
 }
 
-/// Arrivals, stops, poison and cancellations at random, on a device of random size. Returns the
-/// number of pre-emptions.
-int64_t check_random_traffic(unsigned seed) {
+int64_t rows_read(const FakeBackend& backend) {
+  int64_t rows = 0;
+  for (const auto& step : backend.steps) rows += std::ssize(step);
+  return rows;
+}
+
+TEST(Scheduler, ChoicesThatArriveTogetherReadTheirPromptOnce) {
+  FakeBackend backend(8, 256, 16, kContext);
+  Scheduler scheduler(backend, kContext, /*caches_prefixes=*/true);
+  for (int i = 0; i < 5; ++i) scheduler.add(request(130, 1));
+  for (const auto& [id, answer] : finish(scheduler)) {
+    EXPECT_EQ(answer.tokens, alone(request(130, 1)).tokens);
+    EXPECT_EQ(answer.cached_tokens, id == 0 ? 0 : 128);
+  }
+  EXPECT_EQ(rows_read(backend), 130 + 4 * 2);
+}
+
+TEST(Scheduler, AConversationReusesThePagesOfItsLastAnswer) {
+  FakeBackend backend(8, 256, 16, kContext);
+  Scheduler scheduler(backend, kContext, /*caches_prefixes=*/true);
+  scheduler.add(request(10, 190));
+  Request next = request(10, 200);
+  const std::vector<TokenId> answer = finish(scheduler).at(0).tokens;
+  next.tokens.insert(next.tokens.end(), answer.begin(), answer.end());
+  scheduler.add(next);
+  EXPECT_EQ(finish(scheduler).at(1).cached_tokens, 192);
+}
+
+TEST(Scheduler, ACompressedCacheReadsItsExactPagesAgain) {
+  FakeBackend backend(8, 512, 16, 512);
+  backend.keep_exact_pages();
+  Scheduler scheduler(backend, 512, /*caches_prefixes=*/true);
+  scheduler.add(request(400, 1));
+  finish(scheduler);
+  backend.steps.clear();
+  scheduler.add(request(400, 1));
+  EXPECT_EQ(finish(scheduler).at(1).cached_tokens, 256);
+  ASSERT_EQ(backend.steps.size(), 2);
+  EXPECT_EQ(backend.steps[0].size(), kPageTokens);
+  EXPECT_EQ(backend.steps[1].front().position, 320);
+  EXPECT_EQ(backend.resumptions, 1);
+}
+
+constexpr int kTrafficContext = 384;
+
+/// Requests of every kind, many of which start alike.
+class Traffic {
+ public:
+  explicit Traffic(unsigned seed) : random_(seed) {}
+
+  int between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
+  bool one_in(int times) { return between(1, times) == 1; }
+
+  Request next() {
+    const int length = one_in(3) ? between(60, 66) : between(1, kTrafficContext - 1);
+    Request made = request(length, between(1, kTrafficContext - length), random_());
+    const int shared = one_in(2) ? length : between(0, length);
+    std::ranges::copy(random_tokens(shared, kFakeVocab, between(0, 1)), made.tokens.begin());
+    for (int i = between(0, 4); i > 0; --i) made.stop_tokens.push_back(between(0, kFakeVocab - 1));
+    if (one_in(4)) made.penalties.frequency = 1;
+    if (one_in(3)) made.top_logprobs = 0;
+    if (one_in(10)) {
+      made.tokens[between(0, length - 1)] = kPoison;
+    } else {
+      made.scores_prompt = made.top_logprobs == 0 && one_in(2);
+    }
+    return made;
+  }
+
+ private:
+  std::mt19937 random_;
+};
+
+struct Totals {
+  int64_t preemptions = 0;
+  int64_t resumptions = 0;
+};
+
+/// Arrivals and cancellations at random, on a device of random size.
+void check_random_traffic(unsigned seed, Totals& totals) {
   SCOPED_TRACE(testing::Message() << "seed " << seed);
-  std::mt19937 random(seed);
-  const auto between = [&](int low, int high) {
-    return low + static_cast<int>(random() % (high - low + 1));
-  };
-  const int slots = between(1, 8);
-  const int max_rows = seed % 3 == 0 ? kContext : between(1, 12);
-  FakeBackend backend(slots, max_rows, between(4, 12), kContext, seed % 4 == 0 ? 1 : 3);
+  Traffic traffic(seed);
+  const int slots = traffic.between(1, 8);
+  const int max_rows = seed % 3 == 0 ? kTrafficContext : traffic.between(1, 12);
+  FakeBackend backend(slots, max_rows, traffic.between(6, 18), kTrafficContext,
+                      seed % 4 == 0 ? 1 : 3);
   if (seed % 5 < 2) backend.keep_prompts_apart(max_rows, (max_rows + 1) / 2);
-  Scheduler scheduler(backend, kContext);
+  if (traffic.one_in(2)) backend.limit_outputs(slots);
+  if (traffic.one_in(3)) backend.keep_exact_pages();
+  Scheduler scheduler(backend, kTrafficContext, /*caches_prefixes=*/!traffic.one_in(4));
 
   Answers expected;
   Answers answers;
   for (int turn = 0; turn < 600; ++turn) {
-    if (between(0, 19) == 0) {
-      const int length = between(0, 1) == 0 ? between(1, kContext - 1) : between(60, 66);
-      Request next = request(length, between(1, kContext - length), random());
-      for (int i = between(0, 4); i > 0; --i) next.stop_tokens.push_back(random() % kFakeVocab);
-      if (between(0, 9) == 0) next.tokens[between(0, length - 1)] = kPoison;
+    if (traffic.one_in(20)) {
+      const Request next = traffic.next();
       expected[scheduler.add(next)] = alone(next);
     }
-    if (between(0, 99) == 0 && !expected.empty()) {
-      const RequestId id = between(0, static_cast<int>(expected.size()) - 1);
+    if (traffic.one_in(100) && !expected.empty()) {
+      const RequestId id = traffic.between(0, static_cast<int>(expected.size()) - 1);
       scheduler.cancel(id);
       expected[id].tokens.resize(answers[id].tokens.size());
+      expected[id].logprobs.resize(answers[id].logprobs.size());
       expected[id].finish = answers[id].finish;
     }
     record(scheduler.step(), answers);
@@ -181,27 +262,19 @@ int64_t check_random_traffic(unsigned seed) {
 
   for (const auto& [id, answer] : expected) {
     EXPECT_EQ(answers[id].tokens, answer.tokens) << "request " << id;
+    EXPECT_EQ(answers[id].logprobs, answer.logprobs) << "request " << id;
     EXPECT_EQ(answers[id].finish, answer.finish) << "request " << id;
   }
   EXPECT_EQ(scheduler.free_pages(), backend.info().pages);
-  return scheduler.preemptions();
+  totals.preemptions += scheduler.preemptions();
+  totals.resumptions += backend.resumptions;
 }
 
 TEST(Scheduler, AnyTrafficGivesEachRequestItsOwnAnswerAndReturnsEveryPage) {
-  int64_t preemptions = 0;
-  for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
-    preemptions += check_random_traffic(seed);
-  }
-  EXPECT_GT(preemptions, 100);
-}
-
-TEST(PagePool, ReusesWhatCameBackBeforeTouchingAFreshPage) {
-  PagePool pool(100);
-  const std::array taken{pool.take(), pool.take(), pool.take()};
-  EXPECT_THAT(taken, testing::ElementsAre(0, 1, 2));
-  pool.give_back(std::span(taken).first(2));
-  EXPECT_THAT((std::array{pool.take(), pool.take(), pool.take()}), testing::ElementsAre(0, 1, 3));
-  EXPECT_EQ(pool.free_pages(), 96);
+  Totals totals;
+  for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) check_random_traffic(seed, totals);
+  EXPECT_GT(totals.preemptions, 100);
+  EXPECT_GT(totals.resumptions, 500);
 }
 
 }  // namespace

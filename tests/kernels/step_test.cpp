@@ -125,6 +125,8 @@ class MissingWorker : public gpu::Driver {
   void launch(kernels::KernelChoice kernel, int workers, const kernels::Launch& launch) override {
     real_->launch(kernel, workers - 1, launch);
   }
+  void redraw(const kernels::RedrawLaunch& launch) override { real_->redraw(launch); }
+  void widen(const kernels::WidenLaunch& launch) override { real_->widen(launch); }
   void download(void* target, const void* source, size_t bytes) override {
     real_->download(target, source, bytes);
   }

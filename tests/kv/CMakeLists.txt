@@ -1,1 +1,1 @@
-longwave_test(kv_test SOURCES codec_test.cpp scheme_test.cpp LIBRARIES longwave_kv)
+longwave_test(kv_test SOURCES codec_test.cpp pages_test.cpp scheme_test.cpp LIBRARIES longwave_kv)

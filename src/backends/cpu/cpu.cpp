@@ -61,6 +61,8 @@ BackendInfo make_info(const Model& model, const BackendOptions& options, const H
                                            host.available_bytes - slots * slot_bytes),
                    .kv_bytes_per_token = page_bytes / kPageTokens,
                    .kv_bytes_per_sequence = slot_bytes,
+                   .first_pages = options.kv.first_pages,
+                   .recent_pages = options.kv.recent_pages,
                    .weight_bytes = weights.total,
                    .weight_bytes_per_step = weights.per_step,
                    .notes = {}};
@@ -99,6 +101,13 @@ class CpuBackend final : public Backend, public ResidualSource {
     std::ranges::copy(pages, work_.cache.page_table(slot) + first_index);
   }
 
+  void resume(int slot, int position) override { work_.cache.resume(slot, position); }
+
+  void set_marks(int slot, std::span<const TokenMark> marks) override {
+    std::ranges::copy(marks, work_.marks[slot]);
+    work_.mark_counts[slot] = static_cast<int>(marks.size());
+  }
+
   void submit(std::span<const Row> rows, std::span<const Output> outputs) override {
     work_.begin_step(rows, outputs);
     executor_.run(plan_for(shape_of(rows, outputs, kSplitRule, /*append_apart=*/true)));
@@ -109,6 +118,10 @@ class CpuBackend final : public Backend, public ResidualSource {
   }
 
   std::span<const int32_t> collect() override { return std::span(work_.tokens).first(outputs_); }
+
+  [[nodiscard]] const Logprobs& logprobs(int output) const override {
+    return work_.logprobs[output];
+  }
 
   void read_logits(std::span<float> logits) override {
     const size_t vocab = work_.config.vocab;

@@ -106,4 +106,28 @@ void KvCache::widen(const Row& row, int index, int count, int layer, int kv_head
   }
 }
 
+void KvCache::resume(int slot, int position) {
+  for (int index = rule_.first_in_ring(position); index < position / kPageTokens; ++index) {
+    for (int layer = 0; layer < std::ssize(layers_); ++layer) {
+      for (int kv_head = 0; kv_head < kv_heads_; ++kv_head) {
+        for (const int part : {kv::kKeys, kv::kValues}) {
+          if (rotated(layer, part)) widen_into_ring(slot, index, layer, kv_head, part);
+        }
+      }
+    }
+  }
+}
+
+void KvCache::widen_into_ring(int slot, int index, int layer, int kv_head, int part) {
+  const int size = layout_.head_dim;
+  std::array<float, kv::kMostHeadDim> decoded{};
+  for (int place = 0; place < kPageTokens; ++place) {
+    kv::decode(coded(slot, index, layer, kv_head, part),
+               {scheme_.type(layer, part), size, kPageTokens}, place, decoded);
+    std::transform(decoded.begin(), decoded.begin() + size,
+                   exact(slot, index, layer, kv_head, part) + ptrdiff_t{place} * size,
+                   [](float value) { return float_to_bf16(value); });
+  }
+}
+
 }  // namespace longwave::cpu

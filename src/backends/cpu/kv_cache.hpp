@@ -46,6 +46,8 @@ class KvCache {
   void append(const Row& row, int layer, int kv_head, int part, std::span<float> vector);
   /// The first `count` positions of a slot's page `index`, as the query at `row` sees them.
   void widen(const Row& row, int index, int count, int layer, int kv_head, uint16_t* head);
+  /// As Backend's.
+  void resume(int slot, int position);
 
  private:
   struct Layer {
@@ -55,6 +57,7 @@ class KvCache {
 
   [[nodiscard]] std::byte* coded(int slot, int index, int layer, int kv_head, int part);
   [[nodiscard]] uint16_t* exact(int slot, int index, int layer, int kv_head, int part);
+  void widen_into_ring(int slot, int index, int layer, int kv_head, int part);
 
   HeadLayout layout_;
   int kv_heads_;

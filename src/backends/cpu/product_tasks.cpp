@@ -1,4 +1,4 @@
-// The tasks that stream weights, and the two at the ends of a step. A product goes panel by panel:
+// The tasks that stream weights, and the one that starts a step. A product goes panel by panel:
 // the kernel fills the worker's own panel, and the task finishes it while it is in the cache.
 #include <algorithm>
 
@@ -154,14 +154,6 @@ void run_head(const Task& task, Workspace& work, Scratch& scratch) {
     for (size_t i = 0; i < outputs; ++i)
       std::copy_n(scratch.panel[i], count, work.logits[i] + first);
   });
-}
-
-void run_sample(const Task& task, Workspace& work, Scratch& scratch) {
-  for (size_t i = task.first; i < work.outputs.size(); i += task.count) {
-    const Output& output = work.outputs[i];
-    work.tokens[i] = scratch.sampler.sample(std::span(work.logits[i], work.config.vocab),
-                                            output.sampling, work.rows[output.row].position);
-  }
 }
 
 }  // namespace longwave::cpu

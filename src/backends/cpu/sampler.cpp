@@ -82,6 +82,29 @@ int32_t Sampler::sample(std::span<const float> logits, const Sampling& sampling,
   return winner;
 }
 
+Logprobs Sampler::logprobs(std::span<const float> logits, int32_t token, int top) {
+  const float largest = largest_of(logits);
+  kernels_.weigh(logits, largest, 1, weights_[0]);
+  const double sum = std::accumulate(weights_[0], weights_[0] + logits.size(), 0.0);
+  const auto logprob = [&, log_sum = largest + std::log(sum)](int32_t of) {
+    return static_cast<float>(logits[of] - log_sum);
+  };
+
+  const std::span order(boundary_[0], top > 0 ? logits.size() : 0);
+  std::iota(order.begin(), order.end(), 0);
+  const int ranked = std::min(top, static_cast<int>(order.size()));
+  std::ranges::partial_sort(order, order.begin() + ranked, [&](int32_t a, int32_t b) {
+    return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
+  });
+  Logprobs result{.of_token = logprob(token), .top_tokens = {}, .of_top = {}};
+  std::ranges::fill(result.top_tokens, -1);
+  for (int i = 0; i < ranked && logits[order[i]] > -kInfinity; ++i) {
+    result.top_tokens[i] = order[i];
+    result.of_top[i] = logprob(order[i]);
+  }
+  return result;
+}
+
 /// Top-k and top-p are one search: going down from the largest, the logit at which the mass reaches
 /// a budget. A histogram finds its bin, and only that bin is sorted.
 template <class Mass, class Budget>

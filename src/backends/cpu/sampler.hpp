@@ -19,6 +19,9 @@ class Sampler {
   /// `logits` is padded to kMaxLanes. Returns a token, or kNonFiniteLogits.
   int32_t sample(std::span<const float> logits, const Sampling& sampling, int32_t position);
 
+  /// Of `token` and of the `top` likeliest, for logits that allow a draw.
+  Logprobs logprobs(std::span<const float> logits, int32_t token, int top);
+
  private:
   /// The logits that a filter has kept so far.
   struct Range {

@@ -57,6 +57,8 @@ Workspace::Workspace(ModelConfig model, Weights loaded, const Kernels& chosen,
       cache(config, options.kv, limits.pages, limits.slots, options.max_seq_length,
             limits.max_rows),
       last_sampled(limits.slots),
+      marks(limits.slots, most_marks(config.vocab, options.max_seq_length)),
+      mark_counts(limits.slots),
       rotations(limits.max_rows, config.head_dim),
       output_rows(limits.max_rows),
       residual(limits.max_rows, config.hidden),
@@ -69,7 +71,8 @@ Workspace::Workspace(ModelConfig model, Weights loaded, const Kernels& chosen,
       partial_sums(static_cast<size_t>(limits.max_rows) * config.heads,
                    static_cast<size_t>(config.head_dim) * kSplitRule.max_splits),
       logits(limits.max_rows, round_up(config.vocab, kMaxLanes)),
-      tokens(limits.max_rows) {}
+      tokens(limits.max_rows),
+      logprobs(limits.max_rows) {}
 
 void Workspace::begin_step(std::span<const Row> step_rows, std::span<const Output> step_outputs) {
   rows = step_rows;

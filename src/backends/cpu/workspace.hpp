@@ -77,6 +77,8 @@ struct Workspace {
   bool bf16_inputs;
   KvCache cache;
   std::vector<int32_t> last_sampled;  ///< By slot.
+  Buffer<TokenMark> marks;            ///< [slot, mark]
+  std::vector<int> mark_counts;
 
   std::span<const Row> rows;
   std::span<const Output> outputs;
@@ -88,7 +90,8 @@ struct Workspace {
   Buffer<Partial> partials;     ///< [row * heads + head, split]
   Buffer<float> partial_sums;   ///< [row * heads + head, split * head_dim]
   Buffer<float> logits;         ///< [output, vocab]
-  std::vector<int32_t> tokens;  ///< By output.
+  std::vector<int32_t> tokens;  ///< By output, as is the next.
+  std::vector<Logprobs> logprobs;
 };
 
 }  // namespace longwave::cpu

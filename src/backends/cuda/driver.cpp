@@ -7,6 +7,7 @@
 #include "backends/cuda/prefill_kernels.hpp"
 #include "backends/cuda/runtime.hpp"
 #include "backends/cuda/tensor_map.hpp"
+#include "kernels/side_cuda.hpp"
 #include "kernels/step_cuda.hpp"
 
 namespace longwave::cuda {
@@ -86,6 +87,18 @@ class CudaDriver final : public gpu::Driver {
     check(cudaLaunchCooperativeKernel(kernel.entry, dim3(workers), dim3(kernel.threads), &argument,
                                       kernel.shared_bytes, stream_.get()),
           "to launch a step");
+  }
+
+  void redraw(const kernels::RedrawLaunch& launch) override {
+    const OnDevice on(index_);
+    launch_overlapping(kernels::cuda_redraw_kernel(), launch.job_count, kernels::kSideThreads, 0,
+                       &launch, stream_.get());
+  }
+
+  void widen(const kernels::WidenLaunch& launch) override {
+    const OnDevice on(index_);
+    launch_overlapping(kernels::cuda_widen_kernel(), launch.workgroups(), kernels::kSideThreads, 0,
+                       &launch, stream_.get());
   }
 
   void download(void* target, const void* source, size_t bytes) override {

@@ -28,6 +28,10 @@ int slots_of(const BackendOptions& options) {
   return options.slots > 0 ? std::min(options.slots, kMaxRows) : kMaxRows;
 }
 
+int context_of(const ModelConfig& config, const BackendOptions& options) {
+  return options.max_seq_length > 0 ? options.max_seq_length : config.max_positions;
+}
+
 const ModelConfig& supported(const ModelConfig& config) {
   if (const std::string reason = unsupported(config); !reason.empty())
     throw std::invalid_argument(reason);
@@ -48,9 +52,9 @@ GpuBackend::GpuBackend(std::unique_ptr<Driver> driver, const Model& model,
       config_(supported(model.config)),
       weights_(config_, model.embedding.present() ? config_.vocab : options.max_rows),
       megakernel_(*driver_, config_, weights_, options, buffers_),
-      cache_(*driver_, config_, options.kv, slots_of(options),
-             options.max_seq_length > 0 ? options.max_seq_length : config_.max_positions,
-             buffers_) {
+      cache_(*driver_, config_, options.kv, slots_of(options), context_of(config_, options),
+             buffers_),
+      redraws_(*driver_, config_.vocab, slots_of(options), context_of(config_, options), buffers_) {
   const DeviceProperties device = driver_->properties();
   info_.device = device.device;
   info_.device_name = device.name;
@@ -59,6 +63,8 @@ GpuBackend::GpuBackend(std::unique_ptr<Driver> driver, const Model& model,
   info_.queue_depth = kQueueDepth;
   info_.kv_bytes_per_token = options.kv.bytes_per_token(config_);
   info_.kv_bytes_per_sequence = options.kv.bytes_per_slot(config_, kernels::kNarrowRows);
+  info_.first_pages = options.kv.first_pages;
+  info_.recent_pages = options.kv.recent_pages;
   info_.weight_bytes = weights_.bytes();
   info_.weight_bytes_per_step = weights_.bytes_per_step();
   set_up_prefill(options);
@@ -67,6 +73,7 @@ GpuBackend::GpuBackend(std::unique_ptr<Driver> driver, const Model& model,
   buffers_.commit(*driver_);
   cache_.allocate(info_.pages);
   sampled_ = driver_->allocate_host(sizeof(int32_t) * kQueueDepth * kMaxRows);
+  logprobs_ = driver_->allocate_host(sizeof(Logprobs) * kQueueDepth * kMaxRows);
   weights_.upload(*driver_, model, options.on_progress);
   megakernel_.bind(cache_.view());
 }
@@ -118,6 +125,10 @@ int32_t* GpuBackend::sampled(uint64_t step) const {
   return static_cast<int32_t*>(sampled_.get()) + step % kQueueDepth * kMaxRows;
 }
 
+Logprobs* GpuBackend::logprobs_of(uint64_t step) const {
+  return static_cast<Logprobs*>(logprobs_.get()) + step % kQueueDepth * kMaxRows;
+}
+
 void GpuBackend::map_pages(int slot, int first_index, std::span<const int32_t> pages) {
   cache_.map_pages(slot, first_index, pages);
 }
@@ -131,6 +142,7 @@ void GpuBackend::submit(std::span<const Row> rows, std::span<const Output> outpu
   } else {
     megakernel_.submit(rows, outputs, sampled(submitted_));
   }
+  redraws_.submit(megakernel_.last_launch(), rows, outputs, logprobs_of(submitted_));
   queue_[submitted_++ % kQueueDepth] = {driver_->mark(), outputs.size()};
 }
 

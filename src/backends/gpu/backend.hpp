@@ -15,6 +15,7 @@
 #include "backends/gpu/kv_cache.hpp"
 #include "backends/gpu/megakernel.hpp"
 #include "backends/gpu/prefill.hpp"
+#include "backends/gpu/redraws.hpp"
 #include "backends/gpu/weights.hpp"
 #include "model/model.hpp"
 
@@ -30,8 +31,15 @@ class GpuBackend final : public Backend, public ResidualSink {
 
   [[nodiscard]] const BackendInfo& info() const override { return info_; }
   void map_pages(int slot, int first_index, std::span<const int32_t> pages) override;
+  void resume(int slot, int position) override { cache_.resume(slot, position); }
+  void set_marks(int slot, std::span<const TokenMark> marks) override {
+    redraws_.set_marks(slot, marks);
+  }
   void submit(std::span<const Row> rows, std::span<const Output> outputs) override;
   std::span<const int32_t> collect() override;
+  [[nodiscard]] const Logprobs& logprobs(int output) const override {
+    return logprobs_of(collected_ - 1)[output];
+  }
   void read_logits(std::span<float> logits) override { megakernel_.read_logits(logits); }
 
   std::vector<float> survey_keys(const std::function<void()>& fill_page) override;
@@ -54,6 +62,7 @@ class GpuBackend final : public Backend, public ResidualSink {
   void set_up_prefill(const BackendOptions& options);
   [[nodiscard]] int64_t pages_that_fit(const BackendOptions& options) const;
   [[nodiscard]] int32_t* sampled(uint64_t step) const;
+  [[nodiscard]] Logprobs* logprobs_of(uint64_t step) const;
 
   std::unique_ptr<Driver> driver_;  // first, so that it outlives its allocations
   ModelConfig config_;
@@ -63,7 +72,9 @@ class GpuBackend final : public Backend, public ResidualSink {
   Megakernel megakernel_;
   std::optional<Prefill> prefill_;
   KvCache cache_;
-  Allocation sampled_;  // [kQueueDepth][kMaxRows], on the host
+  Redraws redraws_;
+  Allocation sampled_;  // [kQueueDepth][kMaxRows], on the host, as is the next
+  Allocation logprobs_;
   std::array<QueuedStep, kQueueDepth> queue_{};
   std::array<int32_t, kernels::kMaxRows> tokens_{};
   uint64_t submitted_ = 0;

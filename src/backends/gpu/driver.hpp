@@ -11,6 +11,7 @@
 #include "kernels/flash_launch.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/prefill_launch.hpp"
+#include "kernels/side_launch.hpp"
 
 namespace longwave::gpu {
 
@@ -70,11 +71,13 @@ class Driver {
   /// Readies `matrix`, whose other fields are set, for the tile stream.
   virtual void describe(wave::Matrix& matrix) = 0;
 
-  /// These three only queue their work. A source from allocate_host() must stay as it is until a
+  /// These only queue their work. A source from allocate_host() must stay as it is until a
   /// later mark is reached; any other may change at once.
   virtual void upload(void* target, const void* source, size_t bytes) = 0;
   virtual void clear(void* target, size_t bytes) = 0;
   virtual void launch(kernels::KernelChoice kernel, int workers, const kernels::Launch& launch) = 0;
+  virtual void redraw(const kernels::RedrawLaunch& launch) = 0;
+  virtual void widen(const kernels::WidenLaunch& launch) = 0;
 
   /// Waits for the queue, then copies.
   virtual void download(void* target, const void* source, size_t bytes) = 0;

@@ -54,6 +54,17 @@ void KvCache::map_pages(int slot, int first_index, std::span<const int32_t> page
                  pages.size_bytes());
 }
 
+void KvCache::resume(int slot, int position) {
+  const kernels::WidenLaunch launch{.kv = view_,
+                                    .layers = config_.layers,
+                                    .kv_heads = config_.kv_heads,
+                                    .head_dim = config_.head_dim,
+                                    .slot = slot,
+                                    .first_page = view_.exact.first_in_ring(position),
+                                    .end_page = position / kPageTokens};
+  if (launch.first_page < launch.end_page) driver_.widen(launch);
+}
+
 kernels::KvPool KvCache::survey_view() const {
   return {view_.values, page_tables_, 1, view_.table_stride, nullptr, {}};
 }

@@ -26,6 +26,8 @@ class KvCache {
 
   [[nodiscard]] const kernels::KvPool& view() const { return view_; }
   void map_pages(int slot, int first_index, std::span<const int32_t> pages);
+  /// As Backend's.
+  void resume(int slot, int position);
 
   /// The same memory as one page of bf16, and the keys in that, [layer][position][kv_width].
   [[nodiscard]] kernels::KvPool survey_view() const;

@@ -59,6 +59,8 @@ class Megakernel {
   void read_logits(std::span<float> logits);
   [[nodiscard]] const int32_t* last_tokens() const { return launch_.buffers.last_tokens; }
 
+  [[nodiscard]] const kernels::Launch& last_launch() const { return launch_; }
+
   [[nodiscard]] const Topology& topology() const { return topology_; }
 
   /// For the narrow and the wide kernel alike.

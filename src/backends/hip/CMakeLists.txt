@@ -8,4 +8,5 @@ target_link_libraries(longwave_hip_runtime PRIVATE ${CMAKE_DL_LIBS})
 
 longwave_layer(longwave_hip driver.cpp prefill_kernels.cpp probes.cpp)
 target_link_libraries(longwave_hip PUBLIC longwave_gpu longwave_hip_runtime
-  PRIVATE longwave_step_code longwave_coded_step_code longwave_prefill_code longwave_probe_code)
+  PRIVATE longwave_step_code longwave_coded_step_code longwave_prefill_code longwave_probe_code
+          longwave_side_code)

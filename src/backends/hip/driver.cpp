@@ -1,6 +1,7 @@
 #include "backends/hip/driver.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 #include <vector>
@@ -59,6 +60,13 @@ class HipDriver final : public gpu::Driver {
                    launch);
   }
 
+  void redraw(const kernels::RedrawLaunch& launch) override {
+    run_side_kernel(redraw_, "longwave_redraw", launch.job_count, launch);
+  }
+  void widen(const kernels::WidenLaunch& launch) override {
+    run_side_kernel(widen_, "longwave_widen_pages", launch.workgroups(), launch);
+  }
+
   std::unique_ptr<gpu::PrefillKernels> prefill_kernels() override {
     return make_prefill_kernels(*runtime_);
   }
@@ -77,10 +85,21 @@ class HipDriver final : public gpu::Driver {
     return steps_.emplace_back(choice, runtime_->load(code(device_.target), name)).second;
   }
 
+  template <class Launch>
+  void run_side_kernel(std::optional<Kernel>& kernel, const char* name, int workgroups,
+                       const Launch& launch) {
+    if (!kernel) kernel = runtime_->load(longwave_side_code(device_.target), name);
+    runtime_->call(*kernel,
+                   {.grid = {static_cast<uint32_t>(workgroups)}, .block = {kernels::kSideThreads}},
+                   launch);
+  }
+
   std::unique_ptr<Runtime> runtime_;
   DeviceDescription device_;
   std::vector<int> die_workers_;
   std::vector<std::pair<kernels::KernelChoice, Kernel>> steps_;
+  std::optional<Kernel> redraw_;
+  std::optional<Kernel> widen_;
 };
 
 }  // namespace

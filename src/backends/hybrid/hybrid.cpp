@@ -17,6 +17,8 @@ BackendInfo joined_info(const BackendInfo& first, const BackendInfo& last) {
   info.pages = std::min(first.pages, last.pages);
   info.kv_bytes_per_token += first.kv_bytes_per_token;
   info.kv_bytes_per_sequence += first.kv_bytes_per_sequence;
+  info.first_pages = std::max(first.first_pages, last.first_pages);
+  info.recent_pages = std::max(first.recent_pages, last.recent_pages);
   info.weight_bytes += first.weight_bytes;
   info.weight_bytes_per_step += first.weight_bytes_per_step;
   info.notes.insert(info.notes.end(), first.notes.begin(), first.notes.end());
@@ -44,6 +46,15 @@ class HybridBackend final : public Backend {
     last_->map_pages(slot, first_index, pages);
   }
 
+  void resume(int slot, int position) override {
+    first_->resume(slot, position);
+    last_->resume(slot, position);
+  }
+
+  void set_marks(int slot, std::span<const TokenMark> marks) override {
+    last_->set_marks(slot, marks);
+  }
+
   void submit(std::span<const Row> rows, std::span<const Output> outputs) override {
     rows_.assign(rows.begin(), rows.end());
     for (Row& row : rows_) {
@@ -64,6 +75,10 @@ class HybridBackend final : public Backend {
     const std::span<const int32_t> tokens = last_->collect();
     for (size_t i = 0; i < tokens.size(); ++i) last_sampled_[output_slots_[i]] = tokens[i];
     return tokens;
+  }
+
+  [[nodiscard]] const Logprobs& logprobs(int output) const override {
+    return last_->logprobs(output);
   }
 
   void read_logits(std::span<float> logits) override { last_->read_logits(logits); }

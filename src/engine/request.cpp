@@ -1,0 +1,62 @@
+#include "engine/request.hpp"
+
+#include <algorithm>
+#include <random>
+#include <unordered_map>
+
+namespace longwave {
+namespace {
+
+uint64_t fresh_seed() {
+  std::random_device entropy;
+  return std::uniform_int_distribution<uint64_t>()(entropy);
+}
+
+}  // namespace
+
+std::vector<TokenMark> Request::marks(int prompt_length) const {
+  std::vector<TokenMark> marks = biases;
+  std::unordered_map<TokenId, size_t> places;
+  for (size_t i = 0; i < marks.size(); ++i) places[marks[i].token] = i;
+  // Only the repetition penalty looks at the prompt.
+  for (int i = penalties.repetition == 1 ? prompt_length : 0; i < std::ssize(tokens); ++i) {
+    const auto [place, is_new] = places.try_emplace(tokens[i], marks.size());
+    if (is_new) marks.push_back({.token = tokens[i]});
+    TokenMark& mark = marks[place->second];
+    if (i < prompt_length) {
+      mark.uses = 0;
+    } else {
+      mark.count_use();
+    }
+  }
+  return marks;
+}
+
+Request make_request(std::span<const TokenId> prompt, const SamplingParams& params,
+                     const EngineInfo& info) {
+  const int prompt_length = static_cast<int>(prompt.size());
+  const int room = info.max_seq_length - prompt_length;
+  Request request{.tokens = {prompt.begin(), prompt.end()},
+                  .sampling = {.temperature = params.temperature,
+                               .top_k = params.top_k,
+                               .top_p = params.top_p,
+                               .min_p = params.min_p,
+                               .seed = params.seed ? *params.seed : fresh_seed()},
+                  .stop_tokens = params.stop_token_ids,
+                  .max_length = prompt_length + std::min(room, params.max_tokens.value_or(room)),
+                  .penalties = {.repetition = params.repetition_penalty,
+                                .presence = params.presence_penalty,
+                                .frequency = params.frequency_penalty},
+                  .top_logprobs = params.logprobs.value_or(kNoLogprobs),
+                  .scores_prompt = params.prompt_logprobs};
+  for (const auto& [token, bias] : params.logit_bias) {
+    request.biases.push_back({.token = token, .bias = bias});
+  }
+  if (!params.ignore_eos) {
+    request.stop_tokens.insert(request.stop_tokens.end(), info.eos_token_ids.begin(),
+                               info.eos_token_ids.end());
+  }
+  return request;
+}
+
+}  // namespace longwave

@@ -1,0 +1,32 @@
+// A request as the scheduler takes it.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "longwave/engine.hpp"
+#include "plan/step.hpp"
+
+namespace longwave {
+
+struct Request {
+  std::vector<TokenId> tokens;  ///< The prompt, then the answer so far.
+  Sampling sampling;
+  std::vector<TokenId> stop_tokens;
+  int max_length = 0;  ///< Of prompt and answer together; more than the prompt.
+  Penalties penalties{};
+  std::vector<TokenMark> biases{};
+  int top_logprobs = kNoLogprobs;
+  bool scores_prompt = false;
+
+  [[nodiscard]] bool marked() const { return penalties != Penalties{} || !biases.empty(); }
+
+  /// One mark for each token whose logit is changed, when the answer starts at `prompt_length`.
+  [[nodiscard]] std::vector<TokenMark> marks(int prompt_length) const;
+};
+
+/// From arguments that have passed their checks.
+Request make_request(std::span<const TokenId> prompt, const SamplingParams& params,
+                     const EngineInfo& info);
+
+}  // namespace longwave

@@ -1,0 +1,19 @@
+// The kernels that run between steps, for AMD CDNA, as a code object.
+#include "kernels/cdna_kernel.hpp"
+#include "kernels/redraw.hpp"
+#include "kernels/widen_pages.hpp"
+
+namespace longwave::kernels {
+
+LONGWAVE_CDNA_KERNEL longwave_redraw(RedrawLaunch /*launch*/) {
+  __attribute__((shared)) SampleScratch scratch;
+  const auto& launch = argument<RedrawLaunch>();
+  Redraw(launch, launch.jobs[Arch::workgroup()], scratch).run();
+}
+
+LONGWAVE_CDNA_KERNEL longwave_widen_pages(WidenLaunch /*launch*/) {
+  const auto& launch = argument<WidenLaunch>();
+  launch.head_dim == 64 ? widen_pages<64>(launch) : widen_pages<128>(launch);
+}
+
+}  // namespace longwave::kernels

@@ -1,0 +1,25 @@
+#include "kernels/redraw.hpp"
+#include "kernels/side_cuda.hpp"
+#include "kernels/widen_pages.hpp"
+
+namespace longwave::kernels {
+namespace {
+
+__global__ void __launch_bounds__(kSideThreads)
+    redraw(const __grid_constant__ RedrawLaunch launch) {
+  __shared__ SampleScratch scratch;
+  cudaGridDependencySynchronize();
+  Redraw(launch, launch.jobs[Arch::workgroup()], scratch).run();
+}
+
+__global__ void __launch_bounds__(kSideThreads) widen(const __grid_constant__ WidenLaunch launch) {
+  cudaGridDependencySynchronize();
+  launch.head_dim == 64 ? widen_pages<64>(launch) : widen_pages<128>(launch);
+}
+
+}  // namespace
+
+const void* cuda_redraw_kernel() { return reinterpret_cast<const void*>(redraw); }
+const void* cuda_widen_kernel() { return reinterpret_cast<const void*>(widen); }
+
+}  // namespace longwave::kernels

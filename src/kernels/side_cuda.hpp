@@ -1,0 +1,13 @@
+// The kernels that run between steps, compiled for NVIDIA Hopper.
+#pragma once
+
+#include "kernels/side_launch.hpp"
+
+namespace longwave::kernels {
+
+/// Takes one RedrawLaunch.
+const void* cuda_redraw_kernel();
+/// Takes one WidenLaunch.
+const void* cuda_widen_kernel();
+
+}  // namespace longwave::kernels
