@@ -3,7 +3,9 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -14,6 +16,7 @@
 
 #include "attention_binding.hpp"
 #include "engine/checks.hpp"
+#include "engine/engine_thread.hpp"
 #include "engine/load.hpp"
 #include "engine/system.hpp"
 #include "inspect_binding.hpp"
@@ -38,6 +41,8 @@ void bind_settings(nb::module_& module) {
       .def_rw("max_num_batched_requests", &EngineOptions::max_num_batched_requests)
       .def_rw("max_num_batched_tokens", &EngineOptions::max_num_batched_tokens)
       .def_rw("kv_cache_tokens", &EngineOptions::kv_cache_tokens)
+      .def_rw("fill_gpu_memory", &EngineOptions::fill_gpu_memory)
+      .def_rw("enable_prefix_caching", &EngineOptions::enable_prefix_caching)
       .def_rw("gpu_memory_utilization", &EngineOptions::gpu_memory_utilization)
       .def_rw("placement", &EngineOptions::placement)
       .def_rw("window", &EngineOptions::window)
@@ -62,7 +67,13 @@ void bind_settings(nb::module_& module) {
       .def_rw("seed", &SamplingParams::seed, nb::arg().none())
       .def_rw("max_tokens", &SamplingParams::max_tokens, nb::arg().none())
       .def_rw("stop_token_ids", &SamplingParams::stop_token_ids)
-      .def_rw("ignore_eos", &SamplingParams::ignore_eos);
+      .def_rw("ignore_eos", &SamplingParams::ignore_eos)
+      .def_rw("repetition_penalty", &SamplingParams::repetition_penalty)
+      .def_rw("presence_penalty", &SamplingParams::presence_penalty)
+      .def_rw("frequency_penalty", &SamplingParams::frequency_penalty)
+      .def_rw("logit_bias", &SamplingParams::logit_bias)
+      .def_rw("logprobs", &SamplingParams::logprobs, nb::arg().none())
+      .def_rw("prompt_logprobs", &SamplingParams::prompt_logprobs);
 }
 
 void bind_results(nb::module_& module) {
@@ -72,11 +83,25 @@ void bind_results(nb::module_& module) {
       .value("LENGTH", FinishReason::kLength)
       .value("ERROR", FinishReason::kError);
 
+  nb::class_<Admission>(module, "Admission")
+      .def_ro("cached_tokens", &Admission::cached_tokens)
+      .def_ro("queued_seconds", &Admission::queued_seconds);
+
   nb::class_<TokenEvent>(module, "TokenEvent")
       .def_ro("request", &TokenEvent::request)
       .def_ro("token", &TokenEvent::token)
       .def_ro("finish", &TokenEvent::finish)
-      .def_ro("error", &TokenEvent::error);
+      .def_ro("error", &TokenEvent::error)
+      .def_ro("in_prompt", &TokenEvent::in_prompt)
+      .def_ro("logprob", &TokenEvent::logprob)
+      .def_ro("top_logprobs", &TokenEvent::top_logprobs)
+      .def_ro("admission", &TokenEvent::admission);
+
+  nb::class_<EngineStats>(module, "EngineStats")
+      .def_ro("running", &EngineStats::running)
+      .def_ro("waiting", &EngineStats::waiting)
+      .def_ro("held_kv_tokens", &EngineStats::held_kv_tokens)
+      .def_ro("preemptions", &EngineStats::preemptions);
 
   nb::class_<EngineInfo>(module, "EngineInfo")
       .def_ro("device", &EngineInfo::device)
@@ -132,6 +157,17 @@ void bind_engine(nb::module_& module) {
           ReleaseGil())
       .def("logits", logits_array)
       .def_prop_ro("info", &Engine::info);
+
+  using Thread = EngineThread<>;
+  nb::class_<Thread>(module, "EngineThread", nb::is_weak_referenceable())
+      .def(nb::init<Engine&>(), nb::keep_alive<1, 2>())
+      .def("submit", &Thread::submit)
+      .def("cancel", &Thread::cancel)
+      .def("close", &Thread::close, ReleaseGil())
+      .def("fileno", &Thread::file_descriptor)
+      .def("take_events", &Thread::take_events)
+      .def("failure", &Thread::failure)
+      .def("stats", &Thread::stats);
 }
 
 void bind_system(nb::module_& module) {
@@ -176,6 +212,7 @@ void bind_system(nb::module_& module) {
 NB_MODULE(_core, module) {
   module.attr("VERSION") = LONGWAVE_VERSION;
   module.attr("PAGE_TOKENS") = longwave::kPageTokens;
+  module.attr("MAX_TOP_LOGPROBS") = longwave::kMaxTopLogprobs;
   longwave::bind_settings(module);
   longwave::bind_results(module);
   longwave::bind_engine(module);

@@ -17,8 +17,15 @@ def integer(name: str, value: object, least: int, most: int = INT_MAX) -> int:
 def number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise ValueError(f"{name} is {value!r}; it must be a number")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large") from None
 
 
 def token_ids(ids: Iterable[object], vocab_size: int) -> list[int]:
+    ids = list(ids)
+    plain: list[int] = [token for token in ids if type(token) is int and 0 <= token < vocab_size]
+    if len(plain) == len(ids):  # The full check would cost a long prompt milliseconds.
+        return plain
     return [integer("a token id of this vocabulary", token, 0, vocab_size - 1) for token in ids]

@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 VERSION: str
 PAGE_TOKENS: int
+MAX_TOP_LOGPROBS: int
 
 class EngineOptions:
     device: str
@@ -16,6 +17,8 @@ class EngineOptions:
     max_num_batched_requests: int
     max_num_batched_tokens: int
     kv_cache_tokens: int
+    fill_gpu_memory: bool
+    enable_prefix_caching: bool
     gpu_memory_utilization: float
     placement: str
     window: int
@@ -40,6 +43,12 @@ class SamplingParams:
     max_tokens: int | None
     stop_token_ids: list[int]
     ignore_eos: bool
+    repetition_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
+    logit_bias: dict[int, float]
+    logprobs: int | None
+    prompt_logprobs: bool
 
 class FinishReason(enum.Enum):
     NONE = 0
@@ -47,11 +56,25 @@ class FinishReason(enum.Enum):
     LENGTH = 2
     ERROR = 3
 
+class Admission:
+    cached_tokens: int
+    queued_seconds: float
+
 class TokenEvent:
     request: int
     token: int
     finish: FinishReason
     error: str
+    in_prompt: bool
+    logprob: float
+    top_logprobs: list[tuple[int, float]]
+    admission: Admission
+
+class EngineStats:
+    running: int
+    waiting: int
+    held_kv_tokens: int
+    preemptions: int
 
 class EngineInfo:
     device: str
@@ -74,6 +97,16 @@ class Engine:
     def cancel(self, request: int, /) -> None: ...
     def step(self) -> list[TokenEvent]: ...
     def logits(self, tokens: Sequence[int], stepwise: bool, /) -> npt.NDArray[np.float32]: ...
+
+class EngineThread:
+    def __init__(self, engine: Engine, /) -> None: ...
+    def submit(self, requests: Sequence[tuple[Sequence[int], SamplingParams]], /) -> int: ...
+    def cancel(self, request: int, /) -> None: ...
+    def close(self) -> None: ...
+    def fileno(self) -> int: ...
+    def take_events(self) -> list[TokenEvent]: ...
+    def failure(self) -> str | None: ...
+    def stats(self) -> EngineStats: ...
 
 class Codec:
     vector_bytes: int

@@ -48,7 +48,7 @@ class Request:
         self._filter = StopFilter(stops)
         self._pieces: list[str] = []
         self._token_ids: list[int] = []
-        self._error: str | None = None
+        self.error: str | None = None
         self._cut = False
         self._submitted_at = self._first_token_at = self._last_token_at = time.perf_counter()
 
@@ -74,12 +74,19 @@ class Request:
         self._cut = event.finish is _core.FinishReason.LENGTH and not self._filter.stopped
         self.done = ended or self._filter.stopped
 
+    def cut_short(self) -> None:
+        self._cut = self.done = True
+
+    @property
+    def finish_reason(self) -> Literal["stop", "length"]:
+        return "length" if self._cut else "stop"
+
     def fail(self, reason: str) -> None:
-        self._error, self.done = reason, True
+        self.error, self.done = reason, True
 
     def raise_if_failed(self) -> None:
-        if self._error is not None:
-            raise RuntimeError(self._error)
+        if self.error is not None:
+            raise RuntimeError(self.error)
 
     def result(self) -> Result:
         later_tokens = len(self._token_ids) - 1
@@ -89,7 +96,7 @@ class Request:
             token_ids=self._token_ids,
             prompt=self._prompt.text,
             prompt_token_ids=self._prompt.token_ids,
-            finish_reason="length" if self._cut else "stop",
+            finish_reason=self.finish_reason,
             ttft_ms=1000 * (self._first_token_at - self._submitted_at),
             tpot_ms=decoding_ms / later_tokens if later_tokens else None,
         )

@@ -12,7 +12,6 @@ from . import _checks, _core
 from ._request import Prompt, Request, Result
 from ._sampling import SamplingParams, stop_strings
 from ._text_front import TextFront
-from ._text_stream import Detokenizer, IdPrinter
 
 if TYPE_CHECKING:
     import numpy as np
@@ -80,14 +79,8 @@ class Runner:
             return self._engine.logits(prompt.token_ids, stepwise)
 
     def _submit(self, prompt: Prompt, params: SamplingParams) -> Request:
-        sampling = self.text.defaults.apply(params, self._vocab_size)
-        tokenizer = self.text.tokenizer
-        # Fine-tunes often name their end of turn in the tokenizer's settings alone.
-        end = tokenizer.end_token if tokenizer and not params.ignore_eos else None
-        if end is not None and end < self._vocab_size:
-            sampling.stop_token_ids = [*sampling.stop_token_ids, end]
-        number = self._engine.submit(prompt.token_ids, sampling)
-        detokenizer = Detokenizer(tokenizer.decode, prompt.token_ids) if tokenizer else IdPrinter()
+        number = self._engine.submit(prompt.token_ids, self.text.sampling(params, self._vocab_size))
+        detokenizer = self.text.detokenizer(prompt.token_ids)
         request = self._running[number] = Request(number, prompt, detokenizer, stop_strings(params))
         return request
 

@@ -1,6 +1,6 @@
 """How tokens are drawn: what the caller asks for, over what the checkpoint recommends."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,6 @@ from ._files import read_settings
 
 # What a generation_config.json may ask for and Longwave lacks, with the value that asks nothing.
 _MISSING_SETTINGS: dict[str, Any] = {
-    "repetition_penalty": 1,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
     "no_repeat_ngram_size": 0,
     "num_beams": 1,
     "typical_p": 1,
@@ -23,13 +20,15 @@ _MISSING_SETTINGS: dict[str, Any] = {
     "suppress_tokens": [],
 }
 _FILTERS = ("top_k", "top_p", "min_p")
+_PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty")
+NUMBER_SETTINGS = ("temperature", "top_p", "min_p", *_PENALTIES)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SamplingParams:
-    """One request's settings. Temperature and the filters default to the checkpoint's.
+    """One request's settings. Temperature, filters and penalties default to the checkpoint's.
 
-    They apply in this order: temperature, top_k, top_p, min_p.
+    They apply in this order: logit_bias, the penalties, temperature, top_k, top_p, min_p.
     """
 
     temperature: float | None = None
@@ -47,9 +46,17 @@ class SamplingParams:
     stop_token_ids: Sequence[int] | None = None
     ignore_eos: bool = False
     """Go on past the checkpoint's end tokens."""
+    repetition_penalty: float | None = None
+    """Above 1, makes the tokens of the prompt and the answer less likely."""
+    presence_penalty: float | None = None
+    """Taken from the logit of each token that is in the answer."""
+    frequency_penalty: float | None = None
+    """The same, for each time that it is there."""
+    logit_bias: Mapping[int, float] | None = None
+    """Added to these tokens' logits."""
 
     def __post_init__(self) -> None:
-        for name in ("temperature", "top_p", "min_p"):
+        for name in NUMBER_SETTINGS:
             if getattr(self, name) is not None:
                 _checks.number(name, getattr(self, name))
         if self.top_k is not None:
@@ -58,6 +65,8 @@ class SamplingParams:
             _checks.integer("max_tokens", self.max_tokens, 1)
         if self.seed is not None:
             _checks.integer("seed", self.seed, -(2**63), 2**64 - 1)
+        if not isinstance(self.logit_bias, Mapping | None):
+            raise ValueError(f"logit_bias is {self.logit_bias!r}; it must map token ids to numbers")
         if not all(isinstance(stop, str) and stop for stop in stop_strings(self)):
             raise ValueError(f"stop is {self.stop!r}; it must hold strings that are not empty")
 
@@ -75,13 +84,16 @@ class SamplingDefaults:
     top_k: int = 0
     top_p: float = 1.0
     min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
     notes: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, folder: Path) -> "SamplingDefaults":
         path = folder / "generation_config.json"
         settings = {key: value for key, value in read_settings(path).items() if value is not None}
-        values = {key: settings[key] for key in ("temperature", *_FILTERS) if key in settings}
+        values = {key: settings[key] for key in ("top_k", *NUMBER_SETTINGS) if key in settings}
         try:
             SamplingParams(**values)
         except ValueError as error:
@@ -103,8 +115,14 @@ class SamplingDefaults:
         resolved = _core.SamplingParams()
         resolved.temperature = float(setting("temperature")) if asked or self.do_sample else 0.0
         resolved.top_k = max(int(setting("top_k")), 0)
-        resolved.top_p = float(setting("top_p"))
-        resolved.min_p = float(setting("min_p"))
+        for name in ("top_p", "min_p", *_PENALTIES):
+            setattr(resolved, name, float(setting(name)))
+        resolved.logit_bias = {
+            _checks.integer("a token id in logit_bias", token, 0, vocab_size - 1): _checks.number(
+                "a value in logit_bias", bias
+            )
+            for token, bias in (params.logit_bias or {}).items()
+        }
         resolved.seed = None if params.seed is None else int(params.seed) % 2**64
         resolved.max_tokens = params.max_tokens
         resolved.stop_token_ids = _checks.token_ids(params.stop_token_ids or (), vocab_size)

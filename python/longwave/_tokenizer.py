@@ -1,10 +1,15 @@
 """A checkpoint's tokenizer, under versions 0 and 1 of the `tokenizers` library."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ._files import read_settings, read_text
+
+# Byte-level vocabularies spell these bytes with the letters from U+0100 on, and others as Latin-1.
+_UNPRINTABLE = [*range(33), *range(127, 161), 173]
+_TO_LATIN_1 = {256 + index: byte for index, byte in enumerate(_UNPRINTABLE)}
 
 
 def _compile(json: str) -> Any:
@@ -50,9 +55,26 @@ class Tokenizer:
             raise ValueError(
                 f"the prompt is not valid UTF-8 (at character {error.start})"
             ) from None
-        return list(self._backend.encode(text, add_special_tokens=add_special_tokens).ids)
+        # Version 0 lets other threads run only during a batch.
+        (encoded,) = self._backend.encode_batch([text], add_special_tokens=add_special_tokens)
+        return list(encoded.ids)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        """Special tokens, and ids that pad the vocabulary, decode to nothing."""
+    def decode(self, ids: Sequence[int], special_tokens: bool = False) -> str:
+        """Ids that pad the vocabulary decode to nothing, and by default so do special tokens."""
         known = [token for token in ids if self._backend.id_to_token(token) is not None]
-        return str(self._backend.decode(known, skip_special_tokens=True))
+        return str(self._backend.decode(known, skip_special_tokens=not special_tokens))
+
+    def piece(self, token: int) -> str:
+        """As the vocabulary spells it."""
+        return self._backend.id_to_token(token) or ""
+
+    def token_bytes(self, token: int) -> bytes:
+        """What the token adds to a text, which may be part of a character."""
+        piece, text = self.piece(token), self.decode([token], special_tokens=True)
+        if byte := re.fullmatch("<0x([0-9A-F]{2})>", piece):
+            return bytes.fromhex(byte[1])
+        if "\N{REPLACEMENT CHARACTER}" in text and "\N{REPLACEMENT CHARACTER}" not in piece:
+            return piece.translate(_TO_LATIN_1).encode("latin-1", errors="replace")
+        # SentencePiece drops the space from the start of a text.
+        spaced = piece.replace("\N{LOWER ONE EIGHTH BLOCK}", " ")
+        return (spaced if spaced == f" {text}" else text).encode()

@@ -11,7 +11,7 @@ from scripted_model import write_scripted_model
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-pytest.register_assert_rewrite("command")
+pytest.register_assert_rewrite("command", "server")
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])

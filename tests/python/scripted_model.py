@@ -41,7 +41,7 @@ def _printable(piece):
     return "".join(chr(256 + hidden.index(byte) if byte in hidden else byte) for byte in piece)
 
 
-def _tokenizer():
+def _tokenizer(words):
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
     plain = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     text = {"Sequence": {"id": "A", "type_id": 0}}
@@ -49,8 +49,8 @@ def _tokenizer():
         "version": "1.0",
         "truncation": {"max_length": 4, "strategy": "LongestFirst", "stride": 0},
         "added_tokens": [
-            {"id": token_id(token), "content": token, "special": True, **plain}
-            for token in (BOS, TURN, EOS)
+            {"id": index, "content": token, "special": index < len(TOKENS), **plain}
+            for index, token in enumerate([BOS, TURN, EOS, *words], token_id(BOS))
         ],
         "pre_tokenizer": byte_level,
         "decoder": byte_level,
@@ -68,8 +68,11 @@ def _tokenizer():
     }
 
 
-def write_scripted_model(folder, *scripts):
-    """In each script, a token is followed by the next. Any other is followed by the end token."""
+def write_scripted_model(folder, *scripts, words=()):
+    """In each script, a token is followed by the next. Any other is followed by the end token.
+
+    `words` are more tokens, which take the ids after TOKENS.
+    """
     config = {
         "model_type": "llama",
         "num_hidden_layers": 1,
@@ -91,7 +94,7 @@ def write_scripted_model(folder, *scripts):
     weights["model.norm.weight"] += 1
     weights["lm_head.weight"] = np.eye(VOCAB)[successors].T
     write_checkpoint(folder, config, {name: to_bf16(each) for name, each in weights.items()})
-    (folder / "tokenizer.json").write_text(json.dumps(_tokenizer()))
+    (folder / "tokenizer.json").write_text(json.dumps(_tokenizer(words)))
     amend_json(
         folder / "tokenizer_config.json",
         bos_token={"content": BOS},

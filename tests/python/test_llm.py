@@ -113,9 +113,9 @@ def test_sampling_defaults_come_from_the_checkpoint(recommended, asked, used, co
 
 
 def test_a_recommendation_that_is_not_followed_gets_a_note(greeter, caplog):
-    amend_json(greeter / "generation_config.json", repetition_penalty=1.1, num_beams=1)
+    amend_json(greeter / "generation_config.json", typical_p=0.9, num_beams=1)
     LLM(greeter)
-    assert "repetition_penalty 1.1" in caplog.text
+    assert "typical_p 0.9" in caplog.text
     assert "num_beams" not in caplog.text
 
 

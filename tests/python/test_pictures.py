@@ -8,8 +8,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from command import longwave, records, refusal
 
+from command import longwave, records, refusal
 from longwave import _core
 
 TINY = Path(__file__).parents[1] / "data" / "smollm2"

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import _core
-from . import bench, chat, emulate, evaluate, generate, info, plan, selftest, trace
+from . import bench, chat, emulate, evaluate, generate, info, plan, selftest, serve, trace
 from .arguments import Parser
 
 _COMMANDS = {
     "generate": generate,
     "chat": chat,
+    "serve": serve,
     "bench": bench,
     "eval": evaluate,
     "plan": plan,

@@ -1,0 +1,153 @@
+"""The routes, and what stands before them: the key, the size limit, and errors as JSON."""
+
+import asyncio
+import hashlib
+import hmac
+import logging
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from .. import _core
+from .chat import read_chat
+from .completions import read_completion
+from .dispatcher import Dispatcher
+from .errors import ApiError
+from .fields import Fields, parse_object
+from .job import Job, Json
+from .metrics import Metrics
+from .reply import Reply
+from .served_model import ServedModel
+from .tokens import detokenize, tokenize
+
+MAX_BODY_BYTES = 8 << 20
+
+# Probes and scrapers have no key.
+_OPEN_PATHS = ("/health", "/metrics")
+_ADVICE_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+logger = logging.getLogger("longwave")
+T = TypeVar("T")
+Reader = Callable[[Fields, ServedModel], T]
+
+
+def _digest(key: str) -> bytes:
+    """Digests have one length, so comparing them does not tell the key's."""
+    return hashlib.sha256(key.encode(errors="surrogateescape")).digest()
+
+
+def _as_api_error(error: Exception, request: web.Request) -> ApiError:
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, web.HTTPRequestEntityTooLarge):
+        return ApiError(f"the body is larger than {MAX_BODY_BYTES} bytes", status=413)
+    if isinstance(error, web.HTTPException):
+        return ApiError(f"{request.method} {request.path}: {error.reason}", status=error.status)
+    if isinstance(error, web.RequestPayloadError | ConnectionError):
+        return ApiError("the body is cut short, or is not encoded as its headers say")
+    if isinstance(error, ValueError):
+        return ApiError.from_check(error)
+    # Without the message, which may quote a prompt.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logger.error(f"a request failed with {type(error).__name__}:\n{frames}")
+    return ApiError("the server failed on this request; its log says where", status=500)
+
+
+class Api:
+    def __init__(
+        self, model: ServedModel, dispatcher: Dispatcher, metrics: Metrics, keys: Sequence[str]
+    ) -> None:
+        self._model = model
+        self._dispatcher = dispatcher
+        self._metrics = metrics
+        self._key_digests = [_digest(key) for key in keys]
+        self._started = int(time.time())
+
+    def application(self) -> web.Application:
+        app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[self._guard])
+        app.router.add_post("/v1/chat/completions", partial(self._generate, read_chat))
+        app.router.add_post("/v1/completions", partial(self._generate, read_completion))
+        app.router.add_post("/tokenize", partial(self._look_up, tokenize))
+        app.router.add_post("/detokenize", partial(self._look_up, detokenize))
+        app.router.add_get("/v1/models", self._list_models)
+        app.router.add_get("/v1/models/{name:.+}", self._describe_model)
+        app.router.add_get("/version", self._version)
+        app.router.add_get("/health", self._health)
+        app.router.add_get("/metrics", self._scrape)
+        return app
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            self._check_key(request)
+            response = await handler(request)
+        except Exception as raised:
+            error = _as_api_error(raised, request)
+            headers = _ADVICE_HEADERS.get(error.status)
+            response = web.json_response(error.as_json(), status=error.status, headers=headers)
+        resource = request.match_info.route.resource
+        route = "none" if resource is None else resource.canonical
+        self._metrics.responses.labels(route, f"{response.status // 100}xx").inc()
+        return response
+
+    def _check_key(self, request: web.Request) -> None:
+        if not self._key_digests or request.path in _OPEN_PATHS:
+            return
+        scheme, _, key = request.headers.get("Authorization", "").partition(" ")
+        given = _digest(key)
+        matches = sum(hmac.compare_digest(given, digest) for digest in self._key_digests)
+        if scheme.lower() != "bearer" or not matches:
+            problem = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`"
+            raise ApiError(problem, status=401, code="invalid_api_key")
+
+    async def _read(self, request: web.Request, reader: Reader[T]) -> T:
+        if (size := request.content_length or 0) > MAX_BODY_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, size)
+        body = await request.read()
+        # On another thread, so that a long prompt's tokenizing makes no stream pause.
+        return await asyncio.to_thread(
+            lambda: reader(Fields(parse_object(body, "the body")), self._model)
+        )
+
+    async def _generate(self, reader: Reader[Job], request: web.Request) -> web.StreamResponse:
+        arrived_at = time.perf_counter()
+        self._dispatcher.check_can_take(1)
+        job = await self._read(request, reader)
+        with self._dispatcher.start(job, arrived_at) as generation:
+            return await Reply(job, generation).send(request)
+
+    async def _look_up(self, reader: Reader[Json], request: web.Request) -> web.Response:
+        return web.json_response(await self._read(request, reader))
+
+    def _card(self, name: str) -> Json:
+        return {
+            "id": name,
+            "object": "model",
+            "created": self._started,
+            "owned_by": "longwave",
+            "max_model_len": self._model.context,
+        }
+
+    async def _list_models(self, _: web.Request) -> web.Response:
+        cards = [self._card(name) for name in self._model.names]
+        return web.json_response({"object": "list", "data": cards})
+
+    async def _describe_model(self, request: web.Request) -> web.Response:
+        return web.json_response(self._card(self._model.check_name(request.match_info["name"])))
+
+    async def _version(self, _: web.Request) -> web.Response:
+        return web.json_response({"version": _core.VERSION})
+
+    async def _health(self, _: web.Request) -> web.Response:
+        if problem := self._dispatcher.closed_because:
+            raise ApiError(problem, status=503)
+        return web.Response()
+
+    async def _scrape(self, _: web.Request) -> web.Response:
+        kind = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        return web.Response(body=self._metrics.render(), headers=kind)

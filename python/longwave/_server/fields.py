@@ -1,0 +1,155 @@
+"""Reads a request's JSON, and refuses whatever would otherwise be dropped in silence."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NoReturn, TypeVar
+
+from .errors import ApiError
+
+MAX_JSON_DEPTH = 64
+
+T = TypeVar("T")
+
+_KIND_NAMES = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "a string",
+    list: "an array",
+    dict: "an object",
+}
+
+# OpenAI's and vLLM's fields that have no bearing on an answer.
+_IGNORED = {
+    "include_obfuscation",
+    "metadata",
+    "prediction",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+    "request_id",
+    "safety_identifier",
+    "service_tier",
+    "store",
+    "user",
+}
+
+# Theirs that Longwave lacks, with the values that ask for nothing.
+_LACKING: dict[str, tuple[Any, ...]] = {
+    "add_special_tokens": (False,),
+    "allowed_token_ids": (),
+    "audio": (),
+    "bad_words": ([],),
+    "best_of": (1,),
+    "cache_salt": (),
+    "chat_template": (),
+    "continue_final_message": (False,),
+    "documents": ([],),
+    "echo": (False,),
+    "function_call": ("none",),
+    "functions": ([],),
+    "guided_choice": (),
+    "guided_grammar": (),
+    "guided_json": (),
+    "guided_regex": (),
+    "include_reasoning": (True,),
+    "include_stop_str_in_output": (False,),
+    "length_penalty": (1,),
+    "min_tokens": (0,),
+    "modalities": (["text"],),
+    "priority": (0,),
+    "prompt_embeds": (),
+    "prompt_logprobs": (),
+    "reasoning_effort": (),
+    "response_format": ({"type": "text"},),
+    "return_tokens_as_token_ids": (False,),
+    "skip_special_tokens": (True,),
+    "spaces_between_special_tokens": (True,),
+    "structured_outputs": (),
+    "suffix": ("",),
+    "truncate_prompt_tokens": (),
+    "use_beam_search": (False,),
+    "verbosity": ("medium",),
+    "web_search_options": (),
+}
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH):
+        level = [
+            item
+            for each in level
+            if isinstance(each, list | dict)
+            for item in (each.values() if isinstance(each, dict) else each)
+            if type(item) in (list, dict)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def parse_object(text: str | bytes, what: str) -> dict[str, Any]:
+    """Raises ValueError unless `text` is one JSON object of a modest depth."""
+    too_deep = ValueError(f"{what} is nested more than {MAX_JSON_DEPTH} deep")
+    try:
+        value = json.loads(text, parse_constant=_refuse_constant)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise ValueError(f"{what} is not valid JSON: {error}") from None
+    if _is_too_deep(value):
+        raise too_deep
+    if not isinstance(value, dict):
+        raise ValueError(f"{what} must be a JSON object")
+    return value
+
+
+class Fields:
+    """An object whose fields are taken one at a time. A null counts as absent."""
+
+    def __init__(self, values: Mapping[str, Any], prefix: str = "") -> None:
+        self._left = {name: value for name, value in values.items() if value is not None}
+        self._prefix = prefix
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._left
+
+    def take_any(self, name: str) -> Any:
+        return self._left.pop(name, None)
+
+    def take(self, name: str, kind: type[T]) -> T | None:
+        value: T | None = self.take_any(name)
+        if value is not None and type(value) not in (kind, int if kind is float else kind):
+            self.refuse(name, f"must be {_KIND_NAMES[kind]}, not {_KIND_NAMES[type(value)]}")
+        return value
+
+    def need(self, name: str, kind: type[T]) -> T:
+        value = self.take(name, kind)
+        return self.refuse(name, "is required") if value is None else value
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        value = self.take(name, bool)
+        return default if value is None else value
+
+    def integer(self, name: str, least: int, most: int) -> int | None:
+        value = self.take(name, int)
+        if value is not None and not least <= value <= most:
+            self.refuse(name, f"is {value}; it must be from {least} to {most}")
+        return value
+
+    def refuse(self, name: str, problem: str, code: str | None = None) -> NoReturn:
+        raise ApiError(f"{self._prefix}{name} {problem}", self._prefix + name, code=code)
+
+    def refuse_the_rest(self) -> None:
+        for name, value in self._left.items():
+            if name in _IGNORED or value in _LACKING.get(name, ()):
+                continue
+            if name not in _LACKING:
+                self.refuse(name, "is not a field of this request", "unknown_parameter")
+            other = "".join(f", or set it to {json.dumps(each)}" for each in _LACKING[name])
+            self.refuse(name, f"is not supported; leave it out{other}", "unsupported_parameter")

@@ -1,0 +1,32 @@
+"""/tokenize and /detokenize, as vLLM has them."""
+
+from .. import _checks
+from .chat import take_conversation
+from .fields import Fields
+from .job import Json
+from .served_model import ServedModel
+
+
+def tokenize(fields: Fields, model: ServedModel) -> Json:
+    model.take_name(fields)
+    spells = fields.flag("return_token_strs")
+    if "messages" in fields:
+        prompt = take_conversation(fields, model).prompt
+    else:
+        text = fields.need("prompt", str)
+        prompt = model.text.raw_prompt(text, fields.flag("add_special_tokens", True))
+    fields.refuse_the_rest()
+    ids, tokenizer = prompt.token_ids, model.text.need_tokenizer()
+    return {
+        "count": len(ids),
+        "max_model_len": model.context,
+        "tokens": ids,
+        "token_strs": [tokenizer.piece(token) for token in ids] if spells else None,
+    }
+
+
+def detokenize(fields: Fields, model: ServedModel) -> Json:
+    model.take_name(fields)
+    ids = _checks.token_ids(fields.need("tokens", list), model.vocab_size)
+    fields.refuse_the_rest()
+    return {"prompt": model.text.need_tokenizer().decode(ids, special_tokens=True)}
