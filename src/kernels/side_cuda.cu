@@ -5,7 +5,7 @@
 namespace longwave::kernels {
 namespace {
 
-__global__ void __launch_bounds__(kSideThreads)
+__global__ void __launch_bounds__(kSideThreads, 1)
     redraw(const __grid_constant__ RedrawLaunch launch) {
   __shared__ SampleScratch scratch;
   cudaGridDependencySynchronize();
