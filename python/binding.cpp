@@ -42,6 +42,7 @@ void bind_settings(nb::module_& module) {
       .def_rw("max_num_batched_tokens", &EngineOptions::max_num_batched_tokens)
       .def_rw("kv_cache_tokens", &EngineOptions::kv_cache_tokens)
       .def_rw("fill_gpu_memory", &EngineOptions::fill_gpu_memory)
+      .def_rw("warm_up", &EngineOptions::warm_up)
       .def_rw("enable_prefix_caching", &EngineOptions::enable_prefix_caching)
       .def_rw("gpu_memory_utilization", &EngineOptions::gpu_memory_utilization)
       .def_rw("placement", &EngineOptions::placement)

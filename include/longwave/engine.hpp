@@ -33,6 +33,8 @@ struct EngineOptions {
   int64_t kv_cache_tokens = 0;
   /// With no kv_cache_tokens, a GPU's pool takes all the memory that the next allows.
   bool fill_gpu_memory = false;
+  /// A GPU makes its plans and loads its kernels now, so that no later step pauses for them.
+  bool warm_up = false;
   /// Share of the card's memory that the engine may take.
   double gpu_memory_utilization = 0.92;
   /// Requests reuse the pages of earlier ones that started with the same tokens.

@@ -18,6 +18,7 @@ class EngineOptions:
     max_num_batched_tokens: int
     kv_cache_tokens: int
     fill_gpu_memory: bool
+    warm_up: bool
     enable_prefix_caching: bool
     gpu_memory_utilization: float
     placement: str

@@ -27,6 +27,7 @@ struct BackendOptions {
   double memory_utilization = 0.92;
   /// How long a worker waits for a counter before the step fails; 0 takes the device's default.
   int64_t deadline_ns = 0;
+  bool plans_ahead = false;  ///< Whether a GPU plans the usual steps at load, or on first use.
   Policy policy;
   kv::Scheme kv;
   std::function<void(int64_t done_bytes, int64_t total_bytes)> on_progress;

@@ -7,6 +7,7 @@
 #include "engine/device.hpp"
 #include "engine/load.hpp"
 #include "engine/scheduler.hpp"
+#include "engine/warm_up.hpp"
 #include "kv/page_pool.hpp"
 #include "model/model.hpp"
 
@@ -29,13 +30,20 @@ int wanted_context(const ModelConfig& config, const EngineOptions& options) {
   return options.max_seq_length > 0 ? options.max_seq_length : config.max_positions;
 }
 
+/// Layers on the CPU, or the emulator, would be slow to warm up, and would fill the host's memory.
+bool wholly_on_a_card(const ModelConfig& config, const EngineOptions& options, DeviceKind device) {
+  return (device == DeviceKind::kCuda || device == DeviceKind::kHip) &&
+         (options.n_gpu_layers < 0 || options.n_gpu_layers >= config.layers);
+}
+
 /// What the user set is needed; what is left to default is only wanted.
-BackendOptions backend_options(int context, const EngineOptions& options, DeviceKind device) {
+BackendOptions backend_options(int context, const EngineOptions& options, bool on_card) {
   BackendOptions backend;
   backend.max_rows = options.max_num_batched_tokens;
   backend.slots = options.max_num_batched_requests;
   backend.max_seq_length = context;
   backend.memory_utilization = options.gpu_memory_utilization;
+  backend.plans_ahead = options.warm_up && on_card;
   backend.policy = parse_policy(options.placement, options.window, options.sync);
   backend.on_progress = options.on_progress;
   if (options.kv_cache_tokens > 0) {
@@ -43,9 +51,7 @@ BackendOptions backend_options(int context, const EngineOptions& options, Device
   } else {
     const int slots = backend.slots > 0 ? backend.slots : kUsualSlots;
     backend.wanted_pages = pages_for(std::max<int64_t>(context, slots * kUsualTokensPerSlot));
-    // Layers on the CPU, or the emulator, would fill the host's memory instead.
-    if (options.fill_gpu_memory && options.n_gpu_layers < 0 &&
-        (device == DeviceKind::kCuda || device == DeviceKind::kHip)) {
+    if (options.fill_gpu_memory && on_card) {
       backend.wanted_pages = std::max(backend.wanted_pages, kFullPoolContexts * pages_for(context));
     }
     backend.needed_pages = std::max<int64_t>(1, pages_for(options.max_seq_length));
@@ -97,8 +103,9 @@ Engine::Engine(const std::string& model, const EngineOptions& options) {
   check_cache_options(opened.config, options);
   DeviceChoice choice =
       options.n_gpu_layers == 0 ? DeviceChoice{} : choose_device(named, &opened.config);
+  const bool on_card = wholly_on_a_card(opened.config, options, choice.device.kind);
   auto backend = load_backend(choice.device, opened, options,
-                              backend_options(context, options, choice.device.kind), choice.notes);
+                              backend_options(context, options, on_card), choice.notes);
 
   EngineInfo info = engine_info(opened, backend->info(), context);
   info.notes.insert(info.notes.begin(), choice.notes.begin(), choice.notes.end());
@@ -111,6 +118,7 @@ Engine::Engine(const std::string& model, const EngineOptions& options) {
   note_if_cut("max_num_batched_requests", options.max_num_batched_requests,
               info.max_num_batched_requests, "the most in one step; the others wait their turn",
               info);
+  if (options.warm_up && on_card) warm_up(*backend, info.max_seq_length);
   impl_ =
       std::make_unique<Impl>(std::move(backend), std::move(info), options.enable_prefix_caching);
 }

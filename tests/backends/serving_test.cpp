@@ -186,7 +186,7 @@ TEST_P(Serving, BitsAreTheSameAloneAmongOthersCachedAndPreempted) {
   const std::vector<Job> jobs = jobs_with_one_start();
   Engine plain(checkpoint_path("qwen3"), same_bits_options());
   EngineOptions crowded = same_bits_options();
-  crowded.enable_prefix_caching = true;
+  crowded.enable_prefix_caching = crowded.warm_up = true;
   crowded.kv_cache_tokens = 16 * kPageTokens;
   Engine engine(checkpoint_path("qwen3"), crowded);
   const std::vector<Answer> answers = together(engine, jobs);

@@ -6,6 +6,7 @@
 
 #include "backends/small_model.hpp"
 #include "engine/fake_backend.hpp"
+#include "engine/warm_up.hpp"
 
 namespace longwave::test {
 namespace {
@@ -192,6 +193,14 @@ TEST(Scheduler, ACompressedCacheReadsItsExactPagesAgain) {
   EXPECT_EQ(backend.steps[0].size(), kPageTokens);
   EXPECT_EQ(backend.steps[1].front().position, 320);
   EXPECT_EQ(backend.resumptions, 1);
+}
+
+TEST(WarmUp, RunsAWholeChunkAndAFullBatchAndLeavesNothingQueued) {
+  FakeBackend backend(8, 128, 16, kContext);
+  warm_up(backend, kContext);
+  EXPECT_EQ(backend.steps.front().size(), 128);
+  EXPECT_EQ(backend.steps.back().back().slot, 7);
+  EXPECT_EQ(backend.queued(), 0);
 }
 
 constexpr int kTrafficContext = 384;

@@ -1,6 +1,7 @@
 """Serve a model over OpenAI's HTTP API."""
 
 import argparse
+import ipaddress
 import os
 import sys
 
@@ -56,7 +57,7 @@ def _api_keys(arguments: argparse.Namespace) -> list[str]:
 
 def _engine_options(arguments: argparse.Namespace) -> _core.EngineOptions:
     options = flags.options_of(arguments)
-    options.fill_gpu_memory = True
+    options.fill_gpu_memory = options.warm_up = True
     options.enable_prefix_caching = arguments.enable_prefix_caching is not False
     return options
 
@@ -88,8 +89,6 @@ def run(arguments: argparse.Namespace) -> None:
             text.need_template()
         engine = load_with_progress(source, options)
         info = engine.info
-        if info.device.startswith(("cuda", "hip")):
-            lifetime.warm_up(engine)
         model = ServedModel(
             names=arguments.served_model_name or [name],
             text=text,
@@ -107,6 +106,8 @@ def run(arguments: argparse.Namespace) -> None:
         )
         for note in text.defaults.notes:
             logger.warning(note)
+        if not server_options.api_keys and not ipaddress.ip_address(host).is_loopback:
+            logger.warning("anyone who can reach this machine can use the server; see --api-key")
         asyncio.run(
             lifetime.serve(
                 engine, model, listener, server_options, lambda: print(banner, file=sys.stderr)

@@ -3,9 +3,10 @@
 import asyncio
 import gc
 import logging
-import random
+import resource
 import signal
 import socket
+import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from .served_model import ServedModel
 # How long a client gets to read what is left, once the engine has stopped.
 _FLUSH_SECONDS = 2
 _BACKLOG = 1024
-_WARM_UP_LENGTHS = [16 << power for power in range(8)]
+_SWITCH_SECONDS = 1e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,24 +49,13 @@ def bind(host: str, port: int) -> socket.socket:
     return bound
 
 
-def warm_up(engine: _core.Engine) -> None:
-    """Has a GPU load its kernels and make its plans now, and not while streams wait."""
-    info, draw = engine.info, random.Random(0)
-
-    def run(lengths: list[tuple[int, int]], logprobs: int | None = None) -> None:
-        params = _core.SamplingParams()
-        params.ignore_eos, params.logprobs = True, logprobs
-        for prompt_length, params.max_tokens in lengths:
-            size = min(prompt_length, info.max_seq_length - 1)
-            engine.submit(draw.choices(range(info.vocab_size), k=size), params)
-        left = len(lengths)
-        while left:
-            left -= sum(event.finish is not _core.FinishReason.NONE for event in engine.step())
-
-    for length in _WARM_UP_LENGTHS:
-        run([(length, 1)], logprobs=1)
-    # One leaves at each step, so that every size of batch is met.
-    run([(1, 1 + index) for index in range(info.max_num_batched_requests)])
+def _prepare_process() -> None:
+    # The usual soft limit of 1,024 open files is less than a full queue's connections.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # While a worker thread reads or spells a large request, the loop waits this after each write.
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # A full collection of what has been imported would make every stream pause.
 
 
 def _http_logger() -> logging.Logger:
@@ -113,7 +103,7 @@ async def serve(
     await runner.setup()
     try:
         await web.SockSite(runner, listener, backlog=_BACKLOG).start()
-        gc.freeze()  # A full collection of what has been imported would make every stream pause.
+        _prepare_process()
         on_ready()
         await signalled.wait()
         await _drain(dispatcher, signalled, options.shutdown_seconds)

@@ -76,6 +76,7 @@ GpuBackend::GpuBackend(std::unique_ptr<Driver> driver, const Model& model,
   logprobs_ = driver_->allocate_host(sizeof(Logprobs) * kQueueDepth * kMaxRows);
   weights_.upload(*driver_, model, options.on_progress);
   megakernel_.bind(cache_.view());
+  if (options.plans_ahead) megakernel_.plan_ahead(info_.slots, context_of(config_, options));
 }
 
 void GpuBackend::set_up_prefill(const BackendOptions& options) {

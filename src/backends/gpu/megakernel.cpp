@@ -188,6 +188,21 @@ const Megakernel::DevicePlan& Megakernel::plan_for(StepShape shape, int layers) 
   return plans_.emplace(std::pair{shape, layers}, std::move(laid)).first->second;
 }
 
+void Megakernel::plan_ahead(int slots, int max_seq_length) {
+  for (int rows = 1; rows <= std::max(slots, kNarrowRows); ++rows) {
+    const bool wide = rows > kNarrowRows;
+    plan_for({.rows = rows, .outputs = rows, .wide = wide}, 0);
+    const SplitRule rule{variants_[wide ? 1 : 0].tuning.pages_per_split,
+                         launch_.buffers.max_splits};
+    for (int splits = 1; splits <= rule.splits(max_seq_length - 1); splits *= 2) {
+      for (const int outputs : {1, rows}) {
+        plan_for({.rows = rows, .outputs = outputs, .splits = splits, .wide = wide},
+                 config_.layers);
+      }
+    }
+  }
+}
+
 void Megakernel::describe_step(std::span<const Row> rows, std::span<const Output> outputs,
                                const SplitRule& rule) {
   kernels::Step& step = launch_.step;

@@ -45,6 +45,9 @@ class Megakernel {
   /// Call once the arena and the weights are on the device.
   void bind(const kernels::KvPool& kv);
 
+  /// Makes the plans of every decode step, lone short prompt and head, within these limits.
+  void plan_ahead(int slots, int max_seq_length);
+
   /// Whether a step has few enough rows, in all and of each sequence.
   static bool takes(std::span<const Row> rows);
 
