@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 _BROKEN = "\N{REPLACEMENT CHARACTER}"
 _MAX_CONTEXT_TOKENS = 8
+# Each push decodes all that is pending, so an endless run of bad bytes or blank tokens must be cut.
+_MAX_PENDING_TOKENS = 64
 
 
 class Detokenizer:
@@ -27,9 +29,11 @@ class Detokenizer:
         """The new text; none while a character is incomplete."""
         self._pending.append(token)
         text = self.unfinished()
-        if not text or text.endswith(_BROKEN):
+        if (not text or text.endswith(_BROKEN)) and len(self._pending) < _MAX_PENDING_TOKENS:
             return ""
-        self._context, self._pending = self._pending, []
+        if text:
+            self._context = self._pending
+        self._pending = []
         return text
 
     def unfinished(self) -> str:

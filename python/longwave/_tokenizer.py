@@ -47,6 +47,7 @@ class Tokenizer:
 
         end = self.special_tokens.get("eos_token")
         self.end_token: int | None = self._backend.token_to_id(end) if end else None
+        self._token_bytes: dict[int, bytes] = {}
 
     def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
         try:
@@ -70,6 +71,11 @@ class Tokenizer:
 
     def token_bytes(self, token: int) -> bytes:
         """What the token adds to a text, which may be part of a character."""
+        if token not in self._token_bytes:
+            self._token_bytes[token] = self._find_bytes(token)
+        return self._token_bytes[token]
+
+    def _find_bytes(self, token: int) -> bytes:
         piece, text = self.piece(token), self.decode([token], special_tokens=True)
         if byte := re.fullmatch("<0x([0-9A-F]{2})>", piece):
             return bytes.fromhex(byte[1])

@@ -5,7 +5,6 @@ import http.client
 import json
 import os
 import re
-import socket
 import subprocess
 import tempfile
 import time
@@ -64,14 +63,10 @@ class Server:
             return response.status, json.load(response) if is_json else response.read().decode()
 
     def send_and_stall(self, body):
-        """A completion whose client reads nothing, until it closes the socket."""
-        data = json.dumps(body).encode()
-        stalled = socket.socket()
-        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
-        stalled.connect(("127.0.0.1", self.port))
-        head = f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(data)}\r\n\r\n"
-        stalled.sendall(head.encode() + data)
-        return stalled
+        """A completion whose client reads nothing until it is told to."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S)
+        connection.request("POST", "/v1/completions", json.dumps(body))
+        return contextlib.closing(connection)
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.call("/metrics")[1])

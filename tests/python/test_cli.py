@@ -72,7 +72,7 @@ def test_a_cut_answer_is_reported(greeter, flags, cause):
     ("arguments", "cause"),
     [
         ([], "COMMAND"),
-        (["serve"], "serve"),
+        (["train"], "train"),
         (["generate", "--prompt", "hi"], "no model"),
         (["generate", "./no/such folder", "--prompt", "hi"], "no folder ./no/such folder"),
         (["generate", "~no-such-user/model", "--prompt", "hi"], "no folder ~no-such-user/model"),

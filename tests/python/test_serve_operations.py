@@ -1,5 +1,6 @@
 """The server as its operator meets it: keys, limits, clients that misbehave, faults, shutdown."""
 
+import json
 import signal
 import socket
 import sys
@@ -56,12 +57,17 @@ def test_a_client_that_leaves_frees_the_only_slot(one_slot, stream):
     wait_until_empty(one_slot)
 
 
-def test_a_client_that_reads_nothing_stalls_no_one(one_slot):
+def test_a_client_that_reads_late_stalls_no_one_and_loses_nothing(one_slot):
     # Some 10 MB of events, which is more than the sockets hold.
     bulky = {"stream": True, "max_tokens": 6000, "logprobs": 20, "n": 2}
-    with one_slot.send_and_stall(ENDLESS | bulky):
-        eventually(lambda: one_slot.metric("vllm:num_requests_running") == 1)
+    all_made = one_slot.metric("vllm:generation_tokens_total") + 12000
+    with one_slot.send_and_stall(ENDLESS | bulky) as late:
+        eventually(lambda: one_slot.metric("vllm:generation_tokens_total") == all_made)
         assert answer(one_slot) == "Hey"
+        events = late.getresponse().read().split(b"data: ")[1:-1]
+    choices = [json.loads(event)["choices"][0] for event in events]
+    assert "".join(choice["text"] for choice in choices) == "5" * 12000
+    assert sum(len(choice["logprobs"]["top_logprobs"]) for choice in choices) == 12000
 
 
 def test_a_full_queue_gets_a_429_until_there_is_room(one_slot):
@@ -149,7 +155,7 @@ class Faulty:
         self.real, self.fault = real(engine), None
 
     def submit(self, requests):
-        self.fault = "the card fell out" if requests[0][0] == [0] else None
+        self.fault = "the card fell out" if requests[0][0][0] == 0 else None
         return self.real.submit(requests)
 
     def failure(self):
@@ -167,7 +173,7 @@ def test_a_device_fault_fails_what_is_in_flight_and_the_health_check(model):
     with serving(model, *CONTEXT, line=[sys.executable, "-c", FAULTY]) as server:
         stream = begin(server)
         with pytest.raises(openai.InternalServerError, match="the card fell out"):
-            server.client.completions.create(model=NAME, **ENDLESS | {"prompt": [0]})
+            server.client.completions.create(model=NAME, **ENDLESS | {"prompt": [0, ord("5")]})
         with pytest.raises(openai.APIError, match="the card fell out"):
             list(stream)
         assert server.call("/health")[0] == server.call("/v1/completions", SHORT)[0] == 503

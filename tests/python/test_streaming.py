@@ -67,6 +67,15 @@ def test_the_stop_filter_agrees_with_a_search_of_the_whole_text():
         assert shown + stream.held == "".join(pieces).partition(stop)[0]
 
 
+@pytest.mark.parametrize(("piece", "text"), [(b"", ""), (b"\xff", "\ufffd")])
+def test_an_endless_run_with_no_whole_character_costs_each_token_the_same(piece, text):
+    def decode(ids):
+        assert len(ids) < 200
+        return b"".join([piece, b"a"][token] for token in ids).decode(errors="replace")
+
+    assert "".join(map(Detokenizer(decode, [1]).push, [0] * 1000 + [1])) == text * 1000 + "a"
+
+
 def test_a_padding_id_is_a_valid_prompt_and_one_beyond_is_not(greeter):
     llm = LLM(greeter)
     assert llm.generate([PADDING])[0].text == ""

@@ -45,7 +45,8 @@ class Choice:
             else:
                 self.request.accept(event)
                 self.answer_tokens += 1
-                self._tokens += [event] * self._keeps_tokens
+                if self._keeps_tokens:
+                    self._tokens.append(event)
         if self.request.done:
             self._measure_whole()
         if self.request.done or self.request.unread:

@@ -5,7 +5,7 @@ import contextlib
 import json
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable
 
 from aiohttp import web
 
@@ -19,6 +19,8 @@ _STREAM_HEADERS = {
     "Cache-Control": "no-cache",
     "X-Accel-Buffering": "no",  # Or nginx would hold the events back.
 }
+# Spelling the logprobs of more, as an echo or a late reader needs, would make other streams pause.
+_MOST_TOKENS_ON_LOOP = 128
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -47,16 +49,7 @@ class Reply:
             await self._generation.wait()
             if all(choice.request.done for choice in self._choices):
                 break
-        # Spelling many logprobs takes long enough to make other streams pause.
-        return web.json_response(text=await asyncio.to_thread(self._spell_whole))
-
-    def _spell_whole(self) -> str:
-        choices = [
-            self._numbered(index, self._writers[index].whole(delta), delta)
-            for index, choice in enumerate(self._choices)
-            if (delta := choice.read())
-        ]
-        return _encode(self._header | {"choices": choices, "usage": self._usage()})
+        return web.json_response(text=await self._news_as(self._spell_whole))
 
     async def _stream(self, request: web.Request) -> web.StreamResponse:
         response = web.StreamResponse(headers=_STREAM_HEADERS)
@@ -66,7 +59,7 @@ class Reply:
             try:
                 while not all(choice.all_read for choice in self._choices):
                     await self._generation.wait()
-                    await response.write("".join(self._new_events()).encode())
+                    await response.write((await self._news_as(self._spell_events)).encode())
                 usage = self._header | {"choices": [], "usage": self._usage()}
                 ending = _event(usage) if self._job.settings.final_usage else ""
             except ApiError as error:
@@ -74,18 +67,31 @@ class Reply:
             await response.write_eof(f"{ending}data: [DONE]\n\n".encode())
         return response
 
-    def _new_events(self) -> Iterator[str]:
-        settings = self._job.settings
-        for index, choice in enumerate(self._choices):
-            if (delta := choice.read()) is None:
-                continue
+    async def _news_as(self, spell: Callable[[dict[int, Delta]], str]) -> str:
+        deltas = {index: new for index, each in enumerate(self._choices) if (new := each.read())}
+        if sum(len(delta.tokens) for delta in deltas.values()) <= _MOST_TOKENS_ON_LOOP:
+            return spell(deltas)
+        return await asyncio.to_thread(spell, deltas)
+
+    def _spell_whole(self, deltas: dict[int, Delta]) -> str:
+        choices = [
+            self._numbered(index, self._writers[index].whole(delta), delta)
+            for index, delta in deltas.items()
+        ]
+        return _encode(self._header | {"choices": choices, "usage": self._usage()})
+
+    def _spell_events(self, deltas: dict[int, Delta]) -> str:
+        settings, events = self._job.settings, ""
+        usage = self._usage() if settings.running_usage else None
+        for index, delta in deltas.items():
             *openings, news = self._writers[index].chunks(delta)
             parts = [{"index": index, **each} for each in openings]
             for part in (*parts, self._numbered(index, news, delta)):
                 chunk = {**self._header, "choices": [part]}
                 if settings.final_usage:
-                    chunk["usage"] = self._usage() if settings.running_usage else None
-                yield _event(chunk)
+                    chunk["usage"] = usage
+                events += _event(chunk)
+        return events
 
     def _numbered(self, index: int, choice: Json, delta: Delta) -> Json:
         choice = {"index": index, **choice}
