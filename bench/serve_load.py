@@ -33,6 +33,7 @@ REDRAWN = {"frequency_penalty": 0.5, "repetition_penalty": 1.1, "logprobs": 5}
 class Stream:
     sent_at: float = 0
     chunks_at: list[float] = field(default_factory=list)
+    first_chunk_tokens: int = 0
     usage: dict = field(default_factory=dict)
     begun: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -42,8 +43,10 @@ class Stream:
 
     @property
     def tpot_ms(self):
+        if len(self.chunks_at) < 2:
+            raise RuntimeError("an answer came in one chunk; raise --output-len")
         decoding_s = self.chunks_at[-1] - self.chunks_at[0]
-        return 1000 * decoding_s / (self.usage["completion_tokens"] - 1)
+        return 1000 * decoding_s / (self.usage["completion_tokens"] - self.first_chunk_tokens)
 
     def longest_pause_ms(self, since):
         return 1000 * max(b - a for a, b in itertools.pairwise(self.chunks_at) if b > since)
@@ -64,7 +67,7 @@ class Client:
     async def stream(self, prompt, tokens, stream=None, **more):
         stream = stream or Stream()
         stream.sent_at = time.perf_counter()
-        usage = {"include_usage": True}
+        usage = {"include_usage": True, "continuous_usage_stats": True}
         async with self.post(prompt, tokens, stream=True, stream_options=usage, **more) as response:
             async for line in response.content:
                 if not line.startswith(b"data: {"):
@@ -72,11 +75,12 @@ class Client:
                 chunk = json.loads(line.removeprefix(b"data: "))
                 if "error" in chunk:
                     raise RuntimeError(chunk["error"]["message"])
+                stream.usage = chunk["usage"]
                 if chunk["choices"]:
                     stream.chunks_at.append(time.perf_counter())
+                if not stream.begun.is_set():
+                    stream.first_chunk_tokens = stream.usage["completion_tokens"]
                     stream.begun.set()
-                else:
-                    stream.usage = chunk["usage"]
         if stream.usage["completion_tokens"] != tokens:
             raise RuntimeError(f"asked for {tokens} tokens, and got {stream.usage}")
         return stream
@@ -210,7 +214,9 @@ def main():
     parser.add_argument("--long-len", type=int, default=16384)
     arguments, flags = parser.parse_known_args()
     in_process = run_bench(arguments, flags)
+    started_at = time.perf_counter()
     with serving(arguments, [*flags, "--max-num-seqs", str(max(in_process))]) as url:
+        print(f"the server took {time.perf_counter() - started_at:.1f} s to start")
         asyncio.run(measure(url, arguments, in_process))
 
 
