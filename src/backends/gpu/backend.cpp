@@ -32,7 +32,7 @@ int context_of(const ModelConfig& config, const BackendOptions& options) {
   return options.max_seq_length > 0 ? options.max_seq_length : config.max_positions;
 }
 
-const ModelConfig& supported(const ModelConfig& config) {
+ModelConfig supported(const ModelConfig& config) {
   if (const std::string reason = unsupported(config); !reason.empty())
     throw std::invalid_argument(reason);
   return config;
