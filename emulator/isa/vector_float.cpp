@@ -11,19 +11,24 @@ namespace {
 template <class T>
 using Real = std::conditional_t<std::is_same_v<T, F16>, double, T>;
 
+template <class T>
+bool is_nan(T value) {
+  return std::isnan(Real<T>{value});
+}
+
 /// A NaN loses to a number, and -0 is less than +0.
 template <class T>
 T least(T a, T b) {
-  return b != b || a < b || (a == b && std::signbit(Real<T>{a})) ? a : b;
+  return is_nan(b) || a < b || (a == b && std::signbit(Real<T>{a})) ? a : b;
 }
 template <class T>
 T most(T a, T b) {
-  return b != b || a > b || (a == b && !std::signbit(Real<T>{a})) ? a : b;
+  return is_nan(b) || a > b || (a == b && !std::signbit(Real<T>{a})) ? a : b;
 }
 
 template <class T>
 T median(T a, T b, T c) {
-  if (a != a || b != b || c != c) return least(least(a, b), c);
+  if (is_nan(a) || is_nan(b) || is_nan(c)) return least(least(a, b), c);
   return most(least(a, b), least(most(a, b), c));
 }
 

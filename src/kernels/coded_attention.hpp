@@ -19,27 +19,35 @@ template <int kHeadDim>
 class CodedAttention {
  public:
   LONGWAVE_DEVICE CodedAttention(const AttentionItem& item, CodedScratch<kHeadDim>& scratch)
-      : item_(item),
-        scratch_(scratch.rounds),
-        results_(scratch.results),
-        queries_(item, scratch_) {}
+      : item_(item), scratch_(scratch.rounds), results_(scratch.results) {}
 
   /// Scores this wave's share of positions [begin, end).
   template <kv::Type kType, class Stream>
   LONGWAVE_DEVICE void score(Stream& stream, int begin, int end) {
-    for_each_strip<kType>(stream, kv::kKeys, begin, end, [&](int place, auto row_at) {
-      BlockProduct::Accumulator scores{};
+    const QueryOperands<kHeadDim> queries(item_, scratch_);
+    const auto multiply = [&](int /*place*/, auto row_at) {
+      BlockProduct::Accumulator sums{};
 #pragma unroll
       for (int i = 0; i < kHeadDim / kBlockCols; ++i) {
         const auto key_at = [&](int row, int chunk) {
-          return row_at(row)(i * kBlockCols / kChunkValues + chunk);
+          return row_at(row).unscaled(i * kBlockCols / kChunkValues + chunk);
         };
-        BlockProduct::multiply(scores, key_at, queries_.blocks[i]);
+        BlockProduct::multiply(sums, key_at, queries.blocks[i]);
       }
-      BlockProduct::for_each(scores, [&](int row, int head, float value) {
-        scratch_.scores[Arch::wave()][head][place + row] = value;
+      Four scores{};
+      int next = 0;
+      BlockProduct::for_each(sums, [&](int row, int /*head*/, float sum) {
+        scores.at[next++] = sum * wave::to_float(row_at(row).scale());
       });
-    });
+      return scores;
+    };
+    const auto keep = [&](int place, const Four& scores) {
+      int next = 0;
+      BlockProduct::for_each({}, [&](int row, int head, float /*sum*/) {
+        scratch_.scores[Arch::wave()][head][place + row] = scores.at[next++];
+      });
+    };
+    for_each_strip<kType>(stream, kv::kKeys, begin, end, multiply, keep);
   }
 
   /// Of a round of this many positions.
@@ -61,8 +69,11 @@ class CodedAttention {
   LONGWAVE_DEVICE void gather(Stream& stream, int begin, int end) {
     const auto* weights = reinterpret_cast<const Bf16*>(
         scratch_.scores[Arch::wave()][BlockProduct::operand_column()]);
-    for_each_strip<kType>(stream, kv::kValues, begin, end,
-                          [&](int place, auto row_at) { sums_.add(row_at, weights + place); });
+    const auto add = [&](int place, auto row_at) {
+      sums_.add(row_at, weights + place);
+      return Four{};
+    };
+    for_each_strip<kType>(stream, kv::kValues, begin, end, add, [](int, const Four&) {});
     Arch::sync_lanes();
   }
 
@@ -114,31 +125,61 @@ class CodedAttention {
 
   static LONGWAVE_DEVICE int own_head() { return Arch::lane() / kHeadLanes; }
 
-  /// Calls `visit(place_in_share, row_at)` for this wave's slabs among the stream's next tiles.
-  /// Positions of this step, and past the row's own, are redirected as in Attention.
-  template <kv::Type kType, class Stream, class Visit>
-  LONGWAVE_DEVICE void for_each_strip(Stream& stream, int part, int begin, int end,
-                                      Visit visit) const {
-    constexpr int kVectorBytes = kv::vector_bytes(kType, kHeadDim);
-    constexpr uint32_t kRun = run_positions(kVectorBytes);
+  /// Calls `keep(place_in_share, visit(place_in_share, row_at))` for this wave's slabs among the
+  /// stream's next tiles. Only `keep` may store, so that several visits can be interleaved.
+  template <kv::Type kType, class Stream, class Visit, class Keep>
+  LONGWAVE_DEVICE void for_each_strip(Stream& stream, int part, int begin, int end, Visit visit,
+                                      Keep keep) const {
+    constexpr int kInTile = 2 * run_positions(kv::vector_bytes(kType, kHeadDim));
+    if constexpr (Stream::kHoldsSeveral && kInTile == kStride &&
+                  SlabRow<kType, kHeadDim>::kScaled) {
+      if (begin + kRoundPositions <= wave::min(end, item_.cached))
+        return for_whole_round<kType>(stream, begin, visit, keep);
+    }
     int strip = begin + Arch::wave() * kv::kSlabPositions;
     int place = 0;
-    for (int first = begin; first < end; first += 2 * kRun) {
-      const auto* tile = reinterpret_cast<const std::byte*>(stream.acquire());
-      const int tile_end = wave::min<int>(first + 2 * kRun, end);
+    for (int first = begin; first < end; first += kInTile) {
+      const Bf16* tile = stream.acquire();
+      const int tile_end = wave::min(first + kInTile, end);
 #pragma unroll 1
       for (; strip < tile_end; strip += kStride, place += kv::kSlabPositions) {
-        const uint32_t offset = strip - first;
-        const std::byte* slab =
-            tile + offset / kRun * kHalfTileBytes + offset % kRun * kVectorBytes;
-        visit(place, [&](int row) {
+        const std::byte* slab = slab_in<kType>(tile, strip - first);
+        // Positions of this step, and past the row's own, are redirected as in Attention.
+        const auto row_at = [&](int row) {
           const int position = wave::min(strip + row, item_.position);
           return SlabRow<kType, kHeadDim>(
               position < item_.cached ? slab : fresh_slab<kType>(part, position), position);
-        });
+        };
+        keep(place, visit(place, row_at));
       }
       stream.release();
     }
+  }
+
+  /// With so few waves, nothing hides a slab's waits but other slabs of the same wave.
+  template <kv::Type kType, class Stream, class Visit, class Keep>
+  LONGWAVE_DEVICE void for_whole_round(Stream& stream, int begin, Visit visit, Keep keep) const {
+    constexpr int kTiles = kRoundPositions / kStride;
+    const auto tiles = stream.template acquire_several<kTiles>();
+    Four results[kTiles];
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) {
+      const std::byte* slab = slab_in<kType>(tiles.at[i], Arch::wave() * kv::kSlabPositions);
+      // Without `begin`, every type's addresses would be worked out once and kept in registers.
+      const auto row_at = [&](int row) { return SlabRow<kType, kHeadDim>(slab, begin + row); };
+      results[i] = visit(i * kv::kSlabPositions, row_at);
+    }
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) keep(i * kv::kSlabPositions, results[i]);
+    stream.release(kTiles);
+  }
+
+  template <kv::Type kType>
+  static LONGWAVE_DEVICE const std::byte* slab_in(const Bf16* tile, uint32_t offset) {
+    constexpr int kVectorBytes = kv::vector_bytes(kType, kHeadDim);
+    constexpr uint32_t kRun = run_positions(kVectorBytes);
+    return reinterpret_cast<const std::byte*>(tile) + offset / kRun * kHalfTileBytes +
+           offset % kRun * kVectorBytes;
   }
 
   /// For bf16, where a slab would start that had the position's fresh row in its place.
@@ -152,7 +193,6 @@ class CodedAttention {
   const AttentionItem& item_;
   typename Scratch::Rounds& scratch_;
   typename Scratch::Result (&results_)[Workgroup::kWaves][kTeams];
-  QueryOperands<kHeadDim> queries_;
   Softmax<kHeadLanes, kWavePositions> softmax_;
   wave::RowSums<kHeadDim> sums_;
 };

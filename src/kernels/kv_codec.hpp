@@ -32,33 +32,49 @@ LONGWAVE_DEVICE void with_type(kv::Type type, Visit visit) {
 template <kv::Type kType, int kHeadDim>
 class SlabRow {
  public:
+  /// A turbo vector has one scale, which a product can apply once, in place of to every value.
+  static constexpr bool kScaled = kType != kv::Type::kBf16 && kType != kv::Type::kQ8;
+
   LONGWAVE_DEVICE SlabRow(const std::byte* slab, int position)
       : slab_(slab), index_(position & (kv::kSlabPositions - 1)) {
-    if constexpr (kType != kv::Type::kBf16) scale_ = at<Bf16>(planes().scale_at(index_, 0));
+    if constexpr (kScaled) scale_ = at<Bf16>(planes().scale_at(index_, 0));
+  }
+
+  [[nodiscard]] LONGWAVE_DEVICE Bf16 scale() const { return scale_; }
+
+  [[nodiscard]] LONGWAVE_DEVICE wave::Chunk unscaled(int chunk) const {
+    return widen(words(chunk));
+  }
+
+  /// Pair j of result e is value 2j + e of this row and of the other, unscaled. Codes are paired
+  /// before they are widened, while they are few words.
+  [[nodiscard]] LONGWAVE_DEVICE Vec<wave::Chunk, 2> beside(const SlabRow& other, int chunk) const {
+    const Words own = words(chunk);
+    const Words others = other.words(chunk);
+    Words low;
+    Words high;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      low.at[i] = wave::low_halves(own.at[i], others.at[i]);
+      high.at[i] = wave::high_halves(own.at[i], others.at[i]);
+    }
+    return {{widen(low), widen(high)}};
   }
 
   LONGWAVE_DEVICE wave::Chunk operator()(int chunk) const {
-    if constexpr (kType == kv::Type::kBf16) {
-      return at<wave::Chunk>(2 * (index_ * kHeadDim + wave::swizzled(index_, chunk)));
-    } else if constexpr (kType == kv::Type::kQ8) {
-      return widen_bytes(at<Vec<uint32_t, 2>>(planes().bits_at(index_, chunk)),
-                         wave::to_float(at<Bf16>(planes().scale_at(index_, chunk))));
-    } else if constexpr (kType == kv::Type::kTurbo4) {
-      const auto bits = at<uint32_t>(planes().bits_at(index_, chunk));
-      return widen_levels<3, 4>(bits & 0x77777777, bits);
-    } else {
-      // Spread so that a pair's values are 16 bits apart, as turbo4's are.
-      const uint32_t fields = at<uint16_t>(planes().bits_at(index_, chunk));
-      const uint32_t bits = fields | fields >> 2 << 16;
-      if constexpr (kType == kv::Type::kTurbo2)
-        return widen_levels<1, 4>(bits & 0x11111111, bits);
-      else
-        return widen_levels<0, 1>(bits & 0x33333333,
-                                  at<uint8_t>(planes().signs_at(index_, chunk)) * 0x1001U);
+    wave::Chunk pairs = unscaled(chunk);
+    if constexpr (kScaled) {
+#pragma unroll
+      for (uint32_t& pair : pairs.at) pair = wave::scale_pair(pair, scale_, scale_);
     }
+    return pairs;
   }
 
  private:
+  /// A chunk, with all that its even values need in the low halves, and its odd in the high.
+  static constexpr int kWords = !kScaled ? 4 : kType == kv::Type::kTurbo3 ? 2 : 1;
+  using Words = Vec<uint32_t, kWords>;
+
   static constexpr LONGWAVE_DEVICE kv::Planes planes() {
     return {kType, kHeadDim, kv::kSlabPositions};
   }
@@ -78,25 +94,52 @@ class SlabRow {
     return *reinterpret_cast<const T*>(slab_ + offset);
   }
 
+  [[nodiscard]] LONGWAVE_DEVICE Words words(int chunk) const {
+    if constexpr (kType == kv::Type::kBf16) {
+      return at<Words>(2 * (index_ * kHeadDim + wave::swizzled(index_, chunk)));
+    } else if constexpr (kType == kv::Type::kQ8) {
+      return widen_bytes(at<Vec<uint32_t, 2>>(planes().bits_at(index_, chunk)),
+                         wave::to_float(at<Bf16>(planes().scale_at(index_, chunk))));
+    } else if constexpr (kType == kv::Type::kTurbo4) {
+      return at<Words>(planes().bits_at(index_, chunk));
+    } else {
+      const uint32_t fields = at<uint16_t>(planes().bits_at(index_, chunk));
+      Words spread{{fields | fields >> 2 << 16}};
+      if constexpr (kType == kv::Type::kTurbo3)
+        spread.at[1] = at<uint8_t>(planes().signs_at(index_, chunk)) * 0x1001U;
+      return spread;
+    }
+  }
+
+  static LONGWAVE_DEVICE wave::Chunk widen(const Words& words) {
+    if constexpr (kType == kv::Type::kTurbo4) {
+      return levels<3, 4>(words.at[0] & 0x77777777, words.at[0]);
+    } else if constexpr (kType == kv::Type::kTurbo3) {
+      return levels<0, 1>(words.at[0] & 0x33333333, words.at[1]);
+    } else if constexpr (kType == kv::Type::kTurbo2) {
+      return levels<1, 4>(words.at[0] & 0x11111111, words.at[0]);
+    } else {
+      return words;
+    }
+  }
+
   /// Pair j's signs are bits kFirstSign + j * kSignStride of each half of `signs`.
   template <int kFirstSign, int kSignStride>
-  [[nodiscard]] LONGWAVE_DEVICE wave::Chunk widen_levels(uint32_t magnitudes,
-                                                         uint32_t signs) const {
+  static LONGWAVE_DEVICE wave::Chunk levels(uint32_t magnitudes, uint32_t signs) {
     constexpr wave::ByteTable kTable = table();
     wave::Chunk pairs = wave::look_up(magnitudes, kTable);
 #pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      const uint32_t sign = signs << (15 - kFirstSign - j * kSignStride) & 0x80008000;
-      pairs.at[j] = wave::scale_pair(pairs.at[j] | sign, scale_);
-    }
+    for (int j = 0; j < 4; ++j)
+      pairs.at[j] |= signs << (15 - kFirstSign - j * kSignStride) & 0x80008000;
     return pairs;
   }
 
-  /// A byte set into the mantissa of 2^23 is a float, which spares the slow conversion unit.
+  /// A byte set into the mantissa of 2^15 is a float, which spares the slow conversion unit. The
+  /// offset has so few bits that its product with the scale is exact.
   static LONGWAVE_DEVICE wave::Chunk widen_bytes(Vec<uint32_t, 2> bytes, float scale) {
     const auto value = [&](int i) {
-      const uint32_t offset_byte = (bytes.at[i / 4] ^ 0x80808080) >> i % 4 * 8 & 0xFF;
-      return (wave::bit_cast<float>(offset_byte | 0x4B000000) - (0x1p23F + 128)) * scale;
+      const uint32_t bits = wave::with_second_byte(0x47000000, bytes.at[i / 4] ^ 0x80808080, i % 4);
+      return __builtin_fmaf(wave::bit_cast<float>(bits), scale, -(0x1p15F + 128) * scale);
     };
     wave::Chunk pairs;
 #pragma unroll
@@ -106,7 +149,7 @@ class SlabRow {
 
   const std::byte* slab_;
   int index_;
-  Bf16 scale_{};
+  Bf16 scale_{0x3F80};  // One.
 };
 
 /// One chunk's code, and its scale.

@@ -93,7 +93,7 @@ class TaskList {
 
   [[nodiscard]] LONGWAVE_DEVICE const Task& task() const { return reader_.task(); }
 
-  /// Returns once the task's inputs are visible and the scratch memory is free. A task does all
+  /// Returns once the task's inputs are visible. A task does all
   /// that it can before this, to keep it off the critical path. Later calls do nothing.
   LONGWAVE_DEVICE void wait() {
     if (waited_) return;

@@ -121,7 +121,8 @@ void check_done_once(const Stage& stage, const std::vector<Task>& tasks, int gra
     tall &= task.row_tile == kAllRows;
   }
   Task gap{.kind = stage.kind, .layer = static_cast<uint16_t>(stage.layer)};
-  for (gap.part = 0; gap.part < stage.parts; ++gap.part) {
+  for (int part = 0; part < stage.parts; ++part) {
+    gap.part = static_cast<uint8_t>(part);
     for (int row_tile = 0; row_tile < (tall ? 1 : stage.row_tiles); ++row_tile) {
       gap.row_tile = tall ? kAllRows : static_cast<uint8_t>(row_tile);
       std::vector<Task> own = tasks;

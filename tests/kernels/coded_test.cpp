@@ -1,4 +1,5 @@
-// The compressed cache's kernels against the host's codec and the CPU back end, at both wave widths.
+// The compressed cache's kernels against the host's codec and the CPU back end, at both wave
+// widths.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -36,7 +37,8 @@ struct CodedPages {
       const int64_t row = i / (2L * kHeads);
       const int64_t part = i / kHeads % 2;
       const kv::Planes planes{types[part], head_dim, kv::kSlabPositions};
-      const int64_t place = (row / kPageTokens * kHeads + i % kHeads) * kPageTokens + row % kPageTokens;
+      const int64_t place =
+          (row / kPageTokens * kHeads + i % kHeads) * kPageTokens + row % kPageTokens;
       visit(i * head_dim, planes, static_cast<int>(row % kv::kSlabPositions),
             &bytes[part][place / kv::kSlabPositions * planes.bytes()]);
     }
@@ -74,7 +76,8 @@ struct CodedPages {
     launch.kv.page_tables = upload(table);
     launch.kv.parts = upload(parts);
     launch.rows = upload(positions);
-    launch.projected = reinterpret_cast<wave::Bf16*>(upload(std::vector(input.begin(), input.end())));
+    launch.projected =
+        reinterpret_cast<wave::Bf16*>(upload(std::vector(input.begin(), input.end())));
     launch.kind = TaskKind::kQkv;
     launch.head_dim = head_dim;
     driver.prefill_kernels()->finish(launch, rows);
@@ -145,9 +148,9 @@ TEST_P(Coded, ThousandsOfEqualVectorsComeBackEqualAndWhole) {
 /// Runs one sequence in steps of these sizes. A step of nine is one of its rows and eight others'.
 std::vector<float> probe_logits(Backend& backend, std::span<const int> steps) {
   constexpr int kWide = 9;
-  backend.map_pages(0, 0, std::array{3, 1, 2, 0});
-  for (int slot = 1; slot < kWide; ++slot) backend.map_pages(slot, 0, std::array{3 + slot});
-  const std::vector<TokenId> tokens = random_tokens(4 * kPageTokens, AttentionProbe::kWidth, 1);
+  backend.map_pages(0, 0, std::array{3, 1, 2, 0, 7, 6, 4, 5});
+  for (int slot = 1; slot < kWide; ++slot) backend.map_pages(slot, 0, std::array{7 + slot});
+  const std::vector<TokenId> tokens = random_tokens(8 * kPageTokens, AttentionProbe::kWidth, 1);
   std::vector<float> logits;
   int position = 0;
   for (const int count : steps) {
@@ -184,8 +187,36 @@ TEST_P(Coded, AttentionIsTheCpusWithinAHundredth) {
     options.kv = scheme;
     gpu::GpuBackend backend(open(), probe.model, options);
     const std::vector<float> actual = probe_logits(backend, kSteps);
-    const std::vector<float> expected = probe_logits(*make_backend({}, probe.model, options), kSteps);
+    const std::vector<float> expected =
+        probe_logits(*make_backend({}, probe.model, options), kSteps);
     EXPECT_LE(largest_difference(actual, expected), 0.01) << kv::name_of(scheme.type(0, kv::kKeys));
+  }
+}
+
+// Hopper takes six cached pages of a turbo type at once. So many values average out to a small
+// output, which only a relative bound can judge.
+TEST_P(Coded, ALongSplitIsTheCpus) {
+  if (emulated(gpu())) GTEST_SKIP() << "CDNA takes long splits as it does short ones";
+  constexpr std::array kSteps{64, 64, 64, 64, 64, 64, 64, 7, 1, 9};
+  constexpr size_t kPrefilled = 7L * kPageTokens * AttentionProbe::kWidth;
+  for (const int head_dim : {64, 128}) {
+    for (const kv::LayerTypes types :
+         {kv::LayerTypes{kTurbo4, kTurbo3}, {kTurbo3, kTurbo2}, {kTurbo2, kTurbo4}}) {
+      const AttentionProbe probe(head_dim);
+      BackendOptions options = rig_options();
+      options.max_rows = kPageTokens;
+      options.slots = 9;
+      options.kv = {{types}, 1, 1};
+      gpu::GpuBackend backend(open(), probe.model, options);
+      backend.megakernel().tune(gpu::default_tuning(probe.model.config, true, true));
+      const std::vector<float> actual = probe_logits(backend, kSteps);
+      const std::vector<float> expected =
+          probe_logits(*make_backend({}, probe.model, options), kSteps);
+      EXPECT_LT(relative_error(std::span(actual).subspan(kPrefilled),
+                               std::span(expected).subspan(kPrefilled)),
+                kSmallModelError)
+          << kv::name_of(types[kv::kKeys]) << ", size " << head_dim;
+    }
   }
 }
 

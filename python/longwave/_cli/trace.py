@@ -33,8 +33,8 @@ def _events(tasks: list[_core.TraceEvent]) -> Iterator[dict[str, Any]]:
     for die in sorted({task.die for task in tasks}):
         yield {"ph": "M", "name": "process_name", "pid": die + 1, "args": {"name": f"die {die}"}}
     for die, worker in sorted({(task.die, task.worker) for task in tasks}):
-        name = {"name": f"worker {worker}"}
-        yield {"ph": "M", "name": "thread_name", "pid": die + 1, "tid": worker + 1, "args": name}
+        label = {"name": f"worker {worker}"}
+        yield {"ph": "M", "name": "thread_name", "pid": die + 1, "tid": worker + 1, "args": label}
     for task in tasks:
         place = {
             "ph": "X",

@@ -42,7 +42,7 @@ StepShape decode_shape(const ModelConfig& config, int rows, int cached_tokens) {
 
 Tuning default_tuning(const ModelConfig& config, bool wide, bool coded) {
   // A compressed cache's tiles are used up faster than one thread can request them.
-  const int feeders = coded ? 4 : 1;
+  const int feeders = coded ? 3 : 1;
   // Nine rows or more keep the workers busy with no splits, until contexts are long.
   if (wide)
     return {.pacing = {.reserve_tiles = 4, .tiles_in_flight = 2, .feeders = feeders},

@@ -83,7 +83,7 @@ class Runtime {
   /// launch(), with the arguments by value. Their types must be the parameters' own.
   template <class... Arguments>
   void call(Kernel kernel, const LaunchShape& shape, const Arguments&... arguments) {
-    const void* const pointers[] = {&arguments..., nullptr};
+    const void* const pointers[] = {static_cast<const void*>(&arguments)..., nullptr};
     launch(kernel, shape, {pointers, sizeof...(arguments)});
   }
 };

@@ -16,6 +16,18 @@ struct ByteTable {
 };
 
 // v_perm_b32 takes its high word first, and a whole byte of selector for each byte of the result.
+LONGWAVE_DEVICE uint32_t low_halves(uint32_t first, uint32_t second) {
+  return __builtin_amdgcn_perm(second, first, 0x05040100);
+}
+
+LONGWAVE_DEVICE uint32_t high_halves(uint32_t first, uint32_t second) {
+  return __builtin_amdgcn_perm(second, first, 0x07060302);
+}
+
+LONGWAVE_DEVICE uint32_t with_second_byte(uint32_t word, uint32_t bytes, int index) {
+  return __builtin_amdgcn_perm(word, bytes, 0x07060004 | index << 8);
+}
+
 LONGWAVE_DEVICE Chunk look_up(uint32_t nibbles, const ByteTable& table) {
   Chunk pairs;
 #pragma unroll
@@ -30,12 +42,12 @@ LONGWAVE_DEVICE Chunk look_up(uint32_t nibbles, const ByteTable& table) {
 }
 
 /// A product of two bf16 values is exact in f32, so rounding it needs no care for NaN.
-LONGWAVE_DEVICE uint32_t scale_pair(uint32_t pair, Bf16 scale) {
-  const auto scaled = [&](uint32_t bits) {
+LONGWAVE_DEVICE uint32_t scale_pair(uint32_t pair, Bf16 low, Bf16 high) {
+  const auto scaled = [](uint32_t bits, Bf16 scale) {
     const auto product = bit_cast<uint32_t>(bit_cast<float>(bits) * to_float(scale));
     return product + 0x7FFF + (product >> 16 & 1);
   };
-  return __builtin_amdgcn_perm(scaled(pair & 0xFFFF0000), scaled(pair << 16), 0x07060302);
+  return high_halves(scaled(pair << 16, low), scaled(pair & 0xFFFF0000, high));
 }
 
 /// An instruction's 16 rows are the same value of each of 16 chunks; with fewer, the rest repeat.
@@ -44,18 +56,21 @@ class RowSums {
  public:
   template <class RowAt>
   LONGWAVE_DEVICE void add(RowAt row_at, const Bf16* column) {
+    using Row = decltype(row_at(0));
     const int quarter = Cdna::lane() / 16;
-    Chunk chunks[4];
+    auto b = reinterpret_cast<const Vec<uint32_t, 2>*>(column)[quarter];
+    Vec<Chunk, 2> pairs[2];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) chunks[i] = row_at(4 * quarter + i)(Cdna::lane() % kChunks);
-    const auto b = reinterpret_cast<const Vec<uint32_t, 2>*>(column)[quarter];
+    for (int i = 0; i < 2; ++i) {
+      const Row even = row_at(4 * quarter + 2 * i);
+      const Row odd = row_at(4 * quarter + 2 * i + 1);
+      pairs[i] = even.beside(odd, Cdna::lane() % kChunks);
+      if constexpr (Row::kScaled) b.at[i] = scale_pair(b.at[i], even.scale(), odd.scale());
+    }
 #pragma unroll
     for (int value = 0; value < kChunkValues; ++value) {
-      const auto across = [&](int row) {
-        return __builtin_amdgcn_perm(chunks[row + 1].at[value / 2], chunks[row].at[value / 2],
-                                     value % 2 == 0 ? 0x05040100 : 0x07060302);
-      };
-      Cdna::BlockProduct::mfma(sums_[value], Vec<uint32_t, 2>{{across(0), across(2)}}, b);
+      const auto pair = [&](int i) { return pairs[i].at[value % 2].at[value / 2]; };
+      Cdna::BlockProduct::mfma(sums_[value], Vec<uint32_t, 2>{{pair(0), pair(1)}}, b);
     }
   }
 

@@ -91,6 +91,7 @@ template <class Cursor, int kRingTiles>
 class Cdna::TileStream {
  public:
   using RingState = Workgroup::RingState<kRingTiles>;
+  static constexpr bool kHoldsSeveral = false;
 
   template <class Body>
   static LONGWAVE_DEVICE void run(Workgroup::Tile* tiles, RingState& ring, Cursor cursor,

@@ -19,7 +19,8 @@ struct Hopper {
   template <class Value, int kHeadDim, int kHalves = 2>
   class AttentionCore;
 
-  static LONGWAVE_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
+  /// The mask changes nothing, but tells the compiler that divisions need not mind the sign.
+  static LONGWAVE_DEVICE int thread() { return static_cast<int>(threadIdx.x & 1023); }
   static LONGWAVE_DEVICE int lane() { return thread() % kWaveSize; }
   static LONGWAVE_DEVICE int wave() { return thread() / kWaveSize; }
   static LONGWAVE_DEVICE int workgroup() { return static_cast<int>(blockIdx.x); }

@@ -41,6 +41,18 @@ class LapBarrier {
     return done != 0;
   }
 
+  /// The same, but if not, it first sleeps until it is or for as long as the hardware likes.
+  [[nodiscard]] LONGWAVE_DEVICE bool passes_soon(uint32_t parity) const {
+    uint32_t done;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cta.shared.b64 p, [%1], %2;"
+        "  selp.u32 %0, 1, 0, p; }"
+        : "=r"(done)
+        : "r"(address()), "r"(parity)
+        : "memory");
+    return done != 0;
+  }
+
   /// Sleeps until passed(parity), leaving its issue slots to other waves. The hardware wakes it
   /// now and then, and the kernel traps after more wakings than any live wait could see.
   LONGWAVE_DEVICE void wait(uint32_t parity) const {

@@ -22,6 +22,19 @@ LONGWAVE_DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t sel
   return bytes;
 }
 
+LONGWAVE_DEVICE uint32_t low_halves(uint32_t first, uint32_t second) {
+  return permute_bytes(first, second, 0x5410);
+}
+
+LONGWAVE_DEVICE uint32_t high_halves(uint32_t first, uint32_t second) {
+  return permute_bytes(first, second, 0x7632);
+}
+
+/// `word`, with bits 8 to 15 taken from byte `index` of `bytes`.
+LONGWAVE_DEVICE uint32_t with_second_byte(uint32_t word, uint32_t bytes, int index) {
+  return permute_bytes(bytes, word, 0x7604 | index << 4);
+}
+
 /// Pair j of the result is the table's entries at nibbles j and j + 4, which must be under 8.
 LONGWAVE_DEVICE Chunk look_up(uint32_t nibbles, const ByteTable& table) {
   Chunk pairs;
@@ -36,9 +49,9 @@ LONGWAVE_DEVICE Chunk look_up(uint32_t nibbles, const ByteTable& table) {
   return pairs;
 }
 
-/// Two bf16 values, each times `scale`.
-LONGWAVE_DEVICE uint32_t scale_pair(uint32_t pair, Bf16 scale) {
-  asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(scale.bits * 0x10001U));
+/// Two bf16 values, each times its own scale.
+LONGWAVE_DEVICE uint32_t scale_pair(uint32_t pair, Bf16 low, Bf16 high) {
+  asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(low_halves(low.bits, high.bits)));
   return pair;
 }
 
@@ -47,29 +60,32 @@ LONGWAVE_DEVICE uint32_t scale_pair(uint32_t pair, Bf16 scale) {
 template <int kWidth>
 class RowSums {
  public:
-  /// `row_at(row)(chunk)` gives a Chunk of A. `column` points at the 16 values of this lane's
-  /// BlockProduct::operand_column() of B, in shared memory.
+  /// `row_at(row)` gives a row of A. Its `beside(other_row, chunk)` gives two Chunks, in which pair
+  /// j of Chunk e is value 2j + e of both rows; if its kScaled is set, they lack its `scale()`.
+  /// `column` points at the 16 values of this lane's BlockProduct::operand_column() of B, in shared
+  /// memory.
   template <class RowAt>
   LONGWAVE_DEVICE void add(RowAt row_at, const Bf16* column) {
     const int first = Hopper::lane() % 4 * 2;
-    const decltype(row_at(0)) rows[4] = {row_at(first), row_at(first + 1), row_at(first + 8),
-                                         row_at(first + 9)};
+    using Row = decltype(row_at(0));
+    const Row rows[4] = {row_at(first), row_at(first + 1), row_at(first + 8), row_at(first + 9)};
     const uint32_t* b = reinterpret_cast<const uint32_t*>(column) + Hopper::lane() % 4;
-    const uint32_t b0 = b[0];
-    const uint32_t b1 = b[4];
+    uint32_t b0 = b[0];
+    uint32_t b1 = b[4];
+    if constexpr (Row::kScaled) {
+      b0 = scale_pair(b0, rows[0].scale(), rows[1].scale());
+      b1 = scale_pair(b1, rows[2].scale(), rows[3].scale());
+    }
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
-      Chunk chunks[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) chunks[i] = rows[i](block * 8 + Hopper::lane() / 4);
+      const int chunk = block * 8 + Hopper::lane() / 4;
+      const Vec<Chunk, 2> near = rows[0].beside(rows[1], chunk);
+      const Vec<Chunk, 2> far = rows[2].beside(rows[3], chunk);
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        const auto across = [&](int row, uint32_t selector) {
-          return permute_bytes(chunks[row].at[j], chunks[row + 1].at[j], selector);
-        };
         Hopper::BlockProduct::mma(
             sums_[block][j],
-            {{across(0, 0x5410), across(0, 0x7632), across(2, 0x5410), across(2, 0x7632)}}, b0, b1);
+            {{near.at[0].at[j], near.at[1].at[j], far.at[0].at[j], far.at[1].at[j]}}, b0, b1);
       }
     }
   }

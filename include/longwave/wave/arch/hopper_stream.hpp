@@ -43,6 +43,8 @@ template <class Cursor, int kRingTiles>
 class Hopper::TileStream {
  public:
   using RingState = Workgroup::RingState<kRingTiles>;
+  /// Whether it has acquire_several().
+  static constexpr bool kHoldsSeveral = true;
 
   /// Every launched thread calls this once; those that compute go on to `body(stream)`, which must
   /// take every tile. The kernel traps if one side keeps the other waiting past `deadline_ns`.
@@ -71,9 +73,31 @@ class Hopper::TileStream {
     return tiles_[next_.slot].values;
   }
 
-  LONGWAVE_DEVICE void release() {
-    ring_.released[next_.slot].arrive_as_wave();
-    next_.advance();
+  template <int kCount>
+  struct Several {
+    const Bf16* at[kCount];
+  };
+
+  /// Waits for the next few together, which costs little more than for one.
+  template <int kCount>
+  LONGWAVE_DEVICE Several<kCount> acquire_several() {
+    Several<kCount> tiles;
+    wait_until([&] {
+      bool landed = true;
+      Place place = next_;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i, place.advance()) {
+        landed &= passed(ring_.landed, place);
+        tiles.at[i] = tiles_[place.slot].values;
+      }
+      return landed;
+    });
+    return tiles;
+  }
+
+  LONGWAVE_DEVICE void release(int count = 1) {
+#pragma unroll
+    for (int i = 0; i < count; ++i, next_.advance()) ring_.released[next_.slot].arrive_as_wave();
   }
 
   /// Staging copies tiles that cannot be fetched ahead, because this kernel writes their source.
@@ -144,11 +168,12 @@ class Hopper::TileStream {
         turn = pacing.feeders;
         const int bytes =
             copy.matrix != nullptr ? kTileBytes : copy.run_bytes[0] + copy.run_bytes[1];
-        wait_until([&] {
-          return passed(ring_.released, evicted) &&
-                 (bytes < kPacedBytes || passed(ring_.landed, flight) ||
-                  passed(ring_.released, reserve));
-        });
+        // A full ring means that the other waves are the slower, and need the issue slots.
+        wait_until([&] { return ring_.released[evicted.slot].passes_soon(evicted.parity); });
+        if (bytes >= kPacedBytes) {
+          wait_until(
+              [&] { return passed(ring_.landed, flight) || passed(ring_.released, reserve); });
+        }
         LapBarrier& landed = ring_.landed[next_.slot];
         landed.arrive_expecting(bytes);
         request(copy, shared_address(tiles_ + next_.slot), landed.address(), policy);
