@@ -225,33 +225,41 @@ TEST_P(Serving, TheSameWideBatchRepeatsExactly) {
 }
 
 // The measure is the rms change in the logprobs of a fixed answer, as a prompt's tail would be.
-TEST_P(Serving, ACachedPrefixMovesACompressedCacheLessThanItsCodecDoes) {
+TEST_P(Serving, CachingAndPreemptionMoveACompressedCacheLessThanItsCodecDoes) {
   Job job{.prompt = random_tokens(600, 250, 1), .params = {}};
   job.params.max_tokens = 60;
   job.params.logit_bias = {{7, 100.0F}};
   job.params.logprobs = 0;
-  const auto logprobs = [&](const char* type, bool cached) {
+  const Job other{random_tokens(600, 250, 2), job.params};
+  const auto load = [&](const char* type) {
     EngineOptions chosen = options();
     chosen.cache_type_k = chosen.cache_type_v = type;
     chosen.kv_protected_layers = 0;
     chosen.enable_prefix_caching = true;
     chosen.max_num_batched_tokens = kPageTokens;
-    Engine engine(checkpoint_path("qwen3"), chosen);
-    if (cached) {
-      // The second leaves other tokens in the slot's exact pages.
-      together(engine, std::array{job});
-      together(engine, std::array{Job{random_tokens(600, 250, 2), job.params}});
-    }
-    const Answer answer = together(engine, std::array{job}).front();
-    EXPECT_EQ(answer.cached_tokens, cached ? 7 * kPageTokens : 0) << type;
-    return answer.logprobs;
+    chosen.kv_cache_tokens = 21 * kPageTokens;  // One page too few for both answers.
+    return Engine(checkpoint_path("qwen3"), chosen);
   };
-  const std::vector<float> exact = logprobs("bf16", false);
+  const auto logprobs_alone = [&](const char* type) {
+    Engine engine = load(type);
+    return together(engine, std::array{job}).front().logprobs;
+  };
+  const std::vector<float> exact = logprobs_alone("bf16");
   for (const char* type : {"q8_0", "turbo4", "turbo3", "turbo2"}) {
-    const std::vector<float> fresh = logprobs(type, false);
+    SCOPED_TRACE(type);
+    const std::vector<float> alone = logprobs_alone(type);
     // q8_0's own error is near bf16's rounding, which any change stirs up.
-    const double tolerance = rms_error(fresh, exact) + load_reference("qwen3").tolerance();
-    EXPECT_LT(rms_error(logprobs(type, true), fresh), tolerance) << type;
+    const double tolerance = rms_error(alone, exact) + load_reference("qwen3").tolerance();
+
+    Engine engine = load(type);
+    const Answer preempted = together(engine, std::array{other, job}).back();
+    EXPECT_EQ(engine.stats().preemptions, 1);
+    EXPECT_LT(rms_error(preempted.logprobs, alone), tolerance);
+
+    together(engine, std::array{other});  // It leaves other tokens in the slot's exact pages.
+    const Answer cached = together(engine, std::array{job}).front();
+    EXPECT_EQ(cached.cached_tokens, 7 * kPageTokens);
+    EXPECT_LT(rms_error(cached.logprobs, alone), tolerance);
   }
 }
 

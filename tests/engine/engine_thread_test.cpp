@@ -17,6 +17,7 @@ class FragileEngine : public Engine {
  public:
   FragileEngine() : Engine(kSmallModel, options()) {}
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): EngineThread binds statically.
   std::span<const TokenEvent> step() {
     if (broken) throw std::runtime_error("the card fell out");
     return Engine::step();
