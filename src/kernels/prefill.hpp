@@ -58,13 +58,13 @@ LONGWAVE_DEVICE void finish_residual(const PrefillLaunch& launch,
 #pragma unroll 2
   for (int i = 4 * Arch::thread(); i < model.hidden_stride; i += 4 * Workgroup::kThreads) {
     Four x = launch.kind == TaskKind::kEmbed ? Four{} : load<4>(launch.residual + start + i);
-    const Four added = projected.at<4>(i);
+    const Four added = launch.in_residual ? Four{} : projected.at<4>(i);
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
       x.at[j] += added.at[j];
       squares += x.at[j] * x.at[j];
     }
-    store(launch.residual + start + i, x);
+    if (!launch.in_residual) store(launch.residual + start + i, x);
   }
   squares = wave::reduce<Arch>(squares, wave::Sum{});
   if (Arch::lane() == 0) wave_squares[Arch::wave()] = squares;

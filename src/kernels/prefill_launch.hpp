@@ -15,12 +15,13 @@ struct PrefillLaunch {
   KvPool kv;
   const Row* rows;
   const int32_t* last_tokens;
-  float* residual;  ///< [row][hidden_stride]
-  Bf16* normed;     ///< [row][hidden_stride], with 1 / rms applied.
-  Bf16* projected;  ///< [row][the product's layer_rows]. kQkv leaves its queries here.
-  Bf16* gated;      ///< [row][the down product's columns]
-  TaskKind kind;    ///< kEmbed, kQkv, kAppend, kOut, kGateUp or kDown.
-  bool skips_norm;  ///< `normed` gets the residual as it is.
+  float* residual;   ///< [row][hidden_stride]
+  Bf16* normed;      ///< [row][hidden_stride], with 1 / rms applied.
+  Bf16* projected;   ///< [row][the product's layer_rows]. kQkv leaves its queries here.
+  Bf16* gated;       ///< [row][the down product's columns]
+  TaskKind kind;     ///< kEmbed, kQkv, kAppend, kOut, kGateUp or kDown.
+  bool skips_norm;   ///< `normed` gets the residual as it is.
+  bool in_residual;  ///< The product has added itself to the residual.
   int32_t layer;
   int32_t head_dim;
   int32_t first_row;

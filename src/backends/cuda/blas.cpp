@@ -78,13 +78,13 @@ Blas::Blas(gpu::Driver& driver)
   }
 }
 
-Blas::Choice Blas::choose(const gpu::LargeProduct& product) const {
-  const auto layout = [](int width, int height) {
+Blas::Choice Blas::choose(const gpu::LargeProduct& product, bool adds) const {
+  const auto layout = [](int width, int height, cudaDataType type = CUDA_R_16BF) {
     return make(LONGWAVE_BLAS(cublasLtMatrixLayoutCreate),
-                LONGWAVE_BLAS(cublasLtMatrixLayoutDestroy), CUDA_R_16BF, width, height, width);
+                LONGWAVE_BLAS(cublasLtMatrixLayoutDestroy), type, width, height, width);
   };
   Choice choice{layout(product.cols, product.outputs), layout(product.cols, product.rows),
-                layout(product.outputs, product.rows)};
+                layout(product.outputs, product.rows, adds ? CUDA_R_32F : CUDA_R_16BF)};
   cublasLtMatmulHeuristicResult_t best{};
   int found = 0;
   check(LONGWAVE_BLAS(cublasLtMatmulAlgoGetHeuristic)(
@@ -96,19 +96,21 @@ Blas::Choice Blas::choose(const gpu::LargeProduct& product) const {
   return choice;
 }
 
-void Blas::multiply(const gpu::LargeProduct& product, cudaStream_t stream) {
+void Blas::multiply(const gpu::LargeProduct& product, float* sums, cudaStream_t stream) {
   static const auto kMultiply = LONGWAVE_BLAS(cublasLtMatmul);
-  const std::array shape{product.rows, product.outputs, product.cols};
+  const bool adds = sums != nullptr;
+  const std::array shape{product.rows, product.outputs, product.cols, int{adds}};
   auto found = choices_.find(shape);
-  if (found == choices_.end()) found = choices_.emplace(shape, choose(product)).first;
+  if (found == choices_.end()) found = choices_.emplace(shape, choose(product, adds)).first;
   const Choice& choice = found->second;
   const float one = 1;
-  const float zero = 0;
-  check(kMultiply(handle_.get(), operation_.get(), &one, product.weights, choice.weights.get(),
-                  product.input, choice.input.get(), &zero, product.output, choice.output.get(),
-                  product.output, choice.output.get(), &choice.algorithm, workspace_.get(),
-                  kWorkspaceBytes, stream),
-        "to multiply");
+  const float kept = adds ? 1 : 0;
+  void* output = adds ? static_cast<void*>(sums) : product.output;
+  check(
+      kMultiply(handle_.get(), operation_.get(), &one, product.weights, choice.weights.get(),
+                product.input, choice.input.get(), &kept, output, choice.output.get(), output,
+                choice.output.get(), &choice.algorithm, workspace_.get(), kWorkspaceBytes, stream),
+      "to multiply");
 }
 
 }  // namespace longwave::cuda

@@ -19,7 +19,8 @@ class Blas {
   /// Throws std::runtime_error if the library cannot be opened.
   explicit Blas(gpu::Driver& driver);
 
-  void multiply(const gpu::LargeProduct& product, cudaStream_t stream);
+  /// If `sums` is not null, the result is added to it and the output is left alone.
+  void multiply(const gpu::LargeProduct& product, float* sums, cudaStream_t stream);
 
  private:
   template <class Handle>
@@ -31,13 +32,13 @@ class Blas {
     cublasLtMatmulAlgo_t algorithm{};
   };
 
-  [[nodiscard]] Choice choose(const gpu::LargeProduct& product) const;
+  [[nodiscard]] Choice choose(const gpu::LargeProduct& product, bool adds) const;
 
   Shared<cublasLtHandle_t> handle_;
   Shared<cublasLtMatmulDesc_t> operation_;
   Shared<cublasLtMatmulPreference_t> preference_;
   gpu::Allocation workspace_;
-  std::map<std::array<int, 3>, Choice> choices_;
+  std::map<std::array<int, 4>, Choice> choices_;
 };
 
 }  // namespace longwave::cuda

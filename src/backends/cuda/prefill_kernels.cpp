@@ -15,7 +15,13 @@ class CudaPrefillKernels final : public gpu::PrefillKernels {
 
   void multiply(const gpu::LargeProduct& product) override {
     const OnDevice on(index_);
-    blas_.multiply(product, stream_);
+    blas_.multiply(product, nullptr, stream_);
+  }
+
+  bool multiply_into(const gpu::LargeProduct& product, float* sums) override {
+    const OnDevice on(index_);
+    blas_.multiply(product, sums, stream_);
+    return true;
   }
 
   void attend(const kernels::FlashLaunch& launch) override {

@@ -47,6 +47,8 @@ class PrefillKernels {
   virtual ~PrefillKernels() = default;
 
   virtual void multiply(const LargeProduct& product) = 0;
+  /// Adds the product to `sums` in place of writing its output, or returns false if it cannot.
+  virtual bool multiply_into(const LargeProduct& /*product*/, float* /*sums*/) { return false; }
   /// The tensor maps, the runs and the workers are its to fill in.
   virtual void attend(const kernels::FlashLaunch& launch) = 0;
   virtual void attend(const kernels::CodedFlashLaunch& launch) = 0;

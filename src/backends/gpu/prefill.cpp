@@ -49,12 +49,16 @@ void Prefill::finish(TaskKind kind) {
 void Prefill::multiply(TaskKind kind, const wave::Bf16* input) {
   const kernels::Product& product = launch_.model.product(kind);
   const int64_t first = launch_.first_row;
-  kernels_->multiply({.weights = weights_.layer_matrix(kind, launch_.layer),
-                      .input = input + first * product.cols,
-                      .output = launch_.projected + first * product.layer_rows,
-                      .rows = end_row_ - launch_.first_row,
-                      .outputs = product.layer_rows,
-                      .cols = product.cols});
+  const LargeProduct large{.weights = weights_.layer_matrix(kind, launch_.layer),
+                           .input = input + first * product.cols,
+                           .output = launch_.projected + first * product.layer_rows,
+                           .rows = end_row_ - launch_.first_row,
+                           .outputs = product.layer_rows,
+                           .cols = product.cols};
+  launch_.in_residual =
+      (kind == kOut || kind == kDown) && product.bias == nullptr &&
+      kernels_->multiply_into(large, launch_.residual + first * product.layer_rows);
+  if (!launch_.in_residual) kernels_->multiply(large);
   finish(kind);
 }
 
@@ -106,7 +110,7 @@ const wave::Bf16* Prefill::submit(std::span<const Row> rows, std::span<const Out
   launch_.rows = device_rows_;
   launch_.last_tokens = last_tokens;
   launch_.first_row = 0;
-  launch_.skips_norm = false;
+  launch_.skips_norm = launch_.in_residual = false;
   end_row_ = launch_.row_count = static_cast<int>(rows.size());
 
   finish(kEmbed);
