@@ -89,6 +89,19 @@ class Sampler {
     }
   }
 
+  struct LogitTile {
+    Vec<float, 4> logits[kTileRows / 4];
+    int32_t token;
+  };
+
+  [[nodiscard]] LONGWAVE_DEVICE LogitTile load_tile(int index) const {
+    LogitTile tile;
+    tile.token = index * kTileRows;
+#pragma unroll
+    for (int i = 0; i < kTileRows / 4; ++i) tile.logits[i] = load<4>(logits_ + tile.token + 4 * i);
+    return tile;
+  }
+
   /// Calls `visit(token, logit)` for this thread's part of the tiles that reach `floor`, which must
   /// be finite.
   template <class Visit>
@@ -99,13 +112,17 @@ class Sampler {
       uint32_t reached = 0;
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) reached |= static_cast<uint32_t>(maxima[i] >= floor) << i;
-      for (; reached != 0; reached &= reached - 1) {
-        const int token = (first + Arch::lowest_bit(reached) * Workgroup::kThreads) * kTileRows;
-        Vec<float, 4> logits[kTileRows / 4];
+      if (reached == 0) continue;
+      const auto next_tile = [&] {
+        return load_tile(first + Arch::lowest_bit(reached) * Workgroup::kThreads);
+      };
+      // Each tile is on its way while the one before it is visited.
+      for (LogitTile next = next_tile(); reached != 0;) {
+        const LogitTile tile = next;
+        reached &= reached - 1;
+        if (reached != 0) next = next_tile();
 #pragma unroll
-        for (int i = 0; i < kTileRows / 4; ++i) logits[i] = load<4>(logits_ + token + 4 * i);
-#pragma unroll
-        for (int i = 0; i < kTileRows; ++i) visit(token + i, logits[i / 4].at[i % 4]);
+        for (int i = 0; i < kTileRows; ++i) visit(tile.token + i, tile.logits[i / 4].at[i % 4]);
       }
     }
   }
@@ -167,21 +184,23 @@ class Sampler {
     });
   }
 
-  /// Top-p keeps all the logits above some value. So if the winner is not kept, the race is run
-  /// again among the larger logits, and that same pass weighs them to judge the winner before.
+  /// Top-p keeps all the logits above some value. So weighing those above the winner's judges it,
+  /// and if it is not kept, the race is run again among them.
   LONGWAVE_DEVICE int32_t race(const Sampling& sampling, int position, float largest) {
     const Draw draw(sampling.seed, position);
     const float scale = wave::min(kLog2E / sampling.temperature, __FLT_MAX__);
     float floor =
         sampling.top_k > 0 && sampling.top_k < vocab_ ? kth_largest(sampling.top_k) : kLowest;
-    int32_t winner = kNoToken;
-    float kept_weight = 0;
+    const auto weight_of = [&](float logit) {
+      return logit >= floor ? Arch::exp2((logit - largest) * scale) : 0;
+    };
+    float kept_weight = -1;
     for (;;) {
       float weight_sum = 0;
       float best = 0;
       int32_t leader = kNoToken;
       for_each_logit(floor, [&](int32_t token, float logit) {
-        const float weight = logit >= floor ? Arch::exp2((logit - largest) * scale) : 0;
+        const float weight = weight_of(logit);
         const float u = draw.uniform(token);
         weight_sum += weight;
         // weight / u bounds the score from above, which spares nearly every logarithm.
@@ -192,17 +211,16 @@ class Sampler {
           leader = token;
         }
       });
-      weight_sum = combine(weight_sum, wave::Sum{});
-      if (winner == kNoToken) {
-        kept_weight = sampling.top_p * weight_sum;
-      } else if (weight_sum < kept_weight) {
-        return winner;
-      }
-      winner = combine(best == combine(best, wave::Max{}) ? leader : kNoToken, wave::Min{});
+      const int32_t winner =
+          combine(best == combine(best, wave::Max{}) ? leader : kNoToken, wave::Min{});
       if (sampling.top_p >= 1 || winner == kNoToken) return winner;
       const float logit = Arch::global(logits_)[winner];
       if (!(logit < largest && logit >= floor)) return winner;
+      if (kept_weight < 0) kept_weight = sampling.top_p * combine(weight_sum, wave::Sum{});
       floor = value_of(key_of(logit) + 1);
+      float above = 0;
+      for_each_logit(floor, [&](int32_t /*token*/, float other) { above += weight_of(other); });
+      if (combine(above, wave::Sum{}) < kept_weight) return winner;
     }
   }
 
