@@ -95,9 +95,8 @@ def report_generate(folder: Path) -> None:
         )
 
 
-def report_memory_and_sampling(folder: Path) -> None:
-    """The memory is all that the card has in use beyond the weights and the KV pool."""
-    llm = LLM(folder, device="cuda")
+def report_memory(folder: Path) -> None:
+    """All that a process takes of the card beyond the weights and the KV pool, its context too."""
     config = transformers.AutoConfig.from_pretrained(folder)
     weights = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
     pool = (
@@ -108,8 +107,19 @@ def report_memory_and_sampling(folder: Path) -> None:
         * config.max_position_embeddings
     )
     for length in (4096, config.max_position_embeddings - 1):
-        llm.generate([[7] * length], SamplingParams(max_tokens=1))
-        print(f"after {length} tokens: {used_gb() - (weights + pool) / 1e9:.3f} GB more")
+        before = most = used_gb()
+        flags = ("--max-new-tokens", "1", f"--kv-cache-tokens={config.max_position_embeddings}")
+        with generate(folder, "--prompt-ids", ",".join("7" * length), *flags) as process:
+            while process.poll() is None:
+                most = max(most, used_gb())
+                time.sleep(0.01)
+        if process.returncode != 0:
+            sys.exit(f"longwave generate failed on {length} tokens")
+        print(f"{length} tokens: at most {most - before - (weights + pool) / 1e9:.3f} GB more")
+
+
+def report_sampling(folder: Path) -> None:
+    llm = LLM(folder, device="cuda")
     for filters in (
         {"temperature": 0},
         {"temperature": 0.6, "top_k": 20, "top_p": 0.95},
@@ -128,7 +138,8 @@ def main() -> None:
         save_seeded_qwen3_8b(folder)
         torch.cuda.empty_cache()
     report_generate(folder)
-    report_memory_and_sampling(folder)
+    report_memory(folder)
+    report_sampling(folder)
     sys.exit(0 if check_logits(folder) else "the logits are too far from Transformers'")
 
 
