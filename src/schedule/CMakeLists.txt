@@ -1,0 +1,2 @@
+longwave_layer(longwave_schedule checker.cpp drawing.cpp graph.cpp modulo.cpp pinned.cpp
+  strategy.cpp target.cpp tile_model.cpp)

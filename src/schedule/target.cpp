@@ -1,0 +1,91 @@
+#include "schedule/target.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace longwave::schedule {
+namespace {
+
+using enum Element;
+
+constexpr std::array<std::string_view, 4> kElementNames{"bf16", "f16", "f32", "fp8"};
+
+// A CDNA compute unit has four matrix cores, so these are a quarter of one instruction's cycles.
+// The 16 x 16 forms come first: they have the same rate and fit more tiles.
+constexpr MatrixInstruction kCdna2[] = {{kBf16, 16, 16, 16, 8}, {kBf16, 32, 32, 8, 16},
+                                        {kF16, 16, 16, 16, 8},  {kF16, 32, 32, 8, 16},
+                                        {kF32, 16, 16, 4, 8},   {kF32, 32, 32, 2, 16}};
+constexpr MatrixInstruction kCdna3[] = {
+    {kBf16, 16, 16, 16, 4}, {kBf16, 32, 32, 8, 8}, {kF16, 16, 16, 16, 4}, {kF16, 32, 32, 8, 8},
+    {kF32, 16, 16, 4, 8},   {kF32, 32, 32, 2, 16}, {kFp8, 16, 16, 32, 4}, {kFp8, 32, 32, 16, 8}};
+constexpr MatrixInstruction kCdna4[] = {
+    {kBf16, 16, 16, 32, 4}, {kBf16, 32, 32, 16, 8}, {kBf16, 16, 16, 16, 4}, {kBf16, 32, 32, 8, 8},
+    {kF16, 16, 16, 32, 4},  {kF16, 32, 32, 16, 8},  {kF16, 16, 16, 16, 4},  {kF16, 32, 32, 8, 8},
+    {kF32, 16, 16, 4, 8},   {kF32, 32, 32, 2, 16},  {kFp8, 16, 16, 32, 4},  {kFp8, 32, 32, 16, 8}};
+// Its f32 form rounds the operands to tf32.
+constexpr MatrixInstruction kHopper[] = {
+    {kBf16, 64, 8, 16, 4}, {kF16, 64, 8, 16, 4}, {kF32, 64, 8, 8, 4}, {kFp8, 64, 8, 32, 4}};
+
+// On CDNA a load holds registers until it is stored, so it is given one pass through the loop. On
+// Hopper it holds only a buffer, and is given more.
+constexpr Issue kCdnaIssue{.units = {2, 2, 1, 4, 1}, .delays = {2, 2, 1, 1, 1, 1, 1, 0}};
+constexpr Issue kHopperIssue{.units = {2, 4, 1, 4, 1}, .delays = {2, 2, 0, 1, 1, 1, 1, 0}};
+
+// Fitted to AITER's 8-bit kernels on an MI300X, and to this compiler's bf16 kernels on an H100.
+constexpr Rates kCdnaRates{2054, 2279, 57.6, 0.3687, 38.54, 102.5, 2.43, 0.3721, 0.01, 7588, 35.99};
+constexpr Rates kHopperRates{5760,  822.7, 54.49,   0.9054, 118.4, 52.5,
+                             21.94, 0.708, 0.01277, 3216,   24};
+
+constexpr int64_t kMiB = 1 << 20;
+constexpr int kKiB = 1 << 10;
+
+// The first card of each ISA stands for it.
+constexpr Target kTargets[] = {
+    {"h100", "sm_90a", 1, 132, 1.755, 3.35, 50 * kMiB, 227 * kKiB, 64 * kKiB, 128, kHopper,
+     kHopperIssue, kHopperRates},
+    {"h200", "sm_90a", 1, 132, 1.755, 4.8, 50 * kMiB, 227 * kKiB, 64 * kKiB, 128, kHopper,
+     kHopperIssue, kHopperRates},
+    {"mi210", "gfx90a", 1, 104, 1.7, 1.6, 8 * kMiB, 64 * kKiB, 128 * kKiB, 64, kCdna2, kCdnaIssue,
+     kCdnaRates},
+    {"mi300x", "gfx942", 8, 304, 2.1, 5.3, 4 * kMiB, 64 * kKiB, 128 * kKiB, 64, kCdna3, kCdnaIssue,
+     kCdnaRates},
+    {"mi300a", "gfx942", 6, 228, 2.1, 5.3, 4 * kMiB, 64 * kKiB, 128 * kKiB, 64, kCdna3, kCdnaIssue,
+     kCdnaRates},
+    {"mi350x", "gfx950", 8, 256, 2.2, 8, 4 * kMiB, 160 * kKiB, 128 * kKiB, 64, kCdna4, kCdnaIssue,
+     kCdnaRates},
+    {"mi355x", "gfx950", 8, 256, 2.4, 8, 4 * kMiB, 160 * kKiB, 128 * kKiB, 64, kCdna4, kCdnaIssue,
+     kCdnaRates},
+};
+
+}  // namespace
+
+Element parse_element(std::string_view name) {
+  const auto* found = std::ranges::find(kElementNames, name);
+  if (found == kElementNames.end()) {
+    throw std::invalid_argument("the type '" + std::string(name) +
+                                "' is unknown; use bf16, f16, f32 or fp8");
+  }
+  return static_cast<Element>(found - kElementNames.begin());
+}
+
+std::string_view name_of(Element element) { return kElementNames[static_cast<size_t>(element)]; }
+
+std::string MatrixInstruction::name() const {
+  return "f32_" + std::to_string(m) + "x" + std::to_string(n) + "x" + std::to_string(k) + "_" +
+         std::string(element == kFp8 ? "f8" : name_of(element));
+}
+
+const Target& find_target(std::string_view name) {
+  std::string names;
+  for (const Target& target : kTargets) {
+    if (target.name == name || target.isa == name) return target;
+    if (target.is_hopper() && name == "sm_90") return target;
+    names += std::string(target.name) + ", ";
+  }
+  const bool rdna = name.starts_with("gfx1") || name.starts_with("rdna");
+  throw std::invalid_argument("target '" + std::string(name) + "' is " +
+                              (rdna ? "RDNA, and the AMD kernels need CDNA" : "unknown") +
+                              "; use one of " + names + "gfx90a, gfx942, gfx950, sm_90");
+}
+
+}  // namespace longwave::schedule

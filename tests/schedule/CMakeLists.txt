@@ -1,0 +1,1 @@
+longwave_test(schedule_test SOURCES modulo_test.cpp tile_model_test.cpp LIBRARIES longwave_schedule)
