@@ -17,3 +17,10 @@ if(LONGWAVE_HAVE_EMULATOR)
   target_include_directories(flash_steps PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(flash_steps PRIVATE flash_steps_code longwave_emulator)
 endif()
+
+add_executable(tile_fit tile_fit.cpp)
+target_link_libraries(tile_fit PRIVATE longwave_schedule)
+
+add_executable(schedule_time schedule_time.cpp)
+target_include_directories(schedule_time PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(schedule_time PRIVATE longwave_schedule)

@@ -7,6 +7,7 @@ venv=$root/.venv
 build=$venv/build
 python=${PYTHON:-python3}
 emulator_packages=(clang-22 lld-22 llvm-22 llvm-22-dev)
+compiler_packages=(lld-22 llvm-22-dev libmlir-22-dev mlir-22-tools)
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "$*" && exit 2; }
@@ -33,6 +34,8 @@ has_package() {
     lld-22) has_program ld.lld-22 ;;
     llvm-22) has_program llvm-objdump-22 ;;
     llvm-22-dev) [[ -f ${LLVM_ROOT:-/usr/lib/llvm-22}/include/llvm-c/Disassembler.h ]] ;;
+    libmlir-22-dev) [[ -f ${LLVM_ROOT:-/usr/lib/llvm-22}/include/mlir/IR/OpBase.td ]] ;;
+    mlir-22-tools) [[ -x ${LLVM_ROOT:-/usr/lib/llvm-22}/bin/mlir-tblgen ]] ;;
     *) has_program "$1" ;;
   esac
 }
@@ -91,9 +94,10 @@ fingerprint() (
   {
     echo "$root"
     has_package libhwy-dev && echo highway
+    has_package libmlir-22-dev && has_package mlir-22-tools && echo mlir
     ls /dev/nvidiactl /dev/kfd "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" 2>/dev/null
-    find CMakeLists.txt pyproject.toml cmake emulator include src python/CMakeLists.txt python/*.cpp \
-      -type f -print0 | LC_ALL=C sort -z | xargs -0 cksum
+    find CMakeLists.txt pyproject.toml cmake compiler emulator include src python/CMakeLists.txt \
+      python/*.cpp -type f -print0 | LC_ALL=C sort -z | xargs -0 cksum
   } | cksum
 )
 
@@ -110,6 +114,14 @@ want_emulator() {
     { [[ -e /dev/nvidiactl || -e /usr/lib/wsl/lib/libcuda.so.1 ]] && has_nvcc; }; then
     LONGWAVE_BACKENDS+=,cuda
   fi
+}
+
+# The AMD back end brings the compiler with it, where there is MLIR. This asks for it alone.
+want_compiler() {
+  if [[ -v LONGWAVE_COMPILER || -x $venv/bin/longwave-compile ]]; then return; fi
+  want "the compiler" "${compiler_packages[@]}" || exit 2
+  export LONGWAVE_COMPILER=ON
+  rm -f "$venv/built"
 }
 
 is_built() {

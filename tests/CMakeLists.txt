@@ -11,6 +11,6 @@ function(longwave_test name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 endfunction()
 
-foreach(part model plan kv kernels backends engine package wave emulator)
+foreach(part model plan kv kernels backends engine package wave emulator schedule compiler)
   add_subdirectory(${part})
 endforeach()
