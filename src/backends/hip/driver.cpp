@@ -68,7 +68,7 @@ class HipDriver final : public gpu::Driver {
   }
 
   std::unique_ptr<gpu::PrefillKernels> prefill_kernels() override {
-    return make_prefill_kernels(*runtime_);
+    return make_prefill_kernels(*runtime_, best_products(*runtime_));
   }
 
   Mark mark() override { return runtime_->mark(); }

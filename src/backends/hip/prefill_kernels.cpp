@@ -4,6 +4,7 @@
 #include <cassert>
 
 #include "backends/hip/code.hpp"
+#include "backends/hip/generated_products.hpp"
 #include "kernels/cdna_launch.hpp"
 
 namespace longwave::hip {
@@ -11,9 +12,13 @@ namespace {
 
 class HipPrefillKernels final : public gpu::PrefillKernels {
  public:
-  explicit HipPrefillKernels(Runtime& runtime) : runtime_(runtime), device_(runtime.describe()) {}
+  HipPrefillKernels(Runtime& runtime, Products products)
+      : runtime_(runtime), device_(runtime.describe()) {
+    if (products == Products::kGenerated) generated_ = std::make_unique<GeneratedProducts>(runtime);
+  }
 
   void multiply(const gpu::LargeProduct& product) override {
+    if (generated_) return generated_->multiply(product);
     using Launch = kernels::LargeProductLaunch;
     run(product_,
         ceil_div(product.outputs, Launch::kOutputs) * ceil_div(product.rows, Launch::kRows),
@@ -74,6 +79,7 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
 
   Runtime& runtime_;
   DeviceDescription device_;
+  std::unique_ptr<GeneratedProducts> generated_;
   Kernel product_ = load("large_product");
   Kernel residual_rows_ = load("residual_rows");
   Kernel gate_up_rows_ = load("gate_up_rows");
@@ -86,8 +92,13 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
 
 }  // namespace
 
-std::unique_ptr<gpu::PrefillKernels> make_prefill_kernels(Runtime& runtime) {
-  return std::make_unique<HipPrefillKernels>(runtime);
+Products best_products(const Runtime& runtime) {
+  return GeneratedProducts::tiles(runtime.describe()).empty() ? Products::kFixedTile
+                                                              : Products::kGenerated;
+}
+
+std::unique_ptr<gpu::PrefillKernels> make_prefill_kernels(Runtime& runtime, Products products) {
+  return std::make_unique<HipPrefillKernels>(runtime, products);
 }
 
 }  // namespace longwave::hip

@@ -1,0 +1,66 @@
+#include "backends/hip/generated_products.hpp"
+
+#include <algorithm>
+#include <string>
+
+#include "backends/hip/code.hpp"
+
+namespace longwave::hip {
+namespace {
+
+using schedule::Tile;
+
+std::span<const std::byte> code_for(const DeviceDescription& device, const Tile& tile) {
+  return longwave_product_code(device.target + "." + std::to_string(tile.m) + "x" +
+                               std::to_string(tile.n) + "x" + std::to_string(tile.k));
+}
+
+/// A partition has fewer dies and compute units than its card, and a share of its bandwidth.
+schedule::Target target_of(const DeviceDescription& device) {
+  schedule::Target target = schedule::find_target(device.target);
+  target.memory_terabytes_a_second *=
+      static_cast<double>(device.compute_units) / target.compute_units;
+  target.compute_units = device.compute_units;
+  target.dies = std::max(device.dies, 1);
+  return target;
+}
+
+}  // namespace
+
+std::vector<Tile> GeneratedProducts::tiles(const DeviceDescription& device) {
+  std::vector<Tile> built{LONGWAVE_PRODUCT_TILES};
+  std::erase_if(built, [&](const Tile& tile) { return code_for(device, tile).empty(); });
+  return built;
+}
+
+GeneratedProducts::GeneratedProducts(Runtime& runtime)
+    : runtime_(runtime), target_(target_of(runtime.describe())) {
+  const DeviceDescription device = runtime.describe();
+  tiles_ = tiles(device);
+  for (const Tile& tile : tiles_) {
+    kernels_.push_back(runtime.load(code_for(device, tile), "longwave_product"));
+  }
+}
+
+void GeneratedProducts::multiply(const gpu::LargeProduct& product) {
+  const schedule::Estimate best =
+      schedule::select_tiling({product.rows, product.outputs, product.cols}, target_,
+                              {.tiles = tiles_, .stages = 2, .split_k = 1});
+  multiply(product, best.tiling.tile);
+}
+
+void GeneratedProducts::multiply(const gpu::LargeProduct& product, const Tile& tile) {
+  const auto count = [](int size, int each) {
+    return static_cast<uint32_t>((size - 1) / each + 1);
+  };
+  // The compiler divided the tile among waves with this same function.
+  const auto tiling = schedule::arrange(tile, schedule::Element::kBf16, target_);
+  const int waves = tiling ? tiling->waves_m * tiling->waves_n : 0;
+  runtime_.call(kernels_.at(std::ranges::find(tiles_, tile) - tiles_.begin()),
+                {.grid = {count(product.rows, tile.m), count(product.outputs, tile.n)},
+                 .block = {static_cast<uint32_t>(waves * target_.wave_threads)}},
+                product.input, product.weights, product.output, product.rows, product.outputs,
+                product.cols);
+}
+
+}  // namespace longwave::hip
