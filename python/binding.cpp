@@ -25,6 +25,7 @@
 #include "longwave/engine.hpp"
 #include "model/model.hpp"
 #include "plan/step.hpp"
+#include "tile_binding.hpp"
 
 namespace longwave {
 namespace {
@@ -222,4 +223,5 @@ NB_MODULE(_core, module) {
   longwave::bind_inspection(module);
   longwave::bind_kernel_tools(module);
   longwave::bind_kv(module);
+  longwave::bind_tiles(module);
 }

@@ -12,6 +12,7 @@ from ._core import VERSION
 from ._llm import LLM
 from ._request import Result
 from ._sampling import SamplingParams
+from ._tiles import select_tile
 
-__all__ = ["LLM", "Result", "SamplingParams", "attention", "kv"]
+__all__ = ["LLM", "Result", "SamplingParams", "attention", "kv", "select_tile"]
 __version__ = VERSION

@@ -9,7 +9,20 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import _core
-from . import bench, chat, emulate, evaluate, generate, info, plan, selftest, serve, trace
+from . import (
+    bench,
+    chat,
+    compile_kernel,
+    emulate,
+    evaluate,
+    generate,
+    info,
+    plan,
+    selftest,
+    serve,
+    tiles,
+    trace,
+)
 from .arguments import Parser
 
 _COMMANDS = {
@@ -20,6 +33,8 @@ _COMMANDS = {
     "eval": evaluate,
     "plan": plan,
     "trace": trace,
+    "tiles": tiles,
+    "compile": compile_kernel,
     "emulate": emulate,
     "selftest": selftest,
     "info": info,

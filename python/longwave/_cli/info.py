@@ -4,6 +4,7 @@ import argparse
 import json
 
 from .. import _core
+from .._compiler import find_compiler
 
 _COMPONENT_FIELDS = ("cpu_kernels", "cpu_vector_target", "cuda", "hip", "emulator")
 _DEVICE_FIELDS = ("device", "name", "dies", "workers", "memory_bytes", "cache_bytes", "problem")
@@ -32,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         report = {
             "version": _core.VERSION,
-            "components": _fields(built, _COMPONENT_FIELDS),
+            "components": _fields(built, _COMPONENT_FIELDS) | {"compiler": bool(find_compiler())},
             "devices": [_fields(device, _DEVICE_FIELDS) for device in machine.devices],
             "notes": machine.notes,
         }
@@ -44,6 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"  cuda    {'built for sm_90a' if built.cuda else 'not built'}")
     print(f"  hip     {'built for gfx90a, gfx942 and gfx950' if built.hip else 'not built'}")
     print(f"  emu     {'built' if built.emulator else 'not built'}")
+    print(f"  mlir    {'compiler built' if find_compiler() else 'compiler not built'}")
     print("devices")
     for device in machine.devices:
         print(f"  {device.device:<7} {_describe(device)}")
