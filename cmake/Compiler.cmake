@@ -5,25 +5,6 @@ if(DEFINED ENV{LONGWAVE_COMPILER})
   set_property(CACHE LONGWAVE_COMPILER PROPERTY VALUE "$ENV{LONGWAVE_COMPILER}")
 endif()
 set(LONGWAVE_HAVE_COMPILER OFF)
-if(NOT LONGWAVE_COMPILER OR (LONGWAVE_COMPILER STREQUAL "AUTO" AND NOT LONGWAVE_HAVE_HIP))
-  return()
-endif()
-
-# MLIR's own CMake package needs C, and the headers of every library that LLVM can use.
-set(llvm_roots "$ENV{LLVM_ROOT}" /usr/lib/llvm-22)
-set(only_there HINTS ${llvm_roots} NO_DEFAULT_PATH PATH_SUFFIXES)
-find_path(LONGWAVE_MLIR_HEADERS mlir/IR/OpBase.td ${only_there} include)
-find_library(LONGWAVE_MLIR_LIBRARY MLIR ${only_there} lib)
-find_library(LONGWAVE_LLVM_LIBRARY LLVM-22 ${only_there} lib)
-find_program(LONGWAVE_TABLEGEN mlir-tblgen ${only_there} bin)
-find_program(LONGWAVE_LLD ld.lld ${only_there} bin)
-if(LONGWAVE_MLIR_HEADERS AND LONGWAVE_MLIR_LIBRARY AND LONGWAVE_LLVM_LIBRARY AND LONGWAVE_TABLEGEN
-   AND LONGWAVE_LLD)
-  set(LONGWAVE_HAVE_COMPILER ON)
-elseif(NOT LONGWAVE_COMPILER STREQUAL "AUTO")
-  message(FATAL_ERROR "The compiler needs MLIR 22: install libmlir-22-dev, mlir-22-tools, "
-    "llvm-22-dev and lld-22, or set LLVM_ROOT.")
-endif()
 
 # longwave_generated_kernels(NAME SOURCE TILE...): compiles a wave kernel for each AMD target and
 # each tile, such as 64x64x32, and embeds the code objects in the static library NAME, which defines
@@ -59,3 +40,23 @@ function(longwave_generated_kernels name source)
   set_source_files_properties(${embedder} PROPERTIES OBJECT_DEPENDS "${objects}")
   add_library(${name} STATIC ${embedder} ${objects})
 endfunction()
+
+if(NOT LONGWAVE_COMPILER OR (LONGWAVE_COMPILER STREQUAL "AUTO" AND NOT LONGWAVE_HAVE_HIP))
+  return()
+endif()
+
+# MLIR's own CMake package needs C, and the headers of every library that LLVM can use.
+set(llvm_roots "$ENV{LLVM_ROOT}" /usr/lib/llvm-22)
+set(only_there HINTS ${llvm_roots} NO_DEFAULT_PATH PATH_SUFFIXES)
+find_path(LONGWAVE_MLIR_HEADERS mlir/IR/OpBase.td ${only_there} include)
+find_library(LONGWAVE_MLIR_LIBRARY MLIR ${only_there} lib)
+find_library(LONGWAVE_LLVM_LIBRARY LLVM-22 ${only_there} lib)
+find_program(LONGWAVE_TABLEGEN mlir-tblgen ${only_there} bin)
+find_program(LONGWAVE_LLD ld.lld ${only_there} bin)
+if(LONGWAVE_MLIR_HEADERS AND LONGWAVE_MLIR_LIBRARY AND LONGWAVE_LLVM_LIBRARY AND LONGWAVE_TABLEGEN
+   AND LONGWAVE_LLD)
+  set(LONGWAVE_HAVE_COMPILER ON)
+elseif(NOT LONGWAVE_COMPILER STREQUAL "AUTO")
+  message(FATAL_ERROR "The compiler needs MLIR 22: install libmlir-22-dev, mlir-22-tools, "
+    "llvm-22-dev and lld-22, or set LLVM_ROOT.")
+endif()
