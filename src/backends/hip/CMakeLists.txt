@@ -8,10 +8,9 @@ target_link_libraries(longwave_hip_runtime PRIVATE ${CMAKE_DL_LIBS})
 
 set(product_tiles 16x64x128 32x64x128 64x64x128 64x64x64 64x128x64 128x128x64)
 longwave_generated_kernels(longwave_product_code product.mlir ${product_tiles})
-list(JOIN product_tiles "},{" product_tiles)
-string(REPLACE x , product_tiles "{${product_tiles}}")
+string(REGEX REPLACE "[x;]" , sides "${product_tiles}")
 set_source_files_properties(generated_products.cpp PROPERTIES
-  COMPILE_DEFINITIONS "LONGWAVE_PRODUCT_TILES=${product_tiles}")
+  COMPILE_DEFINITIONS "LONGWAVE_PRODUCT_TILE_SIDES=${sides}")
 
 longwave_layer(longwave_hip driver.cpp generated_products.cpp prefill_kernels.cpp probes.cpp)
 target_link_libraries(longwave_hip PUBLIC longwave_gpu longwave_hip_runtime

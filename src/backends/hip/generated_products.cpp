@@ -28,8 +28,12 @@ schedule::Target target_of(const DeviceDescription& device) {
 }  // namespace
 
 std::vector<Tile> GeneratedProducts::tiles(const DeviceDescription& device) {
-  std::vector<Tile> built{LONGWAVE_PRODUCT_TILES};
-  std::erase_if(built, [&](const Tile& tile) { return code_for(device, tile).empty(); });
+  constexpr int kSides[] = {LONGWAVE_PRODUCT_TILE_SIDES};
+  std::vector<Tile> built;
+  for (size_t first = 0; first < std::size(kSides); first += 3) {
+    const Tile tile{kSides[first], kSides[first + 1], kSides[first + 2]};
+    if (!code_for(device, tile).empty()) built.push_back(tile);
+  }
   return built;
 }
 
