@@ -61,10 +61,10 @@ TEST(Modulo, MatchesWaveOnItsFourNodes) {
   EXPECT_EQ(schedule.interval, 4);
 }
 
-/// A wave's share of a 64 x 64 x 32 tile, one op for each instruction, with Wave's costs.
-TEST(Modulo, MatchesWaveOnItsProduct) {
+/// A wave's share of a 64 x 64 x 32 tile, one op for each instruction.
+Graph product_by_instruction(const Issue& issue) {
   using enum OpKind;
-  Loop loop({.units = {2, 2, 2, 2, 2}, .delays = {5, 5, 1, 1, 2, 1, 1, 0}});
+  Loop loop(issue);
   int reads[2][2][2];
   for (auto& operand : reads) {
     const int fetch = loop.add("fetch", kGlobalRead);
@@ -84,9 +84,19 @@ TEST(Modulo, MatchesWaveOnItsProduct) {
       }
     }
   }
-  const Schedule schedule = modulo_schedule(loop.graph());
-  EXPECT_EQ(check(loop.graph(), schedule), "");
-  EXPECT_EQ(schedule.interval, 5);
+  return loop.graph();
+}
+
+// With the costs of Wave's test, and with those that the schedule in its manual implies.
+TEST(Modulo, MatchesWaveOnItsProduct) {
+  for (const auto& [issue, interval] :
+       {std::pair{Issue{{2, 2, 2, 2, 2}, {5, 5, 1, 1, 2, 1, 1, 0}}, 5},
+        {Issue{{2, 4, 4, 2, 2}, {2, 2, 1, 1, 1, 1, 1, 0}}, 3}}) {
+    const Graph graph = product_by_instruction(issue);
+    const Schedule schedule = modulo_schedule(graph);
+    EXPECT_EQ(check(graph, schedule), "");
+    EXPECT_EQ(schedule.interval, interval);
+  }
 }
 
 TEST(Modulo, RefusesAGraphThatHasNoSchedule) {
