@@ -30,6 +30,7 @@ endif()
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 include(cmake/Cuda.cmake)
+include(cmake/EmbeddedCode.cmake)
 include(cmake/Amd.cmake)
 include(cmake/Compiler.cmake)
 

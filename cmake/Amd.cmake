@@ -51,14 +51,7 @@ function(longwave_amd_kernels name source)
       DEPFILE ${object}.d
       COMMENT "Compiling ${name} for ${target}"
       VERBATIM)
-    list(APPEND objects ${object})
-    string(APPEND embeddings "LONGWAVE_EMBED(${name}_${target}, \"${object}\");\n")
-    string(APPEND choices
-      "  if (target == \"${target}\") return {${name}_${target}, ${name}_${target}_end};\n")
+    set_property(GLOBAL APPEND PROPERTY LONGWAVE_CODE_OBJECTS ${object})
   endforeach()
-  set(embedder ${CMAKE_CURRENT_BINARY_DIR}/${name}.cc)
-  configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/embedded_code.cc.in ${embedder} @ONLY)
-  set_source_files_properties(${embedder} PROPERTIES OBJECT_DEPENDS "${objects}")
-  add_library(${name} STATIC ${embedder} ${objects})
-  set_property(GLOBAL APPEND PROPERTY LONGWAVE_CODE_OBJECTS ${objects})
+  longwave_embedded_code(${name} ${LONGWAVE_AMD_TARGETS})
 endfunction()

@@ -12,7 +12,7 @@ set(LONGWAVE_HAVE_COMPILER OFF)
 # for names such as "gfx942.64x64x32". Without the compiler, that finds nothing.
 function(longwave_generated_kernels name source)
   cmake_path(ABSOLUTE_PATH source)
-  set(choices "  static_cast<void>(target);\n")
+  set(keys "")
   set(tiles "")
   if(LONGWAVE_HAVE_COMPILER)
     set(tiles ${ARGN})
@@ -28,17 +28,10 @@ function(longwave_generated_kernels name source)
         DEPENDS ${source} longwave-compile
         COMMENT "Generating ${name} for ${target}, ${tile}"
         VERBATIM)
-      list(APPEND objects ${object})
-      set(symbol ${name}_${target}_${tile})
-      string(APPEND embeddings "LONGWAVE_EMBED(${symbol}, \"${object}\");\n")
-      string(APPEND choices
-        "  if (target == \"${target}.${tile}\") return {${symbol}, ${symbol}_end};\n")
+      list(APPEND keys ${target}.${tile})
     endforeach()
   endforeach()
-  set(embedder ${CMAKE_CURRENT_BINARY_DIR}/${name}.cc)
-  configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/embedded_code.cc.in ${embedder} @ONLY)
-  set_source_files_properties(${embedder} PROPERTIES OBJECT_DEPENDS "${objects}")
-  add_library(${name} STATIC ${embedder} ${objects})
+  longwave_embedded_code(${name} ${keys})
 endfunction()
 
 if(NOT LONGWAVE_COMPILER OR (LONGWAVE_COMPILER STREQUAL "AUTO" AND NOT LONGWAVE_HAVE_HIP))
