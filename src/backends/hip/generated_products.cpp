@@ -37,9 +37,9 @@ std::vector<Tile> GeneratedProducts::tiles(const DeviceDescription& device) {
   return built;
 }
 
-GeneratedProducts::GeneratedProducts(Runtime& runtime)
-    : runtime_(runtime), target_(target_of(runtime.describe())) {
+GeneratedProducts::GeneratedProducts(Runtime& runtime) : runtime_(runtime) {
   const DeviceDescription device = runtime.describe();
+  target_ = target_of(device);
   tiles_ = tiles(device);
   for (const Tile& tile : tiles_) {
     kernels_.push_back(runtime.load(code_for(device, tile), "longwave_product"));
@@ -54,14 +54,12 @@ void GeneratedProducts::multiply(const gpu::LargeProduct& product) {
 }
 
 void GeneratedProducts::multiply(const gpu::LargeProduct& product, const Tile& tile) {
-  const auto count = [](int size, int each) {
-    return static_cast<uint32_t>((size - 1) / each + 1);
-  };
   // The compiler divided the tile among waves with this same function.
   const auto tiling = schedule::arrange(tile, schedule::Element::kBf16, target_);
   const int waves = tiling ? tiling->waves_m * tiling->waves_n : 0;
   runtime_.call(kernels_.at(std::ranges::find(tiles_, tile) - tiles_.begin()),
-                {.grid = {count(product.rows, tile.m), count(product.outputs, tile.n)},
+                {.grid = {static_cast<uint32_t>(ceil_div(product.rows, tile.m)),
+                          static_cast<uint32_t>(ceil_div(product.outputs, tile.n))},
                  .block = {static_cast<uint32_t>(waves * target_.wave_threads)}},
                 product.input, product.weights, product.output, product.rows, product.outputs,
                 product.cols);
