@@ -58,6 +58,7 @@ void bind_settings(nb::module_& module) {
       .def_rw("kv_recent_tokens", &EngineOptions::kv_recent_tokens)
       .def_rw("kv_protected_layers", &EngineOptions::kv_protected_layers)
       .def_rw("kv_centre_keys", &EngineOptions::kv_centre_keys)
+      .def_rw("speculate", &EngineOptions::speculate)
       .def_rw("hf_overrides", &EngineOptions::hf_overrides);
 
   nb::class_<SamplingParams>(module, "SamplingParams")
@@ -99,11 +100,17 @@ void bind_results(nb::module_& module) {
       .def_ro("top_logprobs", &TokenEvent::top_logprobs)
       .def_ro("admission", &TokenEvent::admission);
 
+  nb::class_<DraftStats>(module, "DraftStats")
+      .def_ro("count", &DraftStats::count)
+      .def_ro("drafted_tokens", &DraftStats::drafted_tokens)
+      .def_ro("accepted_tokens", &DraftStats::accepted_tokens);
+
   nb::class_<EngineStats>(module, "EngineStats")
       .def_ro("running", &EngineStats::running)
       .def_ro("waiting", &EngineStats::waiting)
       .def_ro("held_kv_tokens", &EngineStats::held_kv_tokens)
-      .def_ro("preemptions", &EngineStats::preemptions);
+      .def_ro("preemptions", &EngineStats::preemptions)
+      .def_ro("drafts", &EngineStats::drafts);
 
   nb::class_<EngineInfo>(module, "EngineInfo")
       .def_ro("device", &EngineInfo::device)
@@ -158,6 +165,7 @@ void bind_engine(nb::module_& module) {
           },
           ReleaseGil())
       .def("logits", logits_array)
+      .def("stats", &Engine::stats)
       .def_prop_ro("info", &Engine::info);
 
   using Thread = EngineThread<>;

@@ -62,6 +62,9 @@ struct EngineOptions {
   int window = 0;
   /// "hierarchical" writes a die's cache back once an operator, and "flat" once for each worker.
   std::string sync = "hierarchical";
+  /// What guesses tokens for a step to check, which changes no answer: "off", "ngram" for lookup in
+  /// the sequence itself, or a small model with the same tokenizer, named as the Engine's is.
+  std::string speculate = "off";
   /// A JSON object that amends the model's config.json.
   std::string hf_overrides;
   /// Called while weights load. It may throw, which abandons the load.
@@ -111,11 +114,19 @@ struct TokenEvent {
   Admission admission;
 };
 
+/// Speculation so far. A draft is the guesses that one step checks for one request.
+struct DraftStats {
+  int64_t count = 0;
+  int64_t drafted_tokens = 0;
+  int64_t accepted_tokens = 0;
+};
+
 struct EngineStats {
   int64_t running = 0;  ///< Requests, as is the next.
   int64_t waiting = 0;
   int64_t held_kv_tokens = 0;  ///< In whole pages; those that are only cached do not count.
   int64_t preemptions = 0;     ///< So far.
+  DraftStats drafts{};
 };
 
 struct EngineInfo {
@@ -153,7 +164,8 @@ class Engine {
   [[nodiscard]] bool idle() const;
 
   /// Waits for one step and returns its tokens, valid until the next call. A step that only reads
-  /// prompts has none. Later steps are already queued on a GPU when it returns.
+  /// prompts has none, and one that checks a draft may have several of a request, in order. Later
+  /// steps are already queued on a GPU when it returns.
   std::span<const TokenEvent> step();
 
   /// Logits after each token, [tokens, vocab], in chunks or one token a step. Needs idle().

@@ -34,6 +34,7 @@ class EngineOptions:
     kv_recent_tokens: int
     kv_protected_layers: int
     kv_centre_keys: bool
+    speculate: str
     hf_overrides: str
 
 class SamplingParams:
@@ -72,11 +73,17 @@ class TokenEvent:
     top_logprobs: list[tuple[int, float]]
     admission: Admission
 
+class DraftStats:
+    count: int
+    drafted_tokens: int
+    accepted_tokens: int
+
 class EngineStats:
     running: int
     waiting: int
     held_kv_tokens: int
     preemptions: int
+    drafts: DraftStats
 
 class EngineInfo:
     device: str
@@ -99,6 +106,7 @@ class Engine:
     def cancel(self, request: int, /) -> None: ...
     def step(self) -> list[TokenEvent]: ...
     def logits(self, tokens: Sequence[int], stepwise: bool, /) -> npt.NDArray[np.float32]: ...
+    def stats(self) -> EngineStats: ...
 
 class EngineThread:
     def __init__(self, engine: Engine, /) -> None: ...

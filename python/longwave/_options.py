@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from . import _checks, _core
@@ -44,6 +45,7 @@ ENGINE_OPTIONS = (
     Option("kv_recent_tokens", int, "latest tokens that stay exact (default: 128)", least=0),
     Option("kv_protected_layers", int, "at each end that get q8_0 (default: 1)", least=0),
     Option("kv_centre_keys", bool, "centre keys before they are compressed (the default)"),
+    Option("speculate", str, "what guesses tokens: off (the default), ngram or a small model"),
     Option("hf_overrides", str, "a JSON object that amends the model's config.json"),
 )
 
@@ -65,6 +67,8 @@ def _convert(option: Option, name: str, value: object) -> object:
         return _checks.number(name, value)
     if option.name == "hf_overrides" and isinstance(value, Mapping):
         return json.dumps(dict(value))
+    if option.name == "speculate" and isinstance(value, Path):
+        return str(value.absolute())
     if not isinstance(value, str):
         raise ValueError(f"{name} is {value!r}; it must be a string")
     return value

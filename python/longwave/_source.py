@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from . import _core
-from ._files import read_text
+from ._files import read_settings, read_text
 
 SYNTHETIC_PREFIX = "synthetic:"
 GGUF_ADVICE = (
@@ -33,16 +33,50 @@ def _local_source(model: str | os.PathLike[str], revision: str | None) -> str | 
     return None
 
 
-def locate_model(
+def _fetch(
     model: str | os.PathLike[str], revision: str | None, options: _core.EngineOptions
 ) -> str:
-    """A folder, or "synthetic:NAME". A hub's model is downloaded once `options` can run it."""
     if source := _local_source(model, revision):
         return source
 
     from ._hub import download_model  # Slow to import, and a folder has no use for it.
 
     return str(download_model(str(model), revision, options))
+
+
+def _fetch_draft(options: _core.EngineOptions) -> str:
+    on_device = _core.EngineOptions()
+    on_device.device, on_device.n_gpu_layers = options.device, options.n_gpu_layers
+    try:
+        return _fetch(options.speculate, None, on_device)
+    except ValueError as error:
+        raise ValueError(f"speculate takes off, ngram or a model: {error}") from None
+
+
+def _vocabulary(source: str) -> object:
+    """Without the added tokens, in which the models of one family differ."""
+    model = read_settings(Path(source, "tokenizer.json")).get("model")
+    return model.get("vocab") if isinstance(model, dict) else None
+
+
+def locate_model(
+    model: str | os.PathLike[str], revision: str | None, options: _core.EngineOptions
+) -> str:
+    """A folder, or "synthetic:NAME". A hub's model is downloaded once `options` can run it.
+
+    The same is done for a draft model, whose folder replaces its name in `options`.
+    """
+    if options.speculate in ("off", "ngram"):
+        return _fetch(model, revision, options)
+    draft, source = _fetch_draft(options), _fetch(model, revision, options)
+    ours, theirs = _vocabulary(source), _vocabulary(draft)
+    if ours and theirs and ours != theirs:
+        raise ValueError(
+            f"the draft model {options.speculate} has another tokenizer than {model}; "
+            "choose a small model of the same family, or ngram"
+        )
+    options.speculate = draft
+    return source
 
 
 def read_config(model: str, revision: str | None) -> str:

@@ -5,6 +5,7 @@
 
 #include "engine/checks.hpp"
 #include "engine/device.hpp"
+#include "engine/drafts/speculation.hpp"
 #include "engine/load.hpp"
 #include "engine/scheduler.hpp"
 #include "engine/warm_up.hpp"
@@ -85,10 +86,11 @@ void note_if_cut(const char* name, int wanted, int got, const char* why, EngineI
 
 class Engine::Impl {
  public:
-  Impl(std::unique_ptr<Backend> loaded, EngineInfo described, bool caches_prefixes)
+  Impl(std::unique_ptr<Backend> loaded, EngineInfo described, bool caches_prefixes,
+       std::unique_ptr<Speculator> speculator)
       : backend(std::move(loaded)),
         info(std::move(described)),
-        scheduler(*backend, info.max_seq_length, caches_prefixes) {}
+        scheduler(*backend, info.max_seq_length, caches_prefixes, std::move(speculator)) {}
 
   std::unique_ptr<Backend> backend;
   EngineInfo info;
@@ -101,11 +103,13 @@ Engine::Engine(const std::string& model, const EngineOptions& options) {
   const Model opened = load_model(model, options.hf_overrides);
   const int context = wanted_context(opened.config, options);
   check_cache_options(opened.config, options);
+  Speculation speculation(options.speculate, opened.config);
   DeviceChoice choice =
       options.n_gpu_layers == 0 ? DeviceChoice{} : choose_device(named, &opened.config);
   const bool on_card = wholly_on_a_card(opened.config, options, choice.device.kind);
-  auto backend = load_backend(choice.device, opened, options,
-                              backend_options(context, options, on_card), choice.notes);
+  BackendOptions limits = backend_options(context, options, on_card);
+  speculation.load_draft(choice.device, options.threads, limits);
+  auto backend = load_backend(choice.device, opened, options, limits, choice.notes);
 
   EngineInfo info = engine_info(opened, backend->info(), context);
   info.notes.insert(info.notes.begin(), choice.notes.begin(), choice.notes.end());
@@ -119,8 +123,9 @@ Engine::Engine(const std::string& model, const EngineOptions& options) {
               info.max_num_batched_requests, "the most in one step; the others wait their turn",
               info);
   if (options.warm_up && on_card) warm_up(*backend, info.max_seq_length);
-  impl_ =
-      std::make_unique<Impl>(std::move(backend), std::move(info), options.enable_prefix_caching);
+  auto speculator = speculation.finish(backend->info(), info.notes);
+  impl_ = std::make_unique<Impl>(std::move(backend), std::move(info), options.enable_prefix_caching,
+                                 std::move(speculator));
 }
 
 Engine::~Engine() = default;

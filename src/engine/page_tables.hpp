@@ -16,6 +16,7 @@ class PageTables {
 
   [[nodiscard]] int slots() const { return static_cast<int>(tables_.size()); }
   [[nodiscard]] int64_t free_pages() const { return cache_.free_pages(); }
+  [[nodiscard]] int64_t pages(int slot) const { return std::ssize(tables_[slot].pages); }
   /// Of those that a slot has, how many are in the prefix cache.
   [[nodiscard]] int published_pages(int slot) const { return tables_[slot].published; }
 

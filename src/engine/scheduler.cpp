@@ -19,14 +19,18 @@ void copy_logprobs(const Logprobs& logprobs, int top, TokenEvent& event) {
 }  // namespace
 
 // No more slots than rows, so that a step has room for every decoding sequence.
-Scheduler::Scheduler(Backend& backend, int max_seq_length, bool caches_prefixes)
+Scheduler::Scheduler(Backend& backend, int max_seq_length, bool caches_prefixes,
+                     std::unique_ptr<Speculator> speculator)
     : backend_(backend),
       tables_(backend, std::min(backend.info().slots, backend.info().max_rows), max_seq_length),
       caches_prefixes_(caches_prefixes),
-      owners_(backend.info().queue_depth) {
-  for (auto& owners : owners_) owners.reserve(slots());
+      owners_(backend.info().queue_depth),
+      speculator_(std::move(speculator)) {
+  const int outputs = std::min(backend.info().max_rows, backend.info().max_outputs);
+  for (auto& owners : owners_) owners.reserve(outputs);
   running_.reserve(slots());
-  events_.reserve(slots());
+  drafts_.reserve(slots());
+  events_.reserve(outputs);
   rows_.reserve(backend.info().max_rows);
   outputs_.reserve(backend.info().max_rows);
 }
@@ -60,8 +64,11 @@ std::span<const TokenEvent> Scheduler::step() {
   throw_if_failed();
   events_.clear();
   try {
-    while (submitted_ - collected_ < owners_.size() && queue_step()) ++submitted_;
+    fill_queue();
+    const bool ran_alone = checking_;
     if (collected_ < submitted_) collect_step();
+    // A GPU would otherwise stand idle while the caller handles the tokens.
+    if (ran_alone && owners_.size() > 1) fill_queue();
   } catch (const std::exception& error) {
     failure_ = error.what();
     throw;
@@ -100,7 +107,8 @@ EngineStats Scheduler::stats() const {
   return {.running = std::ssize(sequences_) - std::ssize(waiting_),
           .waiting = std::ssize(waiting_),
           .held_kv_tokens = (backend_.info().pages - free_pages()) * kPageTokens,
-          .preemptions = preemptions_};
+          .preemptions = preemptions_,
+          .drafts = draft_stats_};
 }
 
 // After a failed step nobody knows what the cache holds, so going on could give wrong text.
@@ -120,20 +128,29 @@ Scheduler::Turn Scheduler::next_turn() {
           info.max_outputs};
 }
 
+void Scheduler::fill_queue() {
+  while (!checking_ && submitted_ - collected_ < owners_.size() && queue_step()) ++submitted_;
+}
+
 bool Scheduler::queue_step() {
   grow_running();
   admit_waiting();
   if (running_.empty()) return false;
   for (Sequence* sequence : running_) skip_cached(*sequence);
+  const bool drafting = choose_drafts();
+  if (drafting && collected_ < submitted_) return false;
+  if (drafting) make_drafts();
 
   auto& owners = owners_[submitted_ % owners_.size()];
   owners.clear();
   rows_.clear();
   outputs_.clear();
   Turn turn = next_turn();
-  for (Sequence* sequence : running_) {
+  for (size_t i = 0; i < running_.size(); ++i) {
+    Sequence* sequence = running_[i];
     if (sequence->decoding()) {
       if (turn.decodes) add_rows(*sequence, 1, owners);
+      if (drafting) add_guesses(*sequence, drafts_[i], owners);
       continue;
     }
     const int count = prompt_rows_for(*sequence, turn);
@@ -256,6 +273,48 @@ void Scheduler::add_rows(Sequence& sequence, int count, std::vector<Owner>& owne
   ++sequence.unseen;
 }
 
+// While a prompt is being read, there are no rows to spare. Penalties count each token as it is
+// drawn, which cannot be taken back.
+bool Scheduler::choose_drafts() {
+  if (!speculator_ || !std::ranges::all_of(running_, &Sequence::decoding)) return false;
+  drafts_.clear();
+  for (const Sequence* sequence : running_) {
+    const Request& request = sequence->request;
+    drafts_.push_back({.slot = sequence->slot,
+                       .tokens = request.tokens,
+                       .sampling = request.sampling,
+                       .room = request.marked() ? 0 : request.max_length - sequence->length() - 1});
+  }
+  return speculator_->choose(drafts_);
+}
+
+// Nobody is preempted for a guess.
+void Scheduler::make_drafts() {
+  for (Draft& draft : drafts_) {
+    const auto length = static_cast<int>(draft.tokens.size());
+    if (tables_.grow(draft.slot, length + draft.count)) continue;
+    draft.count = static_cast<int>(tables_.pages(draft.slot)) * kPageTokens - length;
+  }
+  speculator_->drafter().guess(drafts_);
+}
+
+// A wrong guess stays in the pages, past `fed`, until a later row overwrites it. A compressed
+// cache's ring of exact pages has room for one step's advance, so that row still finds its own.
+void Scheduler::add_guesses(const Sequence& sequence, const Draft& draft,
+                            std::vector<Owner>& owners) {
+  if (draft.count == 0) return;
+  Output output = outputs_.back();
+  for (int i = 0; i < draft.count; ++i) {
+    rows_.push_back({draft.guesses[i], sequence.slot, sequence.fed + i});
+    ++output.row;
+    outputs_.push_back(output);
+    owners.push_back({sequence.id, kDrawnToken, draft.guesses[i]});
+  }
+  checking_ = true;
+  ++draft_stats_.count;
+  draft_stats_.drafted_tokens += draft.count;
+}
+
 void Scheduler::publish(const Sequence& sequence) {
   if (!caches_prefixes_) return;
   const std::span<const TokenId> known = sequence.request.tokens;
@@ -265,28 +324,44 @@ void Scheduler::publish(const Sequence& sequence) {
 void Scheduler::collect_step() {
   const std::span<const int32_t> tokens = backend_.collect();
   const auto& owners = owners_[collected_++ % owners_.size()];
-  for (size_t i = 0; i < owners.size(); ++i) {
-    const auto found = sequences_.find(owners[i].id);
-    if (found == sequences_.end()) continue;
-    Sequence& sequence = found->second;
-    TokenEvent& event = events_.emplace_back();
-    event.request = sequence.id;
-    event.admission = sequence.admission.value_or(Admission{});
-    if (tokens[i] == kNonFiniteLogits) {
-      event.finish = FinishReason::kError;
-      event.error = "the model gave NaN or infinite logits by position " +
-                    std::to_string(sequence.request.tokens.size() - 1) +
-                    "; its weights may be damaged, so check or download them again";
-    } else {
-      if (const int top = sequence.request.top_logprobs; top != kNoLogprobs) {
-        copy_logprobs(backend_.logprobs(static_cast<int>(i)), top, event);
-      }
-      event.in_prompt = owners[i].prompt_token != kDrawnToken;
-      event.token = event.in_prompt ? owners[i].prompt_token : tokens[i];
-      if (!event.in_prompt) event.finish = sequence.extend(event.token);
-    }
-    if (event.finish != FinishReason::kNone) cancel(event.request);
+  checking_ = false;
+  bool stands = true;
+  for (int i = 0; i < std::ssize(owners); ++i) {
+    const Owner& owner = owners[i];
+    stands = owner.guess == kNoGuess || (stands && owner.guess == tokens[i - 1]);
+    const auto found = sequences_.find(owner.id);
+    if (!stands || found == sequences_.end()) continue;
+    if (owner.guess != kNoGuess) keep_guess(found->second);
+    report(found->second, owner, i, tokens[i]);
   }
+}
+
+// Its row becomes one like any other, with a token to come.
+void Scheduler::keep_guess(Sequence& sequence) {
+  ++sequence.fed;
+  ++sequence.unseen;
+  ++draft_stats_.accepted_tokens;
+  publish(sequence);
+}
+
+void Scheduler::report(Sequence& sequence, const Owner& owner, int output, TokenId token) {
+  TokenEvent& event = events_.emplace_back();
+  event.request = sequence.id;
+  event.admission = sequence.admission.value_or(Admission{});
+  if (token == kNonFiniteLogits) {
+    event.finish = FinishReason::kError;
+    event.error = "the model gave NaN or infinite logits by position " +
+                  std::to_string(sequence.request.tokens.size() - 1) +
+                  "; its weights may be damaged, so check or download them again";
+  } else {
+    if (const int top = sequence.request.top_logprobs; top != kNoLogprobs) {
+      copy_logprobs(backend_.logprobs(output), top, event);
+    }
+    event.in_prompt = owner.prompt_token != kDrawnToken;
+    event.token = event.in_prompt ? owner.prompt_token : token;
+    if (!event.in_prompt) event.finish = sequence.extend(event.token);
+  }
+  if (event.finish != FinishReason::kNone) cancel(event.request);
 }
 
 FinishReason Scheduler::Sequence::extend(TokenId token) {
@@ -301,6 +376,7 @@ FinishReason Scheduler::Sequence::extend(TokenId token) {
 
 void Scheduler::vacate(Sequence& sequence) {
   tables_.release(sequence.slot);
+  if (speculator_) speculator_->drafter().forget(sequence.slot);
   sequence.slot = kNoSlot;
   sequence.fed = 0;
   std::erase(running_, &sequence);

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "backends/backend.hpp"
+#include "engine/drafts/speculator.hpp"
 #include "engine/page_tables.hpp"
 #include "engine/request.hpp"
 #include "longwave/engine.hpp"
@@ -19,10 +21,16 @@ namespace longwave {
 
 /// Serves requests in the order that they came. It keeps the back end's queue full, so it plans a
 /// step before it has seen the tokens of those ahead, and drops whatever ran past a stop.
+///
+/// A step that checks guesses is the exception, and runs alone: they follow from the last token,
+/// and the next step from how many were right. A guess stands if it is the token drawn before it,
+/// and a draw depends on logits, seed and position alone, so every answer is that of plain
+/// decoding.
 class Scheduler {
  public:
   /// The back end's pool must hold one sequence of `max_seq_length`.
-  Scheduler(Backend& backend, int max_seq_length, bool caches_prefixes = false);
+  Scheduler(Backend& backend, int max_seq_length, bool caches_prefixes = false,
+            std::unique_ptr<Speculator> speculator = nullptr);
 
   RequestId add(Request request);
   void cancel(RequestId id);
@@ -40,6 +48,7 @@ class Scheduler {
  private:
   using Clock = std::chrono::steady_clock;
   static constexpr int kNoSlot = -1;
+  static constexpr TokenId kNoGuess = -1;
 
   struct Sequence {
     RequestId id = 0;
@@ -48,7 +57,7 @@ class Scheduler {
     Clock::time_point added;
     std::optional<Admission> admission{};  ///< Its first.
     int slot = kNoSlot;
-    int fed = 0;     ///< Positions that its pages hold once the queued steps have run.
+    int fed = 0;  ///< Positions that its pages hold once the queued steps have run, less guesses.
     int cached = 0;  ///< Where `fed` skips to, once the slot has its exact first pages.
     int unseen = 0;  ///< Tokens that the queued steps will add.
     int scored = 0;  ///< Rows of the prompt that have been asked for their next token's logprob.
@@ -65,7 +74,8 @@ class Scheduler {
   /// Whom an output of a queued step is for.
   struct Owner {
     RequestId id;
-    TokenId prompt_token;  ///< As in Output.
+    TokenId prompt_token;      ///< As in Output.
+    TokenId guess = kNoGuess;  ///< Its row's token, if that was guessed.
   };
 
   /// What goes in a step.
@@ -77,6 +87,7 @@ class Scheduler {
 
   void throw_if_failed() const;
   Turn next_turn();
+  void fill_queue();
   bool queue_step();
   void grow_running();
   void admit_waiting();
@@ -86,8 +97,13 @@ class Scheduler {
   void skip_cached(Sequence& sequence);
   [[nodiscard]] int prompt_rows_for(const Sequence& sequence, const Turn& turn) const;
   void add_rows(Sequence& sequence, int count, std::vector<Owner>& owners);
+  bool choose_drafts();
+  void make_drafts();
+  void add_guesses(const Sequence& sequence, const Draft& draft, std::vector<Owner>& owners);
   void publish(const Sequence& sequence);
   void collect_step();
+  void keep_guess(Sequence& sequence);
+  void report(Sequence& sequence, const Owner& owner, int output, TokenId token);
   void vacate(Sequence& sequence);
 
   Backend& backend_;
@@ -103,6 +119,11 @@ class Scheduler {
   std::vector<std::vector<Owner>> owners_;  ///< A ring of the queued steps.
   size_t submitted_ = 0;
   size_t collected_ = 0;
+
+  std::unique_ptr<Speculator> speculator_;
+  std::vector<Draft> drafts_;  ///< One for each that runs.
+  bool checking_ = false;      ///< Whether the queue holds a step with guesses.
+  DraftStats draft_stats_;
 
   std::vector<Row> rows_;
   std::vector<Output> outputs_;

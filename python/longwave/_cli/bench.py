@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _checks, _core
+from .._runner import logger
 from .._sampling import SamplingDefaults
 from .._source import locate_model
 from . import arguments as flags
@@ -43,6 +44,8 @@ class Timings:
     """Of the steps in which every request decoded."""
     cached_tokens: list[int] = field(default_factory=list)
     """What each of those steps read of the KV cache, over all requests."""
+    tokens: int = 0
+    """That those steps gave: with speculation, more than one a request."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,7 +76,9 @@ def time_batch(
     while not finished:
         events = engine.step()
         now = time.perf_counter()
-        if len(events) == len(timings.first_token_ms) == len(prompts):
+        served = {event.request for event in events}
+        if len(served) == len(timings.first_token_ms) == len(prompts):
+            timings.tokens += len(events)
             timings.step_ms.append(1000 * (now - before))
             timings.cached_tokens.append(prompt_tokens + sum(lengths.values()))
         before = now
@@ -95,7 +100,8 @@ def time_batch(
 def summarise(timings: Timings, info: _core.EngineInfo, read_rate: float) -> dict[str, float]:
     batch = len(timings.first_token_ms)
     steps = sorted(timings.step_ms)
-    mean_ms = statistics.fmean(steps)
+    tokens_per_step = timings.tokens / (batch * len(steps))
+    mean_ms = statistics.fmean(steps) / tokens_per_step
     kv_bytes = info.kv_bytes_per_token * statistics.fmean(timings.cached_tokens)
     return {
         "batch": batch,
@@ -105,6 +111,7 @@ def summarise(timings: Timings, info: _core.EngineInfo, read_rate: float) -> dic
         "floor_ms": 1000 * (info.weight_bytes_per_step + kv_bytes) / read_rate,
         "ttft_ms": statistics.fmean(timings.first_token_ms),
         "tokens_per_s": 1000 * batch / mean_ms,
+        "tokens_per_step": tokens_per_step,
         "timed_steps": len(steps),
         "read_gb_per_s": read_rate / 1e9,
     }
@@ -158,6 +165,11 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.plot:
         check_can_plot(arguments.plot)
     columns = _COLUMNS | ({"placement": "s"} if len(modes) > 1 else {})
+    if modes[0].speculate != "off":
+        columns["tokens_per_step"] = ".2f"
+        logger.warning(
+            "these prompts are random, so they say nothing of how often drafts are right"
+        )
     widths = [max(len(name), 8) for name in columns]
     results: dict[str, list[dict[str, Any]]] = {}
     for options in modes:

@@ -85,3 +85,7 @@ def run(arguments: argparse.Namespace) -> None:
                 result = print_answer(runner, request)
                 note_if_cut(result, params)
                 print_timing(result, engine.info.device_name)
+    if options.speculate != "off" and not arguments.json:
+        drafts = engine.stats().drafts
+        right = f"{drafts.accepted_tokens} of {drafts.drafted_tokens}"
+        print(f"{right} guessed tokens were right", file=sys.stderr)

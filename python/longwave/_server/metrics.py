@@ -24,15 +24,22 @@ class _EngineCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         stats = self._engine.stats()
         usage = stats.held_kv_tokens / self._pool_tokens
-        for kind, name, meaning, value in (
-            (GaugeMetricFamily, "num_requests_running", "Choices in the batch.", stats.running),
-            (GaugeMetricFamily, "num_requests_waiting", "Choices in the queue.", stats.waiting),
-            (GaugeMetricFamily, "kv_cache_usage_perc", "Share of the pages in use.", usage),
-            (CounterMetricFamily, "num_preemptions", "Choices that gave way.", stats.preemptions),
-        ):
-            family = kind(f"vllm:{name}", meaning, labels=["model_name"])
-            family.add_metric([self._model], value)
-            yield family
+        gauges = (
+            ("num_requests_running", "Choices in the batch.", stats.running),
+            ("num_requests_waiting", "Choices in the queue.", stats.waiting),
+            ("kv_cache_usage_perc", "Share of the pages in use.", usage),
+        )
+        counters = (
+            ("num_preemptions", "Choices that gave way.", stats.preemptions),
+            ("spec_decode_num_drafts", "Runs of guesses.", stats.drafts.count),
+            ("spec_decode_num_draft_tokens", "Guesses.", stats.drafts.drafted_tokens),
+            ("spec_decode_num_accepted_tokens", "Right guesses.", stats.drafts.accepted_tokens),
+        )
+        for kind, figures in ((GaugeMetricFamily, gauges), (CounterMetricFamily, counters)):
+            for name, meaning, value in figures:
+                family = kind(f"vllm:{name}", meaning, labels=["model_name"])
+                family.add_metric([self._model], value)
+                yield family
 
 
 class Metrics:

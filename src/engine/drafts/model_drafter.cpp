@@ -1,0 +1,162 @@
+#include "engine/drafts/model_drafter.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "kv/page_pool.hpp"
+
+namespace longwave {
+namespace {
+
+/// What a guess's weight in the score is multiplied by at each later one.
+constexpr float kMemory = 0.97F;
+/// The share of its time that a sequence may spend on finding out whether to draft again,
+constexpr float kRetryAllowance = 0.02F;
+/// which takes about this many guesses.
+constexpr float kRetryGuesses = 4;
+/// After a draft that was right throughout, the model has yet to read its last guess and the token
+/// that followed.
+constexpr int kUsualUnread = 2;
+
+}  // namespace
+
+void ModelDrafter::Score::count(bool hit) {
+  hits = hits * kMemory + (hit ? 1.0F : 0.0F);
+  tries = tries * kMemory + 1;
+}
+
+ModelDrafter::ModelDrafter(std::unique_ptr<Backend> backend, const Limits& limits,
+                           const DraftCosts& costs)
+    : backend_(std::move(backend)),
+      limits_(limits),
+      costs_(costs),
+      tables_(*backend_, limits.slots, limits.context),
+      readers_(limits.slots) {
+  rows_.reserve(backend_->info().max_rows);
+  outputs_.reserve(limits.slots);
+}
+
+void ModelDrafter::assess(Draft& draft) {
+  Reader& reader = readers_[draft.slot];
+  settle(reader, draft.tokens);
+  const auto length = static_cast<int>(draft.tokens.size());
+  const auto unread = static_cast<float>(length - reader.read);
+  const float reading = unread * costs_.row * costs_.draft_step;
+  if (reading >= static_cast<float>(draft.room)) return;  // The answer is too short to repay it.
+
+  // Only guessing tells how good the guesses are, so a sequence that backed off starts afresh once
+  // the tokens since then have paid for that.
+  const float retry = reading + kRetryGuesses * (costs_.draft_step + costs_.row + costs_.pause);
+  if (unread > kUsualUnread && unread * kRetryAllowance >= retry) reader.score = {};
+
+  float chance = 1;
+  for (int i = 0; i < most_guesses(reader, length); ++i) {
+    draft.chances[i] = chance *= reader.score.rate();
+  }
+}
+
+// The model read each guess but the last, so it keeps those that were right.
+void ModelDrafter::settle(Reader& reader, std::span<const TokenId> tokens) {
+  const std::span guesses(reader.guesses.data(), std::exchange(reader.unsettled, 0));
+  for (const TokenId& guess : guesses) {
+    const bool hit = guess == tokens[reader.read];
+    reader.score.count(hit);
+    if (!hit || &guess == &guesses.back()) return;
+    ++reader.read;
+  }
+}
+
+int ModelDrafter::most_guesses(const Reader& reader, int length) const {
+  const int64_t held_pages = reader.slot == kNoSlot ? 0 : tables_.pages(reader.slot);
+  const int64_t positions =
+      std::min<int64_t>(limits_.context, (held_pages + tables_.free_pages()) * kPageTokens);
+  return static_cast<int>(std::clamp<int64_t>(positions - length, 0, kMaxGuesses));
+}
+
+void ModelDrafter::guess(std::span<Draft> drafts) {
+  int steps = 0;
+  for (Draft& draft : drafts) {
+    Reader& reader = readers_[draft.slot];
+    make_room(reader, draft);
+    if (draft.count > 0) catch_up(reader, draft.tokens);
+    steps = std::max(steps, draft.count);
+  }
+  for (int submitted = 0, collected = 0; collected < steps;) {
+    if (submitted < steps && submitted - collected < backend_->info().queue_depth) {
+      submit_guesses(drafts, submitted++);
+    } else {
+      collect_guesses(drafts, collected++);
+    }
+  }
+  for (Draft& draft : drafts) {
+    // A token that only pads the draft model's vocabulary, or its logits were not finite.
+    const auto unusable = [&](TokenId token) { return token < 0 || token >= limits_.vocab; };
+    const std::span guesses(draft.guesses.data(), draft.count);
+    Reader& reader = readers_[draft.slot];
+    reader.guesses = draft.guesses;
+    draft.count = static_cast<int>(std::ranges::find_if(guesses, unusable) - guesses.begin());
+    reader.unsettled = draft.count;
+    if (draft.count < std::ssize(guesses)) reader.score.count(false);
+  }
+}
+
+// Those before it in the batch may have taken the pages that assess() saw.
+void ModelDrafter::make_room(Reader& reader, Draft& draft) {
+  const auto length = static_cast<int>(draft.tokens.size());
+  draft.count = std::min(draft.count, most_guesses(reader, length));
+  if (draft.count == 0) return;
+  if (reader.slot == kNoSlot) {
+    tables_.offer({}, length);
+    reader.slot = tables_.accept(length);
+  }
+  tables_.grow(reader.slot, length + draft.count);
+}
+
+void ModelDrafter::add_unread(Reader& reader, std::span<const TokenId> tokens) {
+  for (; reader.read < std::ssize(tokens); ++reader.read) {
+    const TokenId token = tokens[reader.read];
+    rows_.push_back({token < limits_.vocab ? token : 0, reader.slot, reader.read});
+  }
+}
+
+// Leaves no more unread than can share a step with the other sequences.
+void ModelDrafter::catch_up(Reader& reader, std::span<const TokenId> tokens) {
+  const BackendInfo& info = backend_->info();
+  const size_t chunk = info.prompt_rows > 0 ? info.prompt_rows : info.max_rows;
+  while (std::ssize(tokens) - reader.read > kUsualUnread) {
+    rows_.clear();
+    add_unread(reader, tokens.first(std::min(reader.read + chunk, tokens.size() - 1)));
+    backend_->submit(rows_, {});
+    backend_->collect();
+  }
+}
+
+void ModelDrafter::submit_guesses(std::span<const Draft> drafts, int index) {
+  rows_.clear();
+  outputs_.clear();
+  for (const Draft& draft : drafts) {
+    if (index >= draft.count) continue;
+    Reader& reader = readers_[draft.slot];
+    if (index == 0) {
+      add_unread(reader, draft.tokens);
+    } else {
+      rows_.push_back({kLastSampled, reader.slot, reader.read + index - 1});
+    }
+    outputs_.push_back({.sampling = draft.sampling, .row = static_cast<int32_t>(rows_.size()) - 1});
+  }
+  backend_->submit(rows_, outputs_);
+}
+
+void ModelDrafter::collect_guesses(std::span<Draft> drafts, int index) {
+  auto token = backend_->collect().begin();
+  for (Draft& draft : drafts) {
+    if (index < draft.count) draft.guesses[index] = *token++;
+  }
+}
+
+void ModelDrafter::forget(int slot) {
+  if (readers_[slot].slot != kNoSlot) tables_.release(readers_[slot].slot);
+  readers_[slot] = {};
+}
+
+}  // namespace longwave

@@ -1,0 +1,93 @@
+#include "engine/drafts/speculation.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <stdexcept>
+#include <utility>
+
+#include "engine/drafts/model_drafter.hpp"
+#include "engine/drafts/ngram_drafter.hpp"
+#include "engine/warm_up.hpp"
+#include "kv/page_pool.hpp"
+
+namespace longwave {
+namespace {
+
+/// Models of one family pad their vocabulary differently: Qwen2.5's to 151,936 or 152,064.
+constexpr double kMostPadding = 0.01;
+/// Few sequences draft at once, so the draft model's pool holds one context, or this many tokens.
+constexpr int kDraftPoolTokens = 16384;
+/// With a guess this costly, even a draft model that is right three times in four gains nothing.
+constexpr float kMostGuessCost = 0.75F;
+
+int64_t card_bytes(const Device& device) {
+  const GpuSurvey gpus = survey_gpus();
+  return (device.kind == DeviceKind::kCuda ? gpus.cuda : gpus.hip).at(device.index).memory_bytes;
+}
+
+}  // namespace
+
+Speculation::Speculation(const std::string& speculate, const ModelConfig& target)
+    : name_(speculate) {
+  if (speculate == "off" || speculate == "ngram") return;
+  try {
+    draft_model_ = load_model(speculate);
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument("speculate is '" + speculate +
+                                "', which is not off, ngram or a model: " + error.what());
+  }
+  const int vocab = draft_model_->config.vocab;
+  shared_vocab_ = std::min(vocab, target.vocab);
+  if (std::abs(vocab - target.vocab) > kMostPadding * target.vocab) {
+    throw std::invalid_argument("the draft model " + speculate + " has " + std::to_string(vocab) +
+                                " tokens and its target " + std::to_string(target.vocab) +
+                                "; choose one with the same tokenizer, or ngram");
+  }
+}
+
+void Speculation::load_draft(const Device& device, int threads, BackendOptions& target) {
+  if (!draft_model_) return;
+  BackendOptions options = target;
+  options.workers = device.kind == DeviceKind::kCpu ? threads : 0;
+  options.max_rows = 0;
+  options.max_seq_length = std::min(target.max_seq_length, draft_model_->config.max_positions);
+  options.wanted_pages =
+      std::min(target.wanted_pages, pages_for(std::max(options.max_seq_length, kDraftPoolTokens)));
+  options.needed_pages = 1;
+  try {
+    draft_backend_ = make_backend(device, *draft_model_, options);
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument("the draft model " + name_ + " cannot run: " + error.what());
+  }
+
+  const BackendInfo& info = draft_backend_->info();
+  const int64_t pool_tokens = info.pages * kPageTokens;
+  draft_context_ = static_cast<int>(std::min<int64_t>(options.max_seq_length, pool_tokens));
+  if (options.plans_ahead) warm_up(*draft_backend_, draft_context_);
+  if (device.kind == DeviceKind::kCuda || device.kind == DeviceKind::kHip) {
+    const int64_t bytes = info.weight_bytes + pool_tokens * info.kv_bytes_per_token;
+    target.memory_utilization -=
+        static_cast<double>(bytes) / static_cast<double>(card_bytes(device));
+  }
+}
+
+std::unique_ptr<Speculator> Speculation::finish(const BackendInfo& target,
+                                                std::vector<std::string>& notes) {
+  if (name_ == "off") return nullptr;
+  const int slots = std::min(target.slots, target.max_rows);
+  if (!draft_backend_) {
+    return std::make_unique<Speculator>(std::make_unique<NgramDrafter>(slots), draft_costs(target));
+  }
+  const DraftCosts costs = draft_costs(target, &draft_backend_->info());
+  if (costs.draft_step + costs.row >= kMostGuessCost * (1 + costs.row)) {
+    notes.push_back("the draft model " + name_ +
+                    " is too large to save its target any time, so it will not be used; choose a "
+                    "smaller one, or ngram");
+    return nullptr;
+  }
+  const ModelDrafter::Limits limits{slots, draft_context_, shared_vocab_};
+  return std::make_unique<Speculator>(
+      std::make_unique<ModelDrafter>(std::move(draft_backend_), limits, costs), costs);
+}
+
+}  // namespace longwave

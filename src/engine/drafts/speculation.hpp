@@ -1,0 +1,37 @@
+// From EngineOptions::speculate to a Speculator.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/backend.hpp"
+#include "engine/device.hpp"
+#include "engine/drafts/speculator.hpp"
+#include "model/model.hpp"
+
+namespace longwave {
+
+/// Sets speculation up in three stages, around the loading of the target.
+class Speculation {
+ public:
+  /// Opens a draft model's headers. Throws std::invalid_argument if it does not suit the target.
+  Speculation(const std::string& speculate, const ModelConfig& target);
+
+  /// Puts a draft model on the device, and takes its memory out of the target's share. It goes
+  /// first, since the target's pool may take all that is left.
+  void load_draft(const Device& device, int threads, BackendOptions& target);
+
+  /// Null for "off". What the user should know is added to `notes`.
+  std::unique_ptr<Speculator> finish(const BackendInfo& target, std::vector<std::string>& notes);
+
+ private:
+  std::string name_;
+  int shared_vocab_ = 0;
+  int draft_context_ = 0;
+  std::optional<Model> draft_model_;
+  std::unique_ptr<Backend> draft_backend_;
+};
+
+}  // namespace longwave

@@ -1,0 +1,74 @@
+#include "engine/drafts/speculator.hpp"
+
+#include <algorithm>
+
+namespace longwave {
+namespace {
+
+// Measured on one Zen 3 core with AVX2, whose arithmetic is slow for its memory.
+constexpr float kCpuRow = 0.2F;
+// From an H100's steps of one row and of eight.
+constexpr float kGpuRow = 0.01F;
+// A launch and a wait, as a share of the shortest steps on an H100, those of Qwen3-0.6B.
+constexpr float kGpuPause = 0.05F;
+
+}  // namespace
+
+DraftCosts draft_costs(const BackendInfo& target, const BackendInfo* draft) {
+  const auto share = [&](int64_t bytes) {
+    return static_cast<float>(bytes) / static_cast<float>(target.weight_bytes_per_step);
+  };
+  // A back end with layers on the CPU queues no steps ahead.
+  const bool queues = target.queue_depth > 1;
+  // One with steps of their own for prompts has other kernels past eight rows, which round
+  // differently.
+  const bool any_rows = target.prompt_rows == 0;
+  const float pause = queues ? kGpuPause : 0;
+  return {.step_rows = std::min(
+              {any_rows ? target.max_rows : kMaxGuesses + 1, target.max_rows, target.max_outputs}),
+          .row = queues ? kGpuRow : kCpuRow,
+          .cached_token = share(target.kv_bytes_per_token),
+          .pause = pause,
+          .draft_step = draft != nullptr ? share(draft->weight_bytes_per_step) + pause : 0};
+}
+
+float Speculator::row_cost(const Draft& draft) const {
+  return costs_.row + costs_.cached_token * static_cast<float>(draft.tokens.size());
+}
+
+bool Speculator::choose(std::span<Draft> drafts) {
+  const auto sequences = static_cast<int>(drafts.size());
+  if (sequences >= costs_.step_rows) return false;
+  float time = 1;
+  for (Draft& draft : drafts) {
+    time += row_cost(draft);
+    if (draft.room > 0) drafter_->assess(draft);
+  }
+  auto tokens = static_cast<float>(sequences);
+  const float plain_rate = tokens / time;
+  time += costs_.pause;
+
+  // A draft model's step serves the whole batch.
+  const auto cost = [&](const Draft& draft) {
+    return row_cost(draft) + costs_.draft_step / static_cast<float>(sequences);
+  };
+  // Each spare row goes to the likeliest guess of those that would raise the rate.
+  for (int rows = sequences; rows < costs_.step_rows; ++rows) {
+    Draft* best = nullptr;
+    float best_chance = 0;
+    for (Draft& draft : drafts) {
+      if (draft.count == std::min(draft.room, kMaxGuesses)) continue;
+      const float chance = draft.chances[draft.count];
+      if (chance <= best_chance || chance * time <= tokens * cost(draft)) continue;
+      best = &draft;
+      best_chance = chance;
+    }
+    if (best == nullptr) break;
+    ++best->count;
+    tokens += best_chance;
+    time += cost(*best);
+  }
+  return tokens / time > plain_rate;
+}
+
+}  // namespace longwave
