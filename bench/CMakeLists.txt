@@ -18,6 +18,9 @@ if(LONGWAVE_HAVE_EMULATOR)
   target_link_libraries(flash_steps PRIVATE flash_steps_code longwave_emulator)
 endif()
 
+add_executable(draft_cost draft_cost.cpp)
+target_link_libraries(draft_cost PRIVATE longwave_engine_core)
+
 add_executable(tile_fit tile_fit.cpp)
 target_link_libraries(tile_fit PRIVATE longwave_schedule)
 

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <new>
@@ -28,6 +29,27 @@ std::atomic<int64_t> allocations{0};
 
 namespace longwave::test {
 namespace {
+
+TEST(Allocation, NoneIsMadeForADraft) {
+  EngineOptions options;
+  options.device = "cpu";
+  options.threads = 1;
+  options.speculate = "ngram";
+  options.hf_overrides = small_overrides();
+  Engine engine(kSmallModel, options);
+  SamplingParams greedy;
+  greedy.temperature = 0;
+  greedy.max_tokens = 200;
+
+  int64_t before = 0;
+  for (int run = 0; run < 2; ++run) {  // The first makes the plans.
+    engine.submit(std::array{1, 2, 3}, greedy);
+    before = allocations;
+    while (!engine.idle()) engine.step();
+  }
+  EXPECT_EQ(allocations, before);
+  EXPECT_GT(engine.stats().drafts.accepted_tokens, 0);
+}
 
 TEST(Allocation, NoneIsMadeForATokenOnceThePlansAreCached) {
   EngineOptions options;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <functional>
 #include <set>
 #include <stdexcept>
 #include <vector>
@@ -89,7 +90,9 @@ class FakeBackend final : public Backend {
       std::vector<int32_t> sequence(row.position + 1);
       for (int i = 0; i <= row.position; ++i) sequence[i] = cached(row.slot, i);
       const uint64_t seed = output.sampling.seed + (output.marked ? marks_[row.slot]++ : 0);
-      results.tokens.push_back(last_sampled_[row.slot] = fake_next_token(sequence, seed));
+      int32_t token = fake_next_token(sequence, seed);
+      if (errs && errs(token)) token = (token + 1) % kFakeVocab;
+      results.tokens.push_back(last_sampled_[row.slot] = token);
       sequence.push_back(output.prompt_token == kDrawnToken ? results.tokens.back()
                                                             : output.prompt_token);
       results.logprobs.emplace_back().of_token = fake_logprob(sequence);
@@ -121,6 +124,7 @@ class FakeBackend final : public Backend {
   [[nodiscard]] int queued() const { return static_cast<int>(queue_.size()); }
 
   bool broken = false;
+  std::function<bool(int32_t)> errs;  ///< As a draft model: which tokens it gets wrong.
   int resumptions = 0;
   std::vector<std::vector<Row>> steps;
 

@@ -4,8 +4,7 @@
 
 #include <random>
 
-#include "backends/small_model.hpp"
-#include "engine/fake_backend.hpp"
+#include "engine/fake_requests.hpp"
 #include "engine/warm_up.hpp"
 
 namespace longwave::test {
@@ -13,38 +12,6 @@ namespace {
 
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-
-constexpr int kContext = 256;
-
-Request request(int prompt_length, int new_tokens, unsigned seed = 0) {
-  return {.tokens = random_tokens(prompt_length, kFakeVocab, seed),
-          .sampling = {.seed = seed},
-          .stop_tokens = {},
-          .max_length = prompt_length + new_tokens};
-}
-
-/// What the request gets with no scheduler at all.
-Answer alone(Request request) {
-  Answer answer;
-  for (size_t end = 2; request.scores_prompt && end <= request.tokens.size(); ++end) {
-    answer.logprobs.push_back(fake_logprob(std::span(request.tokens).first(end)));
-  }
-  while (answer.finish == FinishReason::kNone) {
-    const size_t uses = request.marked() ? answer.tokens.size() : 0;
-    const TokenId token = fake_next_token(request.tokens, request.sampling.seed + uses);
-    if (token == kNonFiniteLogits) {
-      answer.finish = FinishReason::kError;
-      break;
-    }
-    request.tokens.push_back(token);
-    answer.tokens.push_back(token);
-    answer.logprobs.push_back(request.top_logprobs == kNoLogprobs ? 0
-                                                                  : fake_logprob(request.tokens));
-    if (std::ssize(request.tokens) == request.max_length) answer.finish = FinishReason::kLength;
-    if (std::ranges::count(request.stop_tokens, token) > 0) answer.finish = FinishReason::kStop;
-  }
-  return answer;
-}
 
 TEST(Scheduler, KeepsStepsQueuedButNonePastTheLastToken) {
   FakeBackend backend(8, 8, 16, kContext);
@@ -236,10 +203,22 @@ class Traffic {
 struct Totals {
   int64_t preemptions = 0;
   int64_t resumptions = 0;
+  int64_t right_guesses = 0;
+  int64_t wrong_guesses = 0;
 };
 
+/// Its context may be shorter than the target's, and its pool may run dry.
+std::unique_ptr<Speculator> random_speculator(Traffic& traffic, const BackendInfo& target) {
+  const int context = traffic.one_in(4) ? 200 : kTrafficContext;
+  auto draft = std::make_unique<FakeBackend>(target.slots, 2 * target.slots, traffic.between(6, 18),
+                                             context, target.queue_depth);
+  draft->errs = [](int32_t token) { return token % 4 == 0; };
+  return drafting_with(std::move(draft), context,
+                       {.step_rows = std::min(target.max_rows, target.max_outputs)});
+}
+
 /// Arrivals and cancellations at random, on a device of random size.
-void check_random_traffic(unsigned seed, Totals& totals) {
+void check_random_traffic(unsigned seed, bool speculates, Totals& totals) {
   SCOPED_TRACE(testing::Message() << "seed " << seed);
   Traffic traffic(seed);
   const int slots = traffic.between(1, 8);
@@ -249,7 +228,9 @@ void check_random_traffic(unsigned seed, Totals& totals) {
   if (seed % 5 < 2) backend.keep_prompts_apart(max_rows, (max_rows + 1) / 2);
   if (traffic.one_in(2)) backend.limit_outputs(slots);
   if (traffic.one_in(3)) backend.keep_exact_pages();
-  Scheduler scheduler(backend, kTrafficContext, /*caches_prefixes=*/!traffic.one_in(4));
+  const bool caches_prefixes = !traffic.one_in(4);
+  Scheduler scheduler(backend, kTrafficContext, caches_prefixes,
+                      speculates ? random_speculator(traffic, backend.info()) : nullptr);
 
   Answers expected;
   Answers answers;
@@ -277,13 +258,29 @@ void check_random_traffic(unsigned seed, Totals& totals) {
   EXPECT_EQ(scheduler.free_pages(), backend.info().pages);
   totals.preemptions += scheduler.preemptions();
   totals.resumptions += backend.resumptions;
+  const DraftStats drafts = scheduler.stats().drafts;
+  totals.right_guesses += drafts.accepted_tokens;
+  totals.wrong_guesses += drafts.drafted_tokens - drafts.accepted_tokens;
 }
 
 TEST(Scheduler, AnyTrafficGivesEachRequestItsOwnAnswerAndReturnsEveryPage) {
   Totals totals;
-  for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) check_random_traffic(seed, totals);
+  for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    check_random_traffic(seed, /*speculates=*/false, totals);
+  }
   EXPECT_GT(totals.preemptions, 100);
   EXPECT_GT(totals.resumptions, 500);
+}
+
+TEST(Scheduler, SpeculationChangesNoAnswerInAnyTraffic) {
+  Totals totals;
+  for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    check_random_traffic(seed, /*speculates=*/true, totals);
+  }
+  EXPECT_GT(totals.preemptions, 100);
+  EXPECT_GT(totals.resumptions, 500);
+  EXPECT_GT(totals.right_guesses, 10'000);
+  EXPECT_GT(totals.wrong_guesses, 10'000);
 }
 
 }  // namespace

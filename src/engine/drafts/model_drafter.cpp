@@ -13,7 +13,7 @@ constexpr float kMemory = 0.97F;
 /// The share of its time that a sequence may spend on finding out whether to draft again,
 constexpr float kRetryAllowance = 0.02F;
 /// which takes about this many guesses.
-constexpr float kRetryGuesses = 4;
+constexpr float kRetryGuesses = 8;
 /// After a draft that was right throughout, the model has yet to read its last guess and the token
 /// that followed.
 constexpr int kUsualUnread = 2;
@@ -44,10 +44,12 @@ void ModelDrafter::assess(Draft& draft) {
   const float reading = unread * costs_.row * costs_.draft_step;
   if (reading >= static_cast<float>(draft.room)) return;  // The answer is too short to repay it.
 
-  // Only guessing tells how good the guesses are, so a sequence that backed off starts afresh once
-  // the tokens since then have paid for that.
+  // Only guessing tells how good the guesses are, so a sequence that backed off is given a hope,
+  // which a few misses will dash, once the tokens since then have paid for those.
   const float retry = reading + kRetryGuesses * (costs_.draft_step + costs_.row + costs_.pause);
-  if (unread > kUsualUnread && unread * kRetryAllowance >= retry) reader.score = {};
+  if (reader.score.rate() < kHopedRate && unread * kRetryAllowance > retry) {
+    reader.score = {.hits = kHopedRate, .tries = 1};
+  }
 
   float chance = 1;
   for (int i = 0; i < most_guesses(reader, length); ++i) {

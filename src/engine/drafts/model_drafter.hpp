@@ -19,6 +19,9 @@ namespace longwave {
 /// It has a KV pool of its own, and reads a sequence only when asked to guess for it.
 class ModelDrafter final : public Drafter {
  public:
+  /// How often a model is taken to be right, until it has shown otherwise.
+  static constexpr float kHopedRate = 0.75F;
+
   struct Limits {
     int slots;    ///< The target's; `backend` has no fewer.
     int context;  ///< The draft model's. Its pool must hold that much.
@@ -34,9 +37,9 @@ class ModelDrafter final : public Drafter {
  private:
   static constexpr int kNoSlot = -1;
 
-  /// Of recent guesses, with a hopeful start.
+  /// Of recent guesses.
   struct Score {
-    float hits = 3;
+    float hits = 4 * kHopedRate;
     float tries = 4;
 
     [[nodiscard]] float rate() const { return hits / tries; }

@@ -17,8 +17,6 @@ namespace {
 constexpr double kMostPadding = 0.01;
 /// Few sequences draft at once, so the draft model's pool holds one context, or this many tokens.
 constexpr int kDraftPoolTokens = 16384;
-/// With a guess this costly, even a draft model that is right three times in four gains nothing.
-constexpr float kMostGuessCost = 0.75F;
 
 int64_t card_bytes(const Device& device) {
   const GpuSurvey gpus = survey_gpus();
@@ -79,7 +77,7 @@ std::unique_ptr<Speculator> Speculation::finish(const BackendInfo& target,
     return std::make_unique<Speculator>(std::make_unique<NgramDrafter>(slots), draft_costs(target));
   }
   const DraftCosts costs = draft_costs(target, &draft_backend_->info());
-  if (costs.draft_step + costs.row >= kMostGuessCost * (1 + costs.row)) {
+  if (costs.draft_step + costs.row >= ModelDrafter::kHopedRate * (1 + costs.row)) {
     notes.push_back("the draft model " + name_ +
                     " is too large to save its target any time, so it will not be used; choose a "
                     "smaller one, or ngram");

@@ -1,0 +1,104 @@
+// What it costs a device to check guessed tokens, beside a plain step.
+//
+//   draft_cost MODEL DEVICE [CONTEXT ...]
+//
+// A plain step is timed with the queue kept full. A step that checks guesses is timed as it runs
+// in the engine: alone, with the host's launch and wait. No time depends on what the weights or the
+// cache hold, and none here says how often guesses are right.
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdio>
+#include <exception>
+#include <numeric>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "engine/device.hpp"
+#include "engine/drafts/drafter.hpp"
+#include "kv/page_pool.hpp"
+
+namespace longwave {
+namespace {
+
+constexpr int kRounds = 9;
+constexpr int kStepsOfRound = 8;
+
+double step_ms(Backend& backend, int context, int guesses) {
+  std::vector<Row> rows;
+  std::vector<Output> outputs;
+  for (int row = 0; row <= guesses; ++row) {
+    rows.push_back({.token = row, .slot = 0, .position = context + row});
+    outputs.push_back({.sampling = {}, .row = row});
+  }
+  const int ahead = guesses == 0 ? backend.info().queue_depth : 1;
+  for (int i = 0; i < ahead; ++i) backend.submit(rows, outputs);
+  backend.collect();
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < kStepsOfRound; ++i) {
+    backend.submit(rows, outputs);
+    backend.collect();
+  }
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+  for (int i = 1; i < ahead; ++i) backend.collect();
+  return time.count() / kStepsOfRound;
+}
+
+/// Medians over rounds, in which the kinds of step take turns.
+void print_costs(Backend& backend, int context) {
+  constexpr std::array kGuesses{0, 1, 3, kMaxGuesses};
+  std::array<std::array<double, kRounds>, kGuesses.size()> times{};
+  for (int round = 0; round < kRounds; ++round) {
+    for (size_t i = 0; i < kGuesses.size(); ++i) {
+      times[i][round] = step_ms(backend, context, kGuesses[i]);
+    }
+  }
+  for (auto& of_kind : times) std::ranges::sort(of_kind);
+  const double plain = times[0][kRounds / 2];
+  std::printf("%7d %9.3f", context, plain);
+  for (const auto& of_kind : std::span(times).subspan(1)) {
+    std::printf(" %9.3f %6.3f", of_kind[kRounds / 2], of_kind[kRounds / 2] / plain);
+  }
+  std::puts("");
+}
+
+void run(const std::vector<std::string>& args) {
+  std::vector<int> contexts;
+  for (const std::string& text : std::span(args).subspan(2)) contexts.push_back(std::stoi(text));
+  if (contexts.empty()) contexts = {64, 576, 1088, 4096, 16384};
+  if (std::ranges::min(contexts) < 0) throw std::invalid_argument("a context is negative");
+
+  const Model model = load_model(args[0]);
+  BackendOptions options;
+  options.slots = 1;
+  options.max_rows = kMaxGuesses + 1;
+  options.max_seq_length = std::ranges::max(contexts) + options.max_rows;
+  options.needed_pages = pages_for(options.max_seq_length);
+  const Device device = choose_device(parse_device(args[1]), &model.config).device;
+  const auto backend = make_backend(device, model, options);
+  std::vector<int32_t> pages(options.needed_pages);
+  std::iota(pages.begin(), pages.end(), 0);
+  backend->map_pages(0, 0, pages);
+
+  std::printf("%s on %s, ms a step and its ratio to a plain one\n", args[0].c_str(),
+              backend->info().device_name.c_str());
+  std::puts("context     plain          1 guess        3 guesses        7 guesses");
+  for (const int context : contexts) print_costs(*backend, context);
+}
+
+}  // namespace
+}  // namespace longwave
+
+int main(int argc, char** argv) try {
+  if (argc < 3) {
+    std::fputs("usage: draft_cost MODEL DEVICE [CONTEXT ...]\n", stderr);
+    return 2;
+  }
+  longwave::run({argv + 1, argv + argc});
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "draft_cost: %s\n", error.what());
+  return 1;
+}
