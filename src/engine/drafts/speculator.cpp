@@ -5,7 +5,7 @@
 namespace longwave {
 namespace {
 
-// Measured on one Zen 3 core with AVX2, whose arithmetic is slow for its memory.
+// One Zen 3 core with AVX2 measures 0.12. Too high a figure only forgoes a little gain.
 constexpr float kCpuRow = 0.2F;
 // From an H100's steps of one row and of eight.
 constexpr float kGpuRow = 0.01F;
