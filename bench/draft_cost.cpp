@@ -62,6 +62,7 @@ void print_costs(Backend& backend, int context) {
     std::printf(" %9.3f %6.3f", of_kind[kRounds / 2], of_kind[kRounds / 2] / plain);
   }
   std::puts("");
+  std::fflush(stdout);
 }
 
 void run(const std::vector<std::string>& args) {
