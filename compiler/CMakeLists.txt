@@ -27,19 +27,16 @@ tablegen(dialect/WaveDialect.td WaveAttrs attrdef)
 tablegen(dialect/WaveOps.td WaveOps op)
 tablegen(transforms/TransformOps.td TransformOps op)
 
-# Reading MLIR's headers is most of the cost, so each group is compiled as one file.
-set(front dialect/Kernel.cpp dialect/WaveDialect.cpp dialect/WaveOps.cpp)
-set(middle transforms/Barriers.cpp transforms/Dependences.cpp transforms/Pipeline.cpp
+add_library(longwave_compiler STATIC
+  dialect/Kernel.cpp dialect/WaveDialect.cpp dialect/WaveOps.cpp
+  transforms/Barriers.cpp transforms/Dependences.cpp transforms/Pipeline.cpp
   transforms/Promote.cpp transforms/Restructure.cpp transforms/Schedule.cpp
-  transforms/SelectTiles.cpp transforms/TransformOps.cpp)
-set(back lowering/Cdna.cpp lowering/Code.cpp lowering/Codegen.cpp lowering/Cpu.cpp
+  transforms/SelectTiles.cpp transforms/TransformOps.cpp
+  lowering/Cdna.cpp lowering/Code.cpp lowering/Codegen.cpp lowering/Cpu.cpp
   lowering/Emitter.cpp lowering/Gpu.cpp lowering/GpuMemory.cpp lowering/Hopper.cpp
-  lowering/Layout.cpp lowering/Lowering.cpp Driver.cpp Passes.cpp)
-add_library(longwave_compiler STATIC ${front} ${middle} ${back} ${generated})
-set_target_properties(longwave_compiler PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-foreach(group front middle back)
-  set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})
-endforeach()
+  lowering/Layout.cpp lowering/Lowering.cpp Driver.cpp Passes.cpp ${generated})
+# Reading MLIR's headers is most of the cost, so these are compiled as one file.
+set_target_properties(longwave_compiler PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 configure_file(.clang-tidy .clang-tidy COPYONLY)
 target_include_directories(longwave_compiler PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(longwave_compiler SYSTEM PUBLIC

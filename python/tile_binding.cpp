@@ -25,7 +25,7 @@ std::vector<Tile> to_tiles(const Sides& sides) {
 nb::tuple to_tuple(const Tile& tile) { return nb::make_tuple(tile.m, tile.n, tile.k); }
 
 nb::dict to_dict(const Estimate& estimate) {
-  const Tiling& tiling = estimate.tiling;
+  const schedule::Tiling& tiling = estimate.tiling;
   nb::dict named;
   named["tile"] = to_tuple(tiling.tile);
   named["instruction"] = tiling.instruction.name();

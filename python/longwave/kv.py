@@ -1,9 +1,14 @@
 """The KV cache's codecs on their own: "turbo2", "turbo3", "turbo4" and "q8_0"."""
 
-import numpy as np
-import numpy.typing as npt
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from . import _checks, _core
+
+if TYPE_CHECKING:  # NumPy takes longer to import than all the rest, and most commands need none.
+    import numpy as np
+    import numpy.typing as npt
 
 __all__ = ["decode", "encode"]
 
@@ -13,6 +18,8 @@ def encode(vectors: npt.ArrayLike, codec: str, *, qjl: bool = False) -> npt.NDAr
 
     `qjl` adds a bit a value that makes inner products unbiased, at the price of more variance.
     """
+    import numpy as np
+
     values = np.ascontiguousarray(vectors, np.float32)
     if values.ndim != 2:
         raise ValueError(f"the vectors have shape {values.shape}; it must be [n, d]")
@@ -28,6 +35,8 @@ def decode(
     codes: npt.ArrayLike, codec: str, d: int, *, qjl: bool = False
 ) -> npt.NDArray[np.float32]:
     """From what `encode` gave, with the same `codec` and `qjl`, to float32 [n, d]."""
+    import numpy as np
+
     coder = _core.Codec(codec, _checks.integer("d", d, 1), qjl)
     packed = np.ascontiguousarray(codes)
     if packed.dtype != np.uint8 or packed.ndim != 2 or packed.shape[1] != coder.vector_bytes:

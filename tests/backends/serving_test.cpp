@@ -151,16 +151,16 @@ TEST_P(SideKernels, AResumedSlotReadsItsRecentPagesFromTheirCodes) {
   }
 }
 
-struct Job {
+struct ServedJob {
   std::vector<TokenId> prompt;
   SamplingParams params;
 };
 
 /// They share the first 200 tokens, and every other one samples.
-std::vector<Job> jobs_with_one_start() {
-  std::vector<Job> jobs(6);
+std::vector<ServedJob> jobs_with_one_start() {
+  std::vector<ServedJob> jobs(6);
   for (int i = 0; i < std::ssize(jobs); ++i) {
-    Job& job = jobs[i];
+    ServedJob& job = jobs[i];
     job.prompt = random_tokens(200 + 28 * i, 250, i);
     std::ranges::copy(random_tokens(200, 250, 99), job.prompt.begin());
     job.params.temperature = i % 2 == 0 ? 0.0F : 0.9F;
@@ -175,15 +175,15 @@ std::vector<Job> jobs_with_one_start() {
   return jobs;
 }
 
-std::vector<Answer> together(Engine& engine, std::span<const Job> jobs) {
-  for (const Job& job : jobs) engine.submit(job.prompt, job.params);
+std::vector<Answer> together(Engine& engine, std::span<const ServedJob> jobs) {
+  for (const ServedJob& job : jobs) engine.submit(job.prompt, job.params);
   std::vector<Answer> answers;
   for (const auto& [id, answer] : finish(engine)) answers.push_back(answer);
   return answers;
 }
 
 TEST_P(Serving, BitsAreTheSameAloneAmongOthersCachedAndPreempted) {
-  const std::vector<Job> jobs = jobs_with_one_start();
+  const std::vector<ServedJob> jobs = jobs_with_one_start();
   Engine plain(checkpoint_path("qwen3"), same_bits_options());
   EngineOptions crowded = same_bits_options();
   crowded.enable_prefix_caching = crowded.warm_up = true;
@@ -201,9 +201,9 @@ TEST_P(Serving, BitsAreTheSameAloneAmongOthersCachedAndPreempted) {
 }
 
 TEST_P(Serving, TheSameWideBatchRepeatsExactly) {
-  std::vector<Job> jobs;
+  std::vector<ServedJob> jobs;
   for (int copy = 0; copy < 4; ++copy) {
-    for (Job& job : jobs_with_one_start()) {
+    for (ServedJob& job : jobs_with_one_start()) {
       job.prompt[64L * copy] = copy;
       job.params.max_tokens = 20 + copy;
       jobs.push_back(job);
@@ -226,11 +226,11 @@ TEST_P(Serving, TheSameWideBatchRepeatsExactly) {
 
 // The measure is the rms change in the logprobs of a fixed answer, as a prompt's tail would be.
 TEST_P(Serving, CachingAndPreemptionMoveACompressedCacheLessThanItsCodecDoes) {
-  Job job{.prompt = random_tokens(600, 250, 1), .params = {}};
+  ServedJob job{.prompt = random_tokens(600, 250, 1), .params = {}};
   job.params.max_tokens = 60;
   job.params.logit_bias = {{7, 100.0F}};
   job.params.logprobs = 0;
-  const Job other{random_tokens(600, 250, 2), job.params};
+  const ServedJob other{random_tokens(600, 250, 2), job.params};
   const auto load = [&](const char* type) {
     EngineOptions chosen = options();
     chosen.cache_type_k = chosen.cache_type_v = type;

@@ -38,13 +38,13 @@ std::string sound_file() {
                  16);
 }
 
-auto parse(const std::string& file) {
+auto tensors_in(const std::string& file) {
   return parse_safetensors(std::as_bytes(std::span(file)), "the.file");
 }
 
 TEST(Safetensors, FindsEachTensor) {
   const std::string file = sound_file();
-  const auto tensors = parse(file);
+  const auto tensors = tensors_in(file);
   ASSERT_EQ(tensors.size(), 2U);
   EXPECT_EQ(tensors.at("a").dtype, "BF16");
   EXPECT_THAT(tensors.at("a").shape, ElementsAre(2, 3));
@@ -71,15 +71,16 @@ TEST(Safetensors, RefusesAHeaderThatLies) {
        "overlap"},
   };
   for (const auto& each : cases) {
-    EXPECT_THAT([&] { parse(each.first); }, ThrowsMessage<std::invalid_argument>(AllOf(
-                                                HasSubstr("the.file"), HasSubstr(each.second))));
+    EXPECT_THAT(
+        [&] { tensors_in(each.first); },
+        ThrowsMessage<std::invalid_argument>(AllOf(HasSubstr("the.file"), HasSubstr(each.second))));
   }
 }
 
 TEST(Safetensors, RefusesAFileCutAnywhere) {
   const std::string file = sound_file();
   for (size_t size = 0; size < file.size(); ++size) {
-    EXPECT_THAT([&] { parse(file.substr(0, size)); },
+    EXPECT_THAT([&] { tensors_in(file.substr(0, size)); },
                 ThrowsMessage<std::invalid_argument>(HasSubstr("truncated")))
         << size;
   }
@@ -94,7 +95,7 @@ TEST(Safetensors, ADamagedFileIsRefusedOrStaysInBounds) {
     file[random() % file.size()] = replacements[random() % replacements.size()];
     const auto whole = std::as_bytes(std::span(file));
     try {
-      for (const auto& [name, tensor] : parse(file)) {
+      for (const auto& [name, tensor] : tensors_in(file)) {
         ASSERT_GE(tensor.bytes.data(), whole.data());
         ASSERT_LE(tensor.bytes.data() + tensor.bytes.size(), whole.data() + whole.size());
       }

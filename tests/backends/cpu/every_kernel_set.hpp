@@ -4,12 +4,16 @@
 #include <gtest/gtest.h>
 
 #include <cctype>
+#include <limits>
 #include <ostream>
 #include <string>
 
 #include "backends/cpu/kernels/kernels.hpp"
 
 namespace longwave::cpu {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 inline void PrintTo(const Kernels& kernels, std::ostream* out) { *out << kernels.target; }
 

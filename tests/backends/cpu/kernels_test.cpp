@@ -2,7 +2,6 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <limits>
 #include <random>
 
 #include "backends/cpu/every_kernel_set.hpp"
@@ -15,8 +14,6 @@ class Kernel : public testing::TestWithParam<Kernels> {};
 LONGWAVE_ON_EVERY_KERNEL_SET(Kernel);
 
 constexpr double kRounding = 0x1p-24;  // Of one f32 operation.
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 float gaussian(std::mt19937& random) { return std::normal_distribution<float>()(random); }
 

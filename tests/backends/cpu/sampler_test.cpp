@@ -1,7 +1,6 @@
 #include "backends/cpu/sampler.hpp"
 
 #include <cmath>
-#include <limits>
 #include <random>
 
 #include "backends/cpu/every_kernel_set.hpp"
@@ -12,9 +11,6 @@ namespace {
 
 class CpuSampler : public testing::TestWithParam<Kernels> {};
 LONGWAVE_ON_EVERY_KERNEL_SET(CpuSampler);
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 /// The padding holds NaN, which must not matter.
 int32_t sample(const Kernels& kernels, std::vector<float> logits, const Sampling& sampling,
