@@ -1,8 +1,9 @@
 // Where a GPU step's time goes, and how the tuning moves it.
 //
-//   step_profile MODEL BATCH CONTEXT KV_TYPE [RESERVE,IN_FLIGHT,FEEDERS,PAGES_PER_SPLIT ...]
+//   step_profile MODEL BATCH CONTEXT KV_TYPE WEIGHTS [TUNING ...]
 //
-// Prints the step's time for each tuning, then a table from a traced step with the default one.
+// Prints the step's time for each tuning, then a table from a traced step with the default one. A
+// tuning is RESERVE,IN_FLIGHT,FEEDERS,PREFETCH_TILES,PREFETCH_NS,PAGES_PER_SPLIT.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -115,6 +116,7 @@ void run(const std::vector<std::string>& args) {
   options.max_rows = batch;
   options.max_seq_length = context;
   options.needed_pages = int64_t{batch} * ceil_div(context, kPageTokens);
+  options.weights = parse_weight_format(args[4]);
   const EngineOptions defaults;
   options.slots = batch;
   options.kv = {
@@ -128,13 +130,15 @@ void run(const std::vector<std::string>& args) {
   std::printf("%s, batch %d, context %d: %.3f ms\n", args[0].c_str(), batch, context,
               step_ms(backend, work));
 
-  for (const std::string& text : std::span(args).subspan(4)) {
+  const gpu::Tuning usual = backend.megakernel().tuning(batch > kernels::kNarrowRows);
+  for (const std::string& text : std::span(args).subspan(5)) {
     gpu::Tuning tuning;
     char comma = 0;
     if (!(std::istringstream(text) >> tuning.pacing.reserve_tiles >> comma >>
           tuning.pacing.tiles_in_flight >> comma >> tuning.pacing.feeders >> comma >>
+          tuning.pacing.prefetch_tiles >> comma >> tuning.pacing.prefetch_ns >> comma >>
           tuning.pages_per_split)) {
-      throw std::invalid_argument("'" + text + "' is not four numbers with commas between");
+      throw std::invalid_argument("'" + text + "' is not six numbers with commas between");
     }
     backend.megakernel().tune(tuning);
     std::printf("  %s: %.3f", text.c_str(), step_ms(backend, work));
@@ -142,7 +146,7 @@ void run(const std::vector<std::string>& args) {
   std::puts("");
   if (options.kv.compresses()) return;  // Those kernels have no form that traces.
 
-  backend.megakernel().tune(gpu::default_tuning(model.config, batch > kernels::kNarrowRows, false));
+  backend.megakernel().tune(usual);
   backend.megakernel().set_tracing(true);
   for (int repeat = 0; repeat < 3; ++repeat) {
     backend.submit(work.rows, work.outputs);
@@ -155,10 +159,8 @@ void run(const std::vector<std::string>& args) {
 }  // namespace longwave
 
 int main(int argc, char** argv) try {
-  if (argc < 5) {
-    std::fputs(
-        "usage: step_profile MODEL BATCH CONTEXT KV_TYPE [RESERVE,IN_FLIGHT,FEEDERS,PAGES ...]\n",
-        stderr);
+  if (argc < 6) {
+    std::fputs("usage: step_profile MODEL BATCH CONTEXT KV_TYPE WEIGHTS [TUNING ...]\n", stderr);
     return 2;
   }
   longwave::run({argv + 1, argv + argc});

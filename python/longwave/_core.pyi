@@ -25,6 +25,7 @@ class EngineOptions:
     placement: str
     window: int
     sync: str
+    weights: str
     cache_type_k: str
     cache_type_v: str
     cache_type_k_cpu: str
@@ -91,6 +92,7 @@ class EngineInfo:
     vocab_size: int
     max_seq_length: int
     max_num_batched_requests: int
+    weight_bytes: int
     weight_bytes_per_step: int
     kv_bytes_per_token: int
     kv_bytes_per_sequence: int

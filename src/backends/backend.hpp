@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/weight_format.hpp"
 #include "kv/scheme.hpp"
 #include "plan/policy.hpp"
 #include "plan/step.hpp"
@@ -30,6 +31,7 @@ struct BackendOptions {
   bool plans_ahead = false;  ///< Whether a GPU plans the usual steps at load, or on first use.
   Policy policy;
   kv::Scheme kv;
+  WeightFormat weights = WeightFormat::kAuto;
   std::function<void(int64_t done_bytes, int64_t total_bytes)> on_progress;
 };
 

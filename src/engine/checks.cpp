@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "backends/weight_format.hpp"
 #include "plan/penalties.hpp"
 #include "plan/policy.hpp"
 
@@ -62,6 +63,7 @@ void check_threads(int threads) {
 void check_options(const EngineOptions& options) {
   check_threads(options.threads);
   parse_policy(options.placement, options.window, options.sync);
+  parse_weight_format(options.weights);
   require(options.max_seq_length == 0 || options.max_seq_length >= 2, "max_seq_length",
           options.max_seq_length, "at least 2, or 0 for the model's limit");
   require_count("max_num_batched_requests", options.max_num_batched_requests);

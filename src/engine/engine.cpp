@@ -46,6 +46,7 @@ BackendOptions backend_options(int context, const EngineOptions& options, bool o
   backend.memory_utilization = options.gpu_memory_utilization;
   backend.plans_ahead = options.warm_up && on_card;
   backend.policy = parse_policy(options.placement, options.window, options.sync);
+  backend.weights = parse_weight_format(options.weights);
   backend.on_progress = options.on_progress;
   if (options.kv_cache_tokens > 0) {
     backend.wanted_pages = backend.needed_pages = pages_for(options.kv_cache_tokens);
@@ -113,6 +114,9 @@ Engine::Engine(const std::string& model, const EngineOptions& options) {
 
   EngineInfo info = engine_info(opened, backend->info(), context);
   info.notes.insert(info.notes.begin(), choice.notes.begin(), choice.notes.end());
+  if (limits.weights == WeightFormat::kPacked && choice.device.kind == DeviceKind::kCpu) {
+    info.notes.emplace_back("weights are packed only on a GPU; the CPU reads them as bf16");
+  }
   note_if_cut("the context", context, info.max_seq_length,
               options.kv_cache_tokens > 0 ? "the tokens that kv_cache_tokens allows"
                                           : "the tokens whose KV cache fits in memory",

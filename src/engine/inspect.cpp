@@ -109,6 +109,7 @@ Trace trace_step(const std::string& model, const EngineOptions& options, int bat
   settings.needed_pages = int64_t{batch} * SplitRule::pages(cached_tokens);
   settings.memory_utilization = options.gpu_memory_utilization;
   settings.policy = parse_policy(options.placement, options.window, options.sync);
+  settings.weights = parse_weight_format(options.weights);
   const std::unique_ptr<Backend> backend = make_backend(device, opened, settings);
   gpu::Megakernel& kernel = dynamic_cast<gpu::GpuBackend&>(*backend).megakernel();
 

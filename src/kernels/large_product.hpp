@@ -56,22 +56,19 @@ LONGWAVE_DEVICE void large_product(const LargeProductLaunch& launch, LargeProduc
 
   const auto work = [&](auto& stream) {
     WideScratch& scratch = shared.scratch;
-    Arch::WideProduct product;
+    Arch::WideProduct product(false, nullptr);
     stream.stage_from_row(first_row);
     sum_pass(launch.input, rows, {0, launch.input.cols}, units, stream, scratch, product, [] {});
     for (int unit = 0; unit < units; ++unit) {
-      Workgroup::barrier();
-      product.for_each(unit,
-                       [&](int feature, int row, float sum) { scratch.sums[row][feature] = sum; });
-      Workgroup::barrier();
+      share_unit(product, scratch);
       wave::Bf16* output = launch.output + first_output + unit * wave::kWideRows + 2 * team_lane();
       for (int row = team(); row < rows; row += kTeams) {
-        const Pair sums = reinterpret_cast<const Pair*>(scratch.sums[row])[team_lane()];
+        const Pair sums = unit_sums(scratch, row);
         store(output + int64_t{first_row + row} * outputs, Arch::pack_bf16(sums.at[0], sums.at[1]));
       }
     }
   };
-  Arch::TileStream<PassTiles, LargeProductMemory::kRingTiles>::run(
+  Arch::TileStream<PassTiles, LargeProductMemory::kRingTiles, true>::run(
       shared.tiles, shared.ring_state, PassTiles(launch.weights, first_output, units), {}, 0, work);
 }
 

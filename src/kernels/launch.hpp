@@ -26,13 +26,32 @@ inline constexpr int kCounterStride = 32;
 static_assert(kRowTileRows == wave::kInputRowStep && kShareHeads == kNarrowRows);
 static_assert(kTileRows == wave::kBlockRows && kWideTiles * kTileRows == wave::kWideRows);
 
-/// One kind of product, with every layer's weights stacked in one matrix. Each layer's are padded
-/// with zeros to whole wide blocks. Gate and up rows alternate.
+/// One kind of product. Its layers' weights are stacked in two matrices, a plain and a packed one.
+/// Each layer's are padded with zeros to whole wide blocks. Gate and up rows alternate.
 struct Product {
+  /// Any later layers are plain.
+  static constexpr int kPackableLayers = 128;
+
   const Bf16* input;  ///< [row][cols]
-  const float* bias;  ///< One for each row of the matrix, or null.
+  const float* bias;  ///< [layer][layer_rows], or null.
   int32_t layer_rows;
   int32_t cols;
+  wave::PackedMatrix packed;
+  uint64_t packed_layers[2];  ///< A bit for each.
+
+  [[nodiscard]] constexpr bool packs(int layer) const {
+    return layer < kPackableLayers && (packed_layers[layer / 64] >> layer % 64 & 1) != 0;
+  }
+
+  /// Where a layer starts in the matrix that has it.
+  [[nodiscard]] constexpr int first_row(int layer) const {
+    // In device code, nvcc 13.0 takes std::popcount to be 0, and says nothing.
+    const auto below = [](uint64_t bits, int end) {
+      return end <= 0 ? 0 : __builtin_popcountll(end < 64 ? bits << (64 - end) : bits);
+    };
+    const int packed_before = below(packed_layers[0], layer) + below(packed_layers[1], layer - 64);
+    return (packs(layer) ? packed_before : layer - packed_before) * layer_rows;
+  }
 };
 
 inline constexpr int kProducts = 5;
@@ -47,9 +66,10 @@ constexpr int product_index(TaskKind kind) {
 static_assert(product_index(TaskKind::kHead) == kProducts - 1);
 
 struct DeviceModel {
-  const wave::Matrix* matrices;  ///< [product], tiled for the kernel that is launched.
+  const wave::Matrix*
+      matrices;  ///< [product]: the plain ones, tiled for the kernel that is launched.
   Product products[kProducts];
-  const Bf16* embedding;  ///< [vocab][hidden_stride]
+  const Bf16* embedding;  ///< [vocab][hidden_stride], or null if it is the packed head.
   const float* norms;     ///< [2 * layers + 1][hidden_stride], in the order that a step meets them.
   const float* qk_norms;  ///< [layer][query, key][head_dim], or null.
   /// [head_dim / 2]: RoPE's turns a position, as 64-bit fractions. A product with the position

@@ -51,7 +51,7 @@ struct ProductScratch {
 struct WideScratch {
   union {
     Workgroup::Tile inputs[Workgroup::kStagedTiles];
-    alignas(16) float sums[kMaxRows][wave::kWideRows + kBankPadding];
+    alignas(16) float sums[Arch::WideProduct::kTerms][kMaxRows][wave::kWideRows + kBankPadding];
   };
   float scales[kMaxRows];
 };
@@ -111,7 +111,7 @@ union Scratch {
 /// The ring takes what the scratch leaves. Tiles come first, to keep their alignment.
 template <int kHeadDim, bool kWide, bool kCoded = false>
 struct SharedMemory {
-  static constexpr int kRingTiles = (Workgroup::kSharedBytes - sizeof(Workgroup::RingState<1>) -
+  static constexpr int kRingTiles = (Workgroup::kSharedBytes - sizeof(Workgroup::RingState<16>) -
                                      sizeof(Scratch<kHeadDim, kWide, kCoded>)) /
                                     sizeof(Workgroup::Tile);
 

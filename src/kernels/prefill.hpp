@@ -4,26 +4,20 @@
 #include <cstdint>
 
 #include "kernels/attention_inputs.hpp"
+#include "kernels/embedding.hpp"
 #include "kernels/epilogue.hpp"
 #include "kernels/layout.hpp"
 #include "kernels/prefill_launch.hpp"
 
 namespace longwave::kernels {
 
-/// One row of a product's result, or of the embedding.
+/// One row of a product's result.
 class ProjectedRow {
  public:
   LONGWAVE_DEVICE ProjectedRow(const PrefillLaunch& launch, int row) {
-    if (launch.kind == TaskKind::kEmbed) {
-      const Row& entry = Arch::global(launch.rows)[row];
-      const int32_t token =
-          entry.token != kLastSampled ? entry.token : Arch::global(launch.last_tokens)[entry.slot];
-      values_ = launch.model.embedding + int64_t{wave::max(0, token)} * launch.model.hidden_stride;
-    } else {
-      const Product& product = launch.model.product(launch.kind);
-      values_ = launch.projected + int64_t{row} * product.layer_rows;
-      if (product.bias != nullptr) bias_ = product.bias + launch.layer * product.layer_rows;
-    }
+    const Product& product = launch.model.product(launch.kind);
+    values_ = launch.projected + int64_t{row} * product.layer_rows;
+    if (product.bias != nullptr) bias_ = product.bias + launch.layer * product.layer_rows;
   }
 
   /// N values with their bias.
@@ -47,18 +41,28 @@ LONGWAVE_DEVICE Vec<uint32_t, 2> to_bf16(const Four& values) {
       {Arch::pack_bf16(values.at[0], values.at[1]), Arch::pack_bf16(values.at[2], values.at[3])}};
 }
 
+LONGWAVE_DEVICE Four embedded_four(const PrefillLaunch& launch, int row, int first) {
+  const Row& entry = Arch::global(launch.rows)[row];
+  const int32_t token =
+      entry.token != kLastSampled ? entry.token : Arch::global(launch.last_tokens)[entry.slot];
+  const Vec<Bf16, 2> low = embedded_pair(launch.model, token, first);
+  const Vec<Bf16, 2> high = embedded_pair(launch.model, token, first + 2);
+  return {{wave::to_float(low.at[0]), wave::to_float(low.at[1]), wave::to_float(high.at[0]),
+           wave::to_float(high.at[1])}};
+}
+
 /// kEmbed, kOut and kDown: adds to the residual, and applies the next norm.
 LONGWAVE_DEVICE void finish_residual(const PrefillLaunch& launch,
                                      float (&wave_squares)[Workgroup::kWaves]) {
   const DeviceModel& model = launch.model;
   const int row = launch.first_row + Arch::workgroup();
   const int64_t start = int64_t{row} * model.hidden_stride;
-  const ProjectedRow projected(launch, row);
+  const bool embeds = launch.kind == TaskKind::kEmbed;
   float squares = 0;
 #pragma unroll 2
   for (int i = 4 * Arch::thread(); i < model.hidden_stride; i += 4 * Workgroup::kThreads) {
-    Four x = launch.kind == TaskKind::kEmbed ? Four{} : load<4>(launch.residual + start + i);
-    const Four added = launch.in_residual ? Four{} : projected.at<4>(i);
+    Four x = embeds ? embedded_four(launch, row, i) : load<4>(launch.residual + start + i);
+    const Four added = embeds || launch.in_residual ? Four{} : ProjectedRow(launch, row).at<4>(i);
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
       x.at[j] += added.at[j];

@@ -9,6 +9,13 @@
 
 namespace longwave::kernels {
 
+/// What a large product does with its sums.
+enum class ProductEnding : uint8_t {
+  kStores,  ///< As bf16, [row][output].
+  kAdds,    ///< To floats, [row][output].
+  kGates,   ///< Stores SiLU of each even output times the next, as bf16, [row][output / 2].
+};
+
 /// A workgroup finishes one row of what the product of this `kind` left in `projected`.
 struct PrefillLaunch {
   DeviceModel model;

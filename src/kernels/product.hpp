@@ -31,18 +31,25 @@ class InputWindow {
 
   /// This wave's part of the sums for the stream's next weight tile.
   template <class Stream>
-  LONGWAVE_DEVICE BlockProduct::Accumulator multiply(Stream& stream) const {
+  LONGWAVE_DEVICE BlockProduct::Accumulator multiply(Stream& stream, int packed,
+                                                     const wave::Spill* spills) const {
     BlockProduct::Accumulator sums{};
     const int panels = Arch::reread(panels_);
     const int cols_left = Arch::reread(cols_left_);
 #pragma unroll
     for (int i = 0; i < kWindowPanels; ++i) {
       if (i >= panels) break;
-      const Bf16* block = stream.acquire(i) + Arch::wave() * kTileRows * kBlockCols;
+      const Bf16* tile = stream.acquire(i);
+      const Bf16* block = tile + Arch::wave() * kTileRows * kBlockCols;
       const auto chunk_at = [&](int row, int chunk) {
         return block + row * kBlockCols + wave::swizzled(row, chunk);
       };
-      if (i * kPanelCols < cols_left) BlockProduct::multiply(sums, chunk_at, operands_[i]);
+      if (i * kPanelCols < cols_left) {
+        Arch::reread(packed) != 0
+            ? BlockProduct::multiply_packed(sums, Workgroup::packed_block(tile, Arch::wave()),
+                                            spills, operands_[i])
+            : BlockProduct::multiply(sums, chunk_at, operands_[i]);
+      }
       stream.release();
     }
     return sums;
@@ -62,6 +69,7 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
   const Task& task = tasks.task();
   const Product& product = launch.model.product(task.kind);
   const int cols = product.cols;
+  const bool packed = product.packs(task.layer);
   const int end = task.first + task.count;
   const int rows = launch.step.row_count;
   const int column = BlockProduct::operand_column();
@@ -86,10 +94,12 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
         }
       }
       for (int tile = 0; tile < wave::min(kPassTiles, end - pass); ++tile) {
-        BlockProduct::for_each(window.multiply(stream), [&](int feature, int row, float value) {
+        const auto keep = [&](int feature, int row, float value) {
           float& sum = scratch.sums[Arch::wave()][row][tile * kTileRows + feature];
           sum = col == 0 ? value : sum + value;
-        });
+        };
+        BlockProduct::for_each(window.multiply(stream, packed, product.packed.spills), keep,
+                               packed);
       }
     }
     Workgroup::barrier();

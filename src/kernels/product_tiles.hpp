@@ -40,19 +40,28 @@ template <bool kWide>
 class ProductTiles {
  public:
   LONGWAVE_DEVICE void open(const Launch& launch, const Task& task) {
-    matrix_ = launch.model.matrices + product_index(task.kind);
+    const Product& product = launch.model.product(task.kind);
+    index_ = product_index(task.kind);
+    strip_blocks_ = product.packs(task.layer) ? product.cols / kBlockCols : 0;
     cols_ = columns_of(launch, task);
-    row_ = pass_row_ =
-        task.layer * launch.model.product(task.kind).layer_rows + task.first * kTileRows;
+    row_ = pass_row_ = product.first_row(task.layer) + task.first * kTileRows;
     end_row_ = row_ + task.count * kTileRows;
     col_ = window_col_ = cols_.begin;
   }
 
-  LONGWAVE_DEVICE bool next(wave::TileCopy& copy) {
+  LONGWAVE_DEVICE bool next(const Launch& launch, wave::TileCopy& copy) {
     if (pass_row_ >= end_row_) return false;
-    copy.matrix = matrix_;
+    copy.matrix = launch.model.matrices + index_;
     copy.row = row_;
     copy.col = col_;
+    if (strip_blocks_ != 0) {
+      const auto blocks_in = [](int cols) { return static_cast<uint32_t>(cols) / kBlockCols; };
+      copy.packed = {
+          .first = launch.model.products[index_].packed.blocks +
+                   (static_cast<uint32_t>(row_) / kTileRows * strip_blocks_ + blocks_in(col_)),
+          .blocks = static_cast<int32_t>(blocks_in(wave::min(kCols, cols_.end - col_))),
+          .strip_blocks = kWide ? strip_blocks_ : 0};
+    }
 
     col_ += kCols;
     if (col_ < wave::min(window_col_ + kWindow, cols_.end)) return true;
@@ -75,7 +84,8 @@ class ProductTiles {
   static constexpr int kPass = kRows * (kWide ? Arch::WideProduct::kUnits : kPassTiles);
   static constexpr int kWindow = kWide ? kWideCols : kWindowCols;
 
-  const wave::Matrix* matrix_ = nullptr;
+  int index_ = 0;
+  int strip_blocks_ = 0;  // 0 unless the layer is packed
   ColumnRange cols_{};
   int pass_row_ = 0;
   int end_row_ = 0;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/embedding.hpp"
 #include "kernels/epilogue.hpp"
 #include "kernels/layout.hpp"
 
@@ -32,9 +33,7 @@ LONGWAVE_DEVICE void embed(const Launch& launch, Tasks& tasks) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       if (!epilogue.covers(team() + i * kTeams)) continue;
-      const int64_t token = wave::max(0, tokens[i]);
-      stored[i] =
-          load<2>(launch.model.embedding + token * launch.model.hidden_stride + epilogue.feature());
+      stored[i] = embedded_pair(launch.model, tokens[i], epilogue.feature());
     }
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {

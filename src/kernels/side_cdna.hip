@@ -1,9 +1,12 @@
 // The kernels that run between steps, for AMD CDNA, as a code object.
 #include "kernels/cdna_kernel.hpp"
+#include "kernels/pack.hpp"
 #include "kernels/redraw.hpp"
 #include "kernels/widen_pages.hpp"
 
 namespace longwave::kernels {
+
+LONGWAVE_CDNA_KERNEL longwave_pack(PackLaunch /*launch*/) { pack(argument<PackLaunch>()); }
 
 LONGWAVE_CDNA_KERNEL longwave_redraw(RedrawLaunch /*launch*/) {
   __attribute__((shared)) SampleScratch scratch;

@@ -1,3 +1,4 @@
+#include "kernels/pack.hpp"
 #include "kernels/redraw.hpp"
 #include "kernels/side_cuda.hpp"
 #include "kernels/widen_pages.hpp"
@@ -17,8 +18,14 @@ __global__ void __launch_bounds__(kSideThreads) widen(const __grid_constant__ Wi
   launch.head_dim == 64 ? widen_pages<64>(launch) : widen_pages<128>(launch);
 }
 
+__global__ void __launch_bounds__(kSideThreads) repack(const __grid_constant__ PackLaunch launch) {
+  cudaGridDependencySynchronize();
+  pack(launch);
+}
+
 }  // namespace
 
+const void* cuda_pack_kernel() { return reinterpret_cast<const void*>(repack); }
 const void* cuda_redraw_kernel() { return reinterpret_cast<const void*>(redraw); }
 const void* cuda_widen_kernel() { return reinterpret_cast<const void*>(widen); }
 

@@ -5,6 +5,8 @@
 
 namespace longwave::kernels {
 
+/// Takes one PackLaunch.
+const void* cuda_pack_kernel();
 /// Takes one RedrawLaunch.
 const void* cuda_redraw_kernel();
 /// Takes one WidenLaunch.

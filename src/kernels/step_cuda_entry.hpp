@@ -12,8 +12,9 @@ template <int kHeadDim, bool kWide, bool kTrace, bool kCoded = false>
 __global__ void __launch_bounds__(Workgroup::kLaunchThreads, 1)
     step(const __grid_constant__ Launch launch) {
   extern __shared__ __align__(1024) unsigned char shared[];
-  run_step<kHeadDim, kWide, kTrace, kCoded>(
-      launch, *reinterpret_cast<SharedMemory<kHeadDim, kWide, kCoded>*>(shared));
+  auto& memory = *reinterpret_cast<SharedMemory<kHeadDim, kWide, kCoded>*>(shared);
+  // The others have no register to spare for it.
+  run_step<kHeadDim, kWide, kTrace, kCoded>(launch, kWide || kCoded ? memory : Arch::held(memory));
 }
 
 template <int kHeadDim, bool kWide, bool kTrace, bool kCoded = false>

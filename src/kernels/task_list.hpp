@@ -38,13 +38,18 @@ class EagerTaskReader {
 
   /// Moves to the next task; false at the end of the list, after which it must not be called.
   LONGWAVE_DEVICE bool advance() {
-    task_ = wave::bit_cast<Task>(upcoming_);
+    current_ = upcoming_;
     ++place_;
     upcoming_ = fetch();
-    return task_.count != 0;
+    return task().count != 0;
   }
 
-  [[nodiscard]] LONGWAVE_DEVICE const Task& task() const { return task_; }
+  /// For use from here on: between calls a task takes four registers, and not one for each field.
+  [[nodiscard]] LONGWAVE_DEVICE Task task() const {
+    wave::Chunk words = current_;
+    Arch::settle(words);
+    return wave::bit_cast<Task>(words);
+  }
   [[nodiscard]] LONGWAVE_DEVICE const Task* place() const { return place_ - 1; }
 
  private:
@@ -54,7 +59,7 @@ class EagerTaskReader {
 
   const Task* place_;
   wave::Chunk upcoming_;
-  Task task_;
+  wave::Chunk current_;
 };
 
 /// The same, where a scalar cache has the list at hand and registers are too few to hold it.
@@ -91,7 +96,7 @@ class TaskList {
     return true;
   }
 
-  [[nodiscard]] LONGWAVE_DEVICE const Task& task() const { return reader_.task(); }
+  [[nodiscard]] LONGWAVE_DEVICE decltype(auto) task() const { return reader_.task(); }
 
   /// Returns once the task's inputs are visible. A task does all
   /// that it can before this, to keep it off the critical path. Later calls do nothing.

@@ -22,30 +22,78 @@ template <class Stream, class Meanwhile>
 LONGWAVE_DEVICE void sum_pass(const wave::Matrix& input, int rows, ColumnRange cols, int units,
                               Stream& stream, WideScratch& scratch, Arch::WideProduct& sums,
                               Meanwhile meanwhile) {
-  constexpr int kAhead = Workgroup::kStagedTiles - 1;
-  const auto tile_of = [&](uint32_t step) -> Workgroup::Tile& {
-    return scratch.inputs[step % Workgroup::kStagedTiles];
-  };
-  const auto stage = [&](int step) {
-    const int col = cols.begin + step * kWideCols;
-    if (col < cols.end) stream.stage(tile_of(step), input, col, rows);
-  };
-
-  stream.begin_staging();
-#pragma unroll
-  for (int step = 0; step < kAhead; ++step) stage(step);
+  stream.start_staging(scratch.inputs, {&input, rows, cols.begin, cols.end});
   meanwhile();
   for (int step = 0, col = cols.begin; col < cols.end; ++step, col += kWideCols) {
-    stream.await_staged();
-    stage(step + kAhead);  // into the tile that the step before has just finished with
+    const Bf16* tile = stream.acquire_staged(scratch.inputs, {&input, rows, col, cols.end}, step);
     const int blocks = wave::min(kWideCols, cols.end - col) / kBlockCols;
 #pragma unroll
     for (int unit = 0; unit < Arch::WideProduct::kUnits; ++unit) {
-      if (unit >= Arch::reread(units)) break;
-      sums.multiply(unit, stream.acquire(unit), tile_of(step).values, blocks, rows);
+      if (unit > 0 && unit >= Arch::reread(units)) break;
+      sums.multiply(unit, stream.acquire(unit), tile, blocks, rows);
       stream.release();
+      if (unit == 0 && step > 0) stream.release_staged();
     }
   }
+  sums.finish();
+  stream.release_staged();
+}
+
+/// Moves the next unit's sums to scratch, for unit_sums().
+LONGWAVE_DEVICE void share_unit(Arch::WideProduct& product, WideScratch& scratch) {
+  Workgroup::barrier();
+  product.take_unit(
+      [&](int term, int feature, int row, float sum) { scratch.sums[term][row][feature] = sum; });
+  Workgroup::barrier();
+}
+
+/// This thread's two features of a row.
+LONGWAVE_DEVICE Pair unit_sums(const WideScratch& scratch, int row) {
+  Pair sums = reinterpret_cast<const Pair*>(scratch.sums[0][row])[team_lane()];
+#pragma unroll
+  for (int term = 1; term < Arch::WideProduct::kTerms; ++term) {
+    const Pair more = reinterpret_cast<const Pair*>(scratch.sums[term][row])[team_lane()];
+    sums = {{sums.at[0] + more.at[0], sums.at[1] + more.at[1]}};
+  }
+  return sums;
+}
+
+/// Sets scratch.scales, for the task's rows.
+LONGWAVE_DEVICE void find_scales(const Launch& launch, const Task& task, WideScratch& scratch) {
+  constexpr int kLanes = Workgroup::kThreads / kMaxRows;
+  const int row = Arch::thread() / kLanes;
+  const int step_row = (rows_of(launch, task).first + row) % kMaxRows;
+  const int squares = launch.model.hidden_stride / wave::kWideRows;
+  const float scale =
+      writes_residual(task.kind) ? 1 : inverse_rms<kLanes, 1, 16>(launch, step_row, squares);
+  if (Arch::thread() % kLanes == 0) scratch.scales[row] = scale;
+}
+
+/// Finishes the next unit of `product`, which starts at `first_tile`.
+LONGWAVE_DEVICE void finish_unit(const Launch& launch, const Task& task, int first_tile,
+                                 Arch::WideProduct& product, WideScratch& scratch) {
+  constexpr int kRows = kTeamRows<true>;
+  const int first_row = rows_of(launch, task).first;  // Scratch counts its rows from this one.
+  const bool split = launch.schedule.tiling.parts(task.kind) > 1;
+  const Epilogue<true> epilogue(launch, task, first_tile);
+  Pair residuals[kRows] = {};
+  Pair sums[kRows];
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    if (!split) residuals[i] = epilogue.residual(first_row + team() + i * kTeams);
+  }
+  share_unit(product, scratch);
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    const int row = team() + i * kTeams;
+    const Pair sum = unit_sums(scratch, row);
+    sums[i] = {{sum.at[0] * scratch.scales[row], sum.at[1] * scratch.scales[row]}};
+    if (split && epilogue.covers(first_row + row)) {
+      const int at = epilogue.hidden_index(task.part * kMaxRows + first_row + row);
+      store(launch.buffers.part_sums + at, sum);
+    }
+  }
+  if (!split) epilogue.finish(first_row + team(), sums, residuals);
 }
 
 /// An output's bits depend on the matrix's shape alone. ProductTiles names the tiles in the order
@@ -53,54 +101,23 @@ LONGWAVE_DEVICE void sum_pass(const wave::Matrix& input, int rows, ColumnRange c
 template <class Tasks, class Stream>
 LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream,
                               WideScratch& scratch) {
-  constexpr int kRows = kTeamRows<true>;
   constexpr int kPass = Arch::WideProduct::kUnits * kWideTiles;
-  const Task& task = tasks.task();
-  const int end = task.first + task.count;
-  const int first_row = rows_of(launch, task).first;  // Scratch counts its rows from this one.
-  const bool split = launch.schedule.tiling.parts(task.kind) > 1;
-
-  for (int pass = task.first; pass < end; pass += kPass) {
-    const int units = ceil_div(wave::min(kPass, end - pass), kWideTiles);
-    Arch::WideProduct product;
+  // The task is read again at each use, or all that follows from it would wait in registers.
+  for (int done = 0; done < tasks.task().count; done += kPass) {
+    const Task& task = tasks.task();
+    const int units = ceil_div(wave::min(kPass, task.count - done), kWideTiles);
+    const Product& weights = launch.model.product(task.kind);
+    Arch::WideProduct product(weights.packs(task.layer), weights.packed.spills);
     tasks.wait();
-    if (pass != task.first) Workgroup::barrier();
+    if (done > 0) Workgroup::barrier();
     sum_pass(input_of(launch, task), rows_of(launch, task).count, columns_of(launch, task), units,
              stream, scratch, product, [&] {
-               if (pass != task.first) return;
-               constexpr int kLanes = Workgroup::kThreads / kMaxRows;
-               const int row = Arch::thread() / kLanes;
-               const int squares = launch.model.hidden_stride / wave::kWideRows;
-               const float scale =
-                   writes_residual(task.kind)
-                       ? 1
-                       : inverse_rms<kLanes, 1, 16>(launch, (first_row + row) % kMaxRows, squares);
-               if (Arch::thread() % kLanes == 0) scratch.scales[row] = scale;
+               if (done == 0) find_scales(launch, task, scratch);
              });
-
     for (int unit = 0; unit < units; ++unit) {
-      const Epilogue<true> epilogue(launch, task, pass + unit * kWideTiles);
-      Pair residuals[kRows] = {};
-      Pair sums[kRows];
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        if (!split) residuals[i] = epilogue.residual(first_row + team() + i * kTeams);
-      }
-      Workgroup::barrier();
-      product.for_each(unit,
-                       [&](int feature, int row, float sum) { scratch.sums[row][feature] = sum; });
-      Workgroup::barrier();
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        const int row = team() + i * kTeams;
-        const Pair sum = reinterpret_cast<const Pair*>(scratch.sums[row])[team_lane()];
-        sums[i] = {{sum.at[0] * scratch.scales[row], sum.at[1] * scratch.scales[row]}};
-        if (split && epilogue.covers(first_row + row)) {
-          const int at = epilogue.hidden_index(task.part * kMaxRows + first_row + row);
-          store(launch.buffers.part_sums + at, sum);
-        }
-      }
-      if (!split) epilogue.finish(first_row + team(), sums, residuals);
+      const Task& same = tasks.task();
+      finish_unit(Arch::reread(launch), same, same.first + done + unit * kWideTiles, product,
+                  scratch);
     }
   }
 }

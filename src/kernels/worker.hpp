@@ -26,8 +26,9 @@ class StepTiles {
 
   LONGWAVE_DEVICE bool next(wave::TileCopy& copy) {
     const Launch& launch = Arch::reread(launch_);
+    copy.packed = {};
     while (!ended_) {
-      if (attends_ ? attention_.next(launch, copy) : product_.next(copy)) return true;
+      if (attends_ ? attention_.next(launch, copy) : product_.next(launch, copy)) return true;
       ended_ = !reader_.advance();
       const Task& task = reader_.task();
       attends_ = task.kind == TaskKind::kAttend;
@@ -86,7 +87,7 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
     }
   };
   using Tiles = StepTiles<kHeadDim, kWide, kCoded>;
-  using Stream = Arch::TileStream<Tiles, SharedMemory<kHeadDim, kWide, kCoded>::kRingTiles>;
+  using Stream = Arch::TileStream<Tiles, SharedMemory<kHeadDim, kWide, kCoded>::kRingTiles, kWide>;
   static_assert(sizeof(shared) <= Workgroup::kSharedBytes);
   Stream::run(shared.tiles, shared.ring_state, Tiles(argument, worker), schedule.pacing,
               schedule.deadline_ns + kStreamGraceNs, work);

@@ -22,6 +22,9 @@ std::vector<float> solve_standard_quantiles() {
     quantiles[level] = static_cast<float>(x);
     quantiles[kGaussianLevels - 1 - level] = -quantiles[level];
   }
+  for (int level = 0; level < kFaintLevels; ++level) {
+    quantiles[(kGaussianLevels - kFaintLevels) / 2 + level] /= kFaintLevels;
+  }
   return quantiles;
 }
 

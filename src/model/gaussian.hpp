@@ -11,6 +11,9 @@
 namespace longwave {
 
 inline constexpr int kGaussianLevels = 1 << 16;
+/// This many levels about the middle are drawn in towards it. Trained weights have more values that
+/// are tiny beside their neighbours than a Gaussian has, and those cost packed weights time.
+inline constexpr int kFaintLevels = 16;
 
 /// The bf16 bits of the distribution's quantiles at (i + 1/2) / kGaussianLevels.
 std::vector<uint16_t> gaussian_levels(const Gaussian& recipe);

@@ -63,7 +63,7 @@ inline std::unique_ptr<gpu::GpuBackend> make_backend(const Model& model, const C
   for (int slot = 0; slot < kernels::kMaxRows; ++slot) {
     backend->map_pages(slot, 0, std::span(pages).subspan(int64_t{slot} * each, each));
   }
-  gpu::Tuning tuning = gpu::default_tuning(model.config, false, false);
+  gpu::Tuning tuning = backend->megakernel().tuning(false);
   tuning.pages_per_split = c.pages_per_split;
   backend->megakernel().tune(tuning);
   return backend;

@@ -126,6 +126,7 @@ class MissingWorker : public gpu::Driver {
     real_->launch(kernel, workers - 1, launch);
   }
   void redraw(const kernels::RedrawLaunch& launch) override { real_->redraw(launch); }
+  void pack(const kernels::PackLaunch& launch) override { real_->pack(launch); }
   void widen(const kernels::WidenLaunch& launch) override { real_->widen(launch); }
   void download(void* target, const void* source, size_t bytes) override {
     real_->download(target, source, bytes);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "packed.hpp"
 #include "types.hpp"
 
 namespace longwave::wave {
@@ -37,14 +38,31 @@ struct alignas(64) Matrix {
   int32_t tile_rows;  ///< kBlockRows or kWideRows.
 };
 
-/// One tile's source: part of a matrix or, if that is null, a run of bytes for each of its halves.
-/// Values past the matrix's edges, and bytes past a run, are left unspecified.
+/// Up to a tile's blocks of a packed matrix. Workgroup::packed_block() finds them in the tile.
+struct PackedTile {
+  const PackedBlock* first = nullptr;
+  int32_t blocks = 0;        ///< Of each strip.
+  int32_t strip_blocks = 0;  ///< The matrix's, for a wide tile; 0 for a tile of one strip.
+};
+
+/// One tile's source: `packed` if it has blocks, or else part of a matrix or, if that is null, a
+/// run of bytes for each of its halves. What lies past the source's edges is left unspecified.
 struct TileCopy {
   const Matrix* matrix;
   int32_t row;
   int32_t col;
   const void* runs[2];   ///< Valid addresses, even of empty runs.
   int32_t run_bytes[2];  ///< Multiples of 16.
+  PackedTile packed{};
+};
+
+/// Tiles that cannot be fetched ahead, because the kernel itself writes their source: the top
+/// `rows` of `matrix`, rounded up to a multiple of kInputRowStep, from `col` up to `end_col`.
+struct StagedTiles {
+  const Matrix* matrix;
+  int32_t rows;
+  int32_t col;
+  int32_t end_col;
 };
 
 /// An unrolled loop may take up to this many tiles as one burst, and tell the stream the place of
@@ -58,8 +76,12 @@ struct Pacing {
   int32_t reserve_tiles;
   /// The rest of the ring fills with only this many in flight.
   int32_t tiles_in_flight;
-  /// Up to four threads request tiles in turn. One takes about half a microsecond over each.
+  /// Up to three threads request tiles in turn. One takes about half a microsecond over each.
   int32_t feeders;
+  /// While the ring is full, up to this many later tiles are fetched into the L2, unless they are
+  /// of a plain matrix. A whole tile's bytes are asked for in each `prefetch_ns`.
+  int32_t prefetch_tiles = 0;
+  int32_t prefetch_ns = 0;
 };
 
 }  // namespace longwave::wave

@@ -180,6 +180,8 @@ def run(arguments: argparse.Namespace) -> None:
             "device_name": engine.info.device_name,
             "placement": options.placement,
             "sync": options.sync,
+            "weights": options.weights,
+            "weight_bytes": engine.info.weight_bytes,
             "input_len": arguments.input_len,
             "output_len": arguments.output_len,
         }

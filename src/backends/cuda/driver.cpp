@@ -43,9 +43,17 @@ class CudaDriver final : public gpu::Driver {
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "to measure free memory");
+    int memory_khz = 0;
+    check(cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, index_),
+          "to describe the device");
     // A workgroup takes all of a multiprocessor's shared memory.
-    return {"cuda:" + std::to_string(index_), device.name, device.multiProcessorCount,
-            static_cast<int64_t>(total), static_cast<int64_t>(free)};
+    return {.device = "cuda:" + std::to_string(index_),
+            .name = device.name,
+            .resident_workers = device.multiProcessorCount,
+            .total_bytes = static_cast<int64_t>(total),
+            .free_bytes = static_cast<int64_t>(free),
+            .gains_by_packing = true,
+            .peak_bytes_per_ns = 2e-6 * memory_khz * device.memoryBusWidth / 8};
   }
 
   gpu::Allocation allocate(size_t bytes) override {
@@ -98,6 +106,12 @@ class CudaDriver final : public gpu::Driver {
   void widen(const kernels::WidenLaunch& launch) override {
     const OnDevice on(index_);
     launch_overlapping(kernels::cuda_widen_kernel(), launch.workgroups(), kernels::kSideThreads, 0,
+                       &launch, stream_.get());
+  }
+
+  void pack(const kernels::PackLaunch& launch) override {
+    const OnDevice on(index_);
+    launch_overlapping(kernels::cuda_pack_kernel(), launch.workgroups(), kernels::kSideThreads, 0,
                        &launch, stream_.get());
   }
 

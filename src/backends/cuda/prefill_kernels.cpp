@@ -2,6 +2,7 @@
 
 #include "backends/cuda/blas.hpp"
 #include "backends/cuda/flash.hpp"
+#include "backends/cuda/packed_products.hpp"
 #include "backends/cuda/runtime.hpp"
 #include "kernels/prefill_cuda.hpp"
 
@@ -11,7 +12,7 @@ namespace {
 class CudaPrefillKernels final : public gpu::PrefillKernels {
  public:
   CudaPrefillKernels(gpu::Driver& driver, int index, cudaStream_t stream)
-      : index_(index), stream_(stream), blas_(driver) {}
+      : index_(index), stream_(stream), blas_(driver), packed_(index, stream) {}
 
   void multiply(const gpu::LargeProduct& product) override {
     const OnDevice on(index_);
@@ -23,6 +24,8 @@ class CudaPrefillKernels final : public gpu::PrefillKernels {
     blas_.multiply(product, sums, stream_);
     return true;
   }
+
+  gpu::PackedProducts* packed_products() override { return &packed_; }
 
   void attend(const kernels::FlashLaunch& launch) override {
     launch_flash(launch, index_, stream_);
@@ -42,6 +45,7 @@ class CudaPrefillKernels final : public gpu::PrefillKernels {
   int index_;
   cudaStream_t stream_;
   Blas blas_;
+  PackedProducts packed_;
 };
 
 }  // namespace

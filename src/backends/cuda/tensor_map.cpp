@@ -36,7 +36,7 @@ struct Axis {
 };
 
 void encode_axes(std::span<unsigned char, sizeof(CUtensorMap)> target, const void* data,
-                 std::span<const Axis> axes, bool swizzle) {
+                 std::span<const Axis> axes, bool swizzle, int value_bytes = sizeof(wave::Bf16)) {
   static const auto kEncode = tensor_map_encoder();
   constexpr size_t kMostAxes = 4;
   std::array<cuuint64_t, kMostAxes> sizes{};
@@ -45,14 +45,15 @@ void encode_axes(std::span<unsigned char, sizeof(CUtensorMap)> target, const voi
   const std::array<cuuint32_t, kMostAxes> steps{1, 1, 1, 1};
   for (size_t i = 0; i < axes.size(); ++i) {
     sizes[i] = axes[i].size;
-    stride_bytes[i] = axes[i].stride_values * sizeof(wave::Bf16);
+    stride_bytes[i] = axes[i].stride_values * value_bytes;
     box[i] = axes[i].box;
   }
   CUtensorMap map;
-  // A copy does no arithmetic, so one 16-bit type serves for both.
+  // A copy does no arithmetic, so only a type's size matters.
   const CUresult result = kEncode(
-      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, axes.size(), const_cast<void*>(data), sizes.data(),
-      &stride_bytes[1], box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+      &map, value_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT64,
+      axes.size(), const_cast<void*>(data), sizes.data(), &stride_bytes[1], box.data(),
+      steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
       swizzle ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
       CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
@@ -69,6 +70,16 @@ void encode(wave::Matrix& matrix, int tile_values) {
                         Axis{matrix.cols / wave::kBlockCols, wave::kBlockCols,
                              tile_values / (wave::kBlockCols * matrix.tile_rows)}};
   encode_axes(matrix.tensor_map, matrix.data, axes, true);
+}
+
+void encode(std::span<unsigned char, 128> tensor_map, const wave::PackedBlock* blocks, int rows,
+            int cols, int tile_rows) {
+  // In the widest values, since a box has at most 256.
+  constexpr int kBlockWords = sizeof(wave::PackedBlock) / sizeof(uint64_t);
+  const int strip_words = cols / wave::kBlockCols * kBlockWords;
+  const std::array axes{Axis{strip_words, 1, kBlockWords},
+                        Axis{rows / wave::kBlockRows, strip_words, tile_rows / wave::kBlockRows}};
+  encode_axes(tensor_map, blocks, axes, false, sizeof(uint64_t));
 }
 
 void encode(wave::HeadTensor& tensor) {

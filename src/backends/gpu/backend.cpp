@@ -24,6 +24,19 @@ std::string gigabytes(int64_t bytes) {
   return text.str();
 }
 
+std::string describe(const PackingReport& report) {
+  std::ostringstream text;
+  text << report.packed_matrices << " of " << report.matrices << " matrices are packed";
+  if (report.values > 0) {
+    const auto values = static_cast<double>(report.values);
+    text << std::setprecision(4) << ", in " << 8 * static_cast<double>(report.bytes) / values
+         << " bits a weight, with " << std::setprecision(3)
+         << 100 * static_cast<double>(report.outliers) / values << "% outliers";
+  }
+  if (report.packed_matrices < report.matrices) text << "; the rest pack badly, and stay bf16";
+  return text.str();
+}
+
 int slots_of(const BackendOptions& options) {
   return options.slots > 0 ? std::min(options.slots, kMaxRows) : kMaxRows;
 }
@@ -50,7 +63,10 @@ GpuBackend::GpuBackend(std::unique_ptr<Driver> driver, const Model& model,
                        const BackendOptions& options)
     : driver_(std::move(driver)),
       config_(supported(model.config)),
-      weights_(config_, model.embedding.present() ? config_.vocab : options.max_rows),
+      weights_(config_, model.embedding.present() ? config_.vocab : options.max_rows,
+               options.weights == WeightFormat::kAuto
+                   ? gains_by_packing(config_, driver_->properties())
+                   : options.weights == WeightFormat::kPacked),
       megakernel_(*driver_, config_, weights_, options, buffers_),
       cache_(*driver_, config_, options.kv, slots_of(options), context_of(config_, options),
              buffers_),
@@ -65,16 +81,18 @@ GpuBackend::GpuBackend(std::unique_ptr<Driver> driver, const Model& model,
   info_.kv_bytes_per_sequence = options.kv.bytes_per_slot(config_, kernels::kNarrowRows);
   info_.first_pages = options.kv.first_pages;
   info_.recent_pages = options.kv.recent_pages;
+  set_up_prefill(options);
+  info_.pages = pages_that_fit(options, device);  // Throws now if even the least would not fit.
+  weights_.upload(*driver_, model, options.on_progress);
+  info_.pages = pages_that_fit(options, device);
   info_.weight_bytes = weights_.bytes();
   info_.weight_bytes_per_step = weights_.bytes_per_step();
-  set_up_prefill(options);
-  info_.pages = pages_that_fit(options);
+  if (options.weights == WeightFormat::kPacked) info_.notes.push_back(describe(weights_.packing()));
 
   buffers_.commit(*driver_);
   cache_.allocate(info_.pages);
   sampled_ = driver_->allocate_host(sizeof(int32_t) * kQueueDepth * kMaxRows);
   logprobs_ = driver_->allocate_host(sizeof(Logprobs) * kQueueDepth * kMaxRows);
-  weights_.upload(*driver_, model, options.on_progress);
   megakernel_.bind(cache_.view());
   if (options.plans_ahead) megakernel_.plan_ahead(info_.slots, context_of(config_, options));
 }
@@ -101,8 +119,8 @@ void GpuBackend::set_up_prefill(const BackendOptions& options) {
   info_.prompt_rows_between_decodes = options.max_rows > 0 ? info_.max_rows : kDefaultChunkRows / 2;
 }
 
-int64_t GpuBackend::pages_that_fit(const BackendOptions& options) const {
-  const DeviceProperties device = driver_->properties();
+int64_t GpuBackend::pages_that_fit(const BackendOptions& options,
+                                   const DeviceProperties& device) const {
   const auto share =
       static_cast<int64_t>(options.memory_utilization * static_cast<double>(device.total_bytes));
   const int64_t budget = std::min(device.free_bytes, share);

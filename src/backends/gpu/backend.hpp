@@ -48,6 +48,7 @@ class GpuBackend final : public Backend, public ResidualSink {
     weights_.write_embedding(*driver_, residuals, config_.hidden);
   }
 
+  [[nodiscard]] const Weights& weights() const { return weights_; }
   Megakernel& megakernel() { return megakernel_; }
 
  private:
@@ -60,7 +61,8 @@ class GpuBackend final : public Backend, public ResidualSink {
   };
 
   void set_up_prefill(const BackendOptions& options);
-  [[nodiscard]] int64_t pages_that_fit(const BackendOptions& options) const;
+  [[nodiscard]] int64_t pages_that_fit(const BackendOptions& options,
+                                       const DeviceProperties& device) const;
   [[nodiscard]] int32_t* sampled(uint64_t step) const;
   [[nodiscard]] Logprobs* logprobs_of(uint64_t step) const;
 

@@ -10,6 +10,7 @@
 
 #include "kernels/flash_launch.hpp"
 #include "kernels/launch.hpp"
+#include "kernels/pack_launch.hpp"
 #include "kernels/prefill_launch.hpp"
 #include "kernels/side_launch.hpp"
 
@@ -28,6 +29,9 @@ struct DeviceProperties {
   std::vector<int> die_workers{};
   int64_t l2_bytes = 0;             ///< Of one die.
   bool shares_host_memory = false;  ///< Whether the host may use what allocate() gives, in place.
+  bool gains_by_packing =
+      false;                     ///< Whether packed weights were measured to be faster on its kind.
+  double peak_bytes_per_ns = 0;  ///< Of its memory; 0 if that is not known.
 };
 
 /// output[rows, outputs] = input[rows, cols] weights[outputs, cols]^T, all row-major and summed in
@@ -41,6 +45,23 @@ struct LargeProduct {
   int cols;
 };
 
+/// The same, of packed weights. `ending` gives the form of `result`.
+struct PackedProduct {
+  wave::PackedMatrix weights;
+  const wave::Bf16* input;
+  void* result;
+  int rows;
+  int outputs;
+  int cols;
+  kernels::ProductEnding ending;
+};
+
+class PackedProducts {
+ public:
+  virtual ~PackedProducts() = default;
+  virtual void multiply(const PackedProduct& product) = 0;
+};
+
 /// What prefill runs. Each call queues its work with the driver that made this.
 class PrefillKernels {
  public:
@@ -49,6 +70,8 @@ class PrefillKernels {
   virtual void multiply(const LargeProduct& product) = 0;
   /// Adds the product to `sums` in place of writing its output, or returns false if it cannot.
   virtual bool multiply_into(const LargeProduct& /*product*/, float* /*sums*/) { return false; }
+  /// Null if packed weights must be widened in memory first.
+  virtual PackedProducts* packed_products() { return nullptr; }
   /// The tensor maps, the runs and the workers are its to fill in.
   virtual void attend(const kernels::FlashLaunch& launch) = 0;
   virtual void attend(const kernels::CodedFlashLaunch& launch) = 0;
@@ -80,6 +103,7 @@ class Driver {
   virtual void launch(kernels::KernelChoice kernel, int workers, const kernels::Launch& launch) = 0;
   virtual void redraw(const kernels::RedrawLaunch& launch) = 0;
   virtual void widen(const kernels::WidenLaunch& launch) = 0;
+  virtual void pack(const kernels::PackLaunch& launch) = 0;
 
   /// Waits for the queue, then copies.
   virtual void download(void* target, const void* source, size_t bytes) = 0;

@@ -36,36 +36,19 @@ int max_splits(const ModelConfig& config) {
 
 StepShape decode_shape(const ModelConfig& config, int rows, int cached_tokens) {
   const bool wide = rows > kNarrowRows;
-  const SplitRule rule{default_tuning(config, wide, false).pages_per_split, max_splits(config)};
+  const SplitRule rule{pages_per_split(config, wide, false), max_splits(config)};
   return {.rows = rows, .outputs = rows, .splits = rule.splits(cached_tokens), .wide = wide};
-}
-
-Tuning default_tuning(const ModelConfig& config, bool wide, bool coded) {
-  // A compressed cache's tiles are used up faster than one thread can request them.
-  const int feeders = coded ? 3 : 1;
-  // Nine rows or more keep the workers busy with no splits, until contexts are long.
-  if (wide)
-    return {.pacing = {.reserve_tiles = 4, .tiles_in_flight = 2, .feeders = feeders},
-            .pages_per_split = 24};
-  // A large model is bound by memory, which needs two tiles in flight. A small one is bound by its
-  // meetings, which each tile in flight delays.
-  const int64_t layer_values =
-      int64_t{config.hidden} * (config.qkv_width() + config.query_width() + 3 * config.mlp);
-  const bool large = layer_values > 25'000'000;
-  return {.pacing = {.reserve_tiles = 4, .tiles_in_flight = large ? 2 : 1, .feeders = feeders},
-          .pages_per_split = !large  ? 2
-                             : coded ? 3
-                                     : 5};
 }
 
 Megakernel::Megakernel(Driver& driver, const ModelConfig& config, const Weights& weights,
                        const BackendOptions& options, Arena& arena)
-    : driver_(driver),
-      config_(config),
-      weights_(weights),
-      policy_(options.policy),
-      variants_{{{default_tuning(config, false, options.kv.compresses())},
-                 {default_tuning(config, true, options.kv.compresses())}}} {
+    : driver_(driver), config_(config), weights_(weights), policy_(options.policy) {
+  const DeviceProperties device = driver.properties();
+  for (const bool wide : {false, true}) {
+    variants_[wide ? 1 : 0].tuning =
+        default_tuning(config, device,
+                       {.wide = wide, .coded = options.kv.compresses(), .packed = weights.packs()});
+  }
   kernels::Schedule& schedule = launch_.schedule;
   choose_workers(options.workers);
   schedule.deadline_ns = options.deadline_ns > 0 ? options.deadline_ns : kDefaultDeadlineNs;

@@ -11,19 +11,12 @@
 #include "backends/backend.hpp"
 #include "backends/gpu/arena.hpp"
 #include "backends/gpu/driver.hpp"
+#include "backends/gpu/tuning.hpp"
 #include "backends/gpu/weights.hpp"
 #include "kernels/launch.hpp"
 #include "plan/plan.hpp"
 
 namespace longwave::gpu {
-
-struct Tuning {
-  wave::Pacing pacing{};
-  int pages_per_split = 0;  ///< Unlike the pacing, it changes the bits.
-};
-
-/// The best measured on an H100. It depends on the model and the kernel alone.
-Tuning default_tuning(const ModelConfig& config, bool wide, bool coded);
 
 /// What the kernel plans for when `rows` sequences each decode a token after `cached_tokens`.
 StepShape decode_shape(const ModelConfig& config, int rows, int cached_tokens);
@@ -66,6 +59,7 @@ class Megakernel {
 
   [[nodiscard]] const Topology& topology() const { return topology_; }
 
+  [[nodiscard]] const Tuning& tuning(bool wide) const { return variants_[wide ? 1 : 0].tuning; }
   /// For the narrow and the wide kernel alike.
   void tune(const Tuning& tuning);
   /// Whether later steps run the kernel that reads the clock around each task.

@@ -6,6 +6,7 @@
 namespace longwave::gpu {
 
 using enum TaskKind;
+using kernels::ProductEnding;
 
 Prefill::Prefill(Driver& driver, std::unique_ptr<PrefillKernels> kernels, const ModelConfig& config,
                  const Weights& weights, int max_rows, int slots, Arena& arena)
@@ -19,6 +20,13 @@ Prefill::Prefill(Driver& driver, std::unique_ptr<PrefillKernels> kernels, const 
                                  model.product(kGateUp).layer_rows}));
   // Attention's output is there too, in its turn.
   arena.reserve(launch_.gated, rows * std::max(model.product(kDown).cols, config.query_width()));
+  if (weights.packs() && kernels_->packed_products() == nullptr) {
+    int64_t values = 0;
+    for (const TaskKind kind : {kQkv, kOut, kGateUp, kDown}) {
+      values = std::max(values, int64_t{model.product(kind).layer_rows} * model.product(kind).cols);
+    }
+    arena.reserve(widened_, values);
+  }
   arena.reserve(device_rows_, rows);
   sequences_.reserve(3 * slots + 1);
   arena.reserve(device_sequences_, 3 * int64_t{slots} + 1);
@@ -46,20 +54,55 @@ void Prefill::finish(TaskKind kind) {
   kernels_->finish(launch_, end_row_ - launch_.first_row);
 }
 
+bool Prefill::may_add_to_residual(TaskKind kind) const {
+  return (kind == kOut || kind == kDown) && launch_.model.product(kind).bias == nullptr;
+}
+
+ProductEnding Prefill::multiply_packed(TaskKind kind, const LargeProduct& product) {
+  PackedProduct packed{weights_.stack(kind).packed_layer(launch_.layer),
+                       product.input,
+                       product.output,
+                       product.rows,
+                       product.outputs,
+                       product.cols,
+                       ProductEnding::kStores};
+  const int64_t first = int64_t{launch_.first_row} * product.outputs;
+  if (may_add_to_residual(kind)) {
+    packed.ending = ProductEnding::kAdds;
+    packed.result = launch_.residual + first;
+  } else if (kind == kGateUp && launch_.model.product(kind).bias == nullptr &&
+             product.outputs == 2 * launch_.model.product(kDown).cols) {
+    packed.ending = ProductEnding::kGates;
+    packed.result = launch_.gated + first / 2;
+  }
+  kernels_->packed_products()->multiply(packed);
+  return packed.ending;
+}
+
+ProductEnding Prefill::multiply_plain(TaskKind kind, LargeProduct product) {
+  product.weights = weights_.stack(kind).plain_layer(driver_, launch_.layer, widened_);
+  float* residual = launch_.residual + int64_t{launch_.first_row} * product.outputs;
+  if (may_add_to_residual(kind) && kernels_->multiply_into(product, residual)) {
+    return ProductEnding::kAdds;
+  }
+  kernels_->multiply(product);
+  return ProductEnding::kStores;
+}
+
 void Prefill::multiply(TaskKind kind, const wave::Bf16* input) {
   const kernels::Product& product = launch_.model.product(kind);
   const int64_t first = launch_.first_row;
-  const LargeProduct large{.weights = weights_.layer_matrix(kind, launch_.layer),
+  const LargeProduct large{.weights = nullptr,
                            .input = input + first * product.cols,
                            .output = launch_.projected + first * product.layer_rows,
                            .rows = end_row_ - launch_.first_row,
                            .outputs = product.layer_rows,
                            .cols = product.cols};
-  launch_.in_residual =
-      (kind == kOut || kind == kDown) && product.bias == nullptr &&
-      kernels_->multiply_into(large, launch_.residual + first * product.layer_rows);
-  if (!launch_.in_residual) kernels_->multiply(large);
-  finish(kind);
+  const ProductEnding ending = product.packs(launch_.layer) && widened_ == nullptr
+                                   ? multiply_packed(kind, large)
+                                   : multiply_plain(kind, large);
+  launch_.in_residual = ending == ProductEnding::kAdds;
+  if (ending != ProductEnding::kGates) finish(kind);
 }
 
 void Prefill::attend(int rows) {

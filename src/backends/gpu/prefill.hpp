@@ -33,6 +33,10 @@ class Prefill {
   /// Each covers the rows from launch_.first_row to end_row_.
   void finish(TaskKind kind);
   void multiply(TaskKind kind, const wave::Bf16* input);
+  /// These return what became of the sums.
+  kernels::ProductEnding multiply_packed(TaskKind kind, const LargeProduct& product);
+  kernels::ProductEnding multiply_plain(TaskKind kind, LargeProduct product);
+  [[nodiscard]] bool may_add_to_residual(TaskKind kind) const;
   void attend(int rows);
 
   Driver& driver_;
@@ -40,6 +44,7 @@ class Prefill {
   const ModelConfig& config_;
   const Weights& weights_;
   kernels::PrefillLaunch launch_{};
+  wave::Bf16* widened_ = nullptr;  // one packed layer, for kernels that take none
   Row* device_rows_ = nullptr;
   int32_t* device_sequences_ = nullptr;
   /// For each sequence its slot, then for each its length, then where each starts and the last

@@ -21,6 +21,8 @@ class Uploader {
 
   /// Returns once the device has the matrix.
   void upload(void* target, int64_t rows, int cols, const FillRow& fill);
+  /// Adds to the total that progress is reported against.
+  void expect_more(int64_t bytes) { total_bytes_ += bytes; }
 
  private:
   Driver& driver_;

@@ -62,7 +62,7 @@ void append(std::vector<float>& values, const Tensor& vector, int width) {
 
 }  // namespace
 
-Weights::Weights(const ModelConfig& config, int embedding_rows) {
+Weights::Weights(const ModelConfig& config, int embedding_rows, bool packs) : packs_(packs) {
   view_.rope_magnitude = config.rope.magnitude;
   view_.norm_epsilon = config.norm_epsilon;
   view_.inverse_hidden = 1.0F / static_cast<float>(config.hidden);
@@ -92,25 +92,37 @@ void Weights::reserve_product(TaskKind kind, int layers, int rows, int cols, boo
   kernels::Product& product = view_.products[index];
   product.layer_rows = round_up(rows, wave::kWideRows);
   product.cols = round_up(cols, wave::kBlockCols);
-  const int64_t all_rows = int64_t{layers} * product.layer_rows;
-  arena_.reserve(matrices_[index], all_rows * product.cols);
-  if (has_bias) arena_.reserve(biases_[index], all_rows);
-  product_bytes_ += all_rows * product.cols * kValueBytes;
+  stacks_[index] = MatrixStack(product, layers, packs_);
+  if (has_bias) arena_.reserve(biases_[index], int64_t{layers} * product.layer_rows);
+}
+
+int64_t Weights::bytes_per_step() const {
+  int64_t bytes = 0;
+  for (const MatrixStack& stack : stacks_) bytes += stack.bytes();
+  return bytes;
+}
+
+PackingReport Weights::packing() const {
+  PackingReport report;
+  for (const MatrixStack& stack : stacks_) stack.add_to(report);
+  return report;
 }
 
 void Weights::upload(Driver& driver, const Model& model, const Uploader::Progress& on_progress) {
   arena_.commit(driver);
   const int64_t embedding_rows = embedding_ != nullptr ? model.embedding.rows : 0;
-  Uploader uploader(driver, product_bytes_ + embedding_rows * view_.hidden_stride * kValueBytes,
-                    on_progress);
-  for (const TaskKind kind : {kQkv, kOut, kGateUp, kDown, kHead}) {
+  int64_t values = embedding_rows * view_.hidden_stride;
+  for (const MatrixStack& stack : stacks_) values += stack.values();
+  Uploader uploader(driver, values * kValueBytes, on_progress);
+  // The largest first, since each is there twice while it is packed.
+  for (const TaskKind kind : {kGateUp, kDown, kQkv, kOut, kHead}) {
     upload_product(driver, uploader, model, kind);
   }
   uploader.upload(embedding_, embedding_rows, view_.hidden_stride,
                   [&](int64_t row, std::span<uint16_t> values) {
                     read_padded_row(model.embedding, row, values);
                   });
-  view_.embedding = embedding_ != nullptr ? embedding_ : matrices_[product_index(kHead)];
+  view_.embedding = embedding_ != nullptr ? embedding_ : stack(kHead).plain();
   upload_vectors(driver, model);
 }
 
@@ -128,19 +140,23 @@ void Weights::upload_product(Driver& driver, Uploader& uploader, const Model& mo
   kernels::Product& product = view_.products[index];
   const int64_t rows = int64_t{kind == kHead ? 1 : model.config.layers} * product.layer_rows;
   std::vector<float> bias(biases_[index] != nullptr ? rows : 0);
-  uploader.upload(matrices_[index], rows, product.cols,
-                  [&](int64_t row, std::span<uint16_t> values) {
-                    const RowSource source =
-                        source_of(model, kind, row / product.layer_rows, row % product.layer_rows);
-                    read_padded_row(*source.weight, source.row, values);
-                    if (!bias.empty() && source.row < source.bias->elements()) {
-                      read_f32(*source.bias, source.row, std::span(&bias[row], 1));
-                    }
-                  });
+  MatrixStack& stack = stacks_[index];
+  stack.upload(driver, uploader, [&](int64_t row, std::span<uint16_t> values) {
+    const RowSource source =
+        source_of(model, kind, row / product.layer_rows, row % product.layer_rows);
+    read_padded_row(*source.weight, source.row, values);
+    if (!bias.empty() && source.row < source.bias->elements()) {
+      read_f32(*source.bias, source.row, std::span(&bias[row], 1));
+    }
+  });
   if (!bias.empty()) upload_vector(driver, biases_[index], bias);
+  product = stack.view();
   product.bias = biases_[index];
-  driver.upload_matrix(tiled_[0] + index, matrices_[index], rows, product.cols, wave::kBlockRows);
-  driver.upload_matrix(tiled_[1] + index, matrices_[index], rows, product.cols, wave::kWideRows);
+  if (stack.plain() == nullptr) return;
+  driver.upload_matrix(tiled_[0] + index, stack.plain(), stack.plain_rows(), product.cols,
+                       wave::kBlockRows);
+  driver.upload_matrix(tiled_[1] + index, stack.plain(), stack.plain_rows(), product.cols,
+                       wave::kWideRows);
 }
 
 void Weights::upload_vectors(Driver& driver, const Model& model) {

@@ -1,4 +1,4 @@
-// A model's one copy on the device: plain row-major bf16 matrices, and fp32 vectors.
+// A model's one copy on the device: bf16 matrices, plain or packed, and fp32 vectors.
 #pragma once
 
 #include <array>
@@ -7,6 +7,7 @@
 
 #include "backends/gpu/arena.hpp"
 #include "backends/gpu/driver.hpp"
+#include "backends/gpu/matrix_stack.hpp"
 #include "backends/gpu/uploader.hpp"
 #include "kernels/launch.hpp"
 #include "model/model.hpp"
@@ -16,7 +17,7 @@ namespace longwave::gpu {
 class Weights {
  public:
   /// Lays the model out; it takes no device memory yet.
-  Weights(const ModelConfig& config, int embedding_rows);
+  Weights(const ModelConfig& config, int embedding_rows, bool packs);
   Weights(const Weights&) = delete;
   Weights& operator=(const Weights&) = delete;
 
@@ -32,13 +33,16 @@ class Weights {
   /// The products' matrices, as the narrow or the wide kernel tiles them.
   [[nodiscard]] const wave::Matrix* matrices(bool wide) const { return tiled_[wide ? 1 : 0]; }
 
-  [[nodiscard]] const wave::Bf16* layer_matrix(TaskKind kind, int64_t layer) const {
-    const kernels::Product& product = view_.product(kind);
-    return matrices_[kernels::product_index(kind)] + layer * product.layer_rows * product.cols;
+  [[nodiscard]] const MatrixStack& stack(TaskKind kind) const {
+    return stacks_[kernels::product_index(kind)];
   }
 
-  [[nodiscard]] int64_t bytes() const { return arena_.bytes(); }
-  [[nodiscard]] int64_t bytes_per_step() const { return product_bytes_; }
+  [[nodiscard]] bool packs() const { return packs_; }
+  [[nodiscard]] PackingReport packing() const;
+
+  /// Until upload(), these take it that every matrix packs well.
+  [[nodiscard]] int64_t bytes() const { return arena_.bytes() + bytes_per_step(); }
+  [[nodiscard]] int64_t bytes_per_step() const;
 
  private:
   void reserve_product(TaskKind kind, int layers, int rows, int cols, bool has_bias);
@@ -48,13 +52,13 @@ class Weights {
   kernels::DeviceModel view_{};
   std::array<wave::Matrix*, 2> tiled_{};
   Arena arena_;
-  std::array<wave::Bf16*, kernels::kProducts> matrices_{};
+  std::array<MatrixStack, kernels::kProducts> stacks_;
   std::array<float*, kernels::kProducts> biases_{};
   wave::Bf16* embedding_ = nullptr;  // unless the head is tied to it
   float* norms_ = nullptr;
   float* qk_norms_ = nullptr;
   uint64_t* rope_turns_ = nullptr;
-  int64_t product_bytes_ = 0;
+  bool packs_;
 };
 
 }  // namespace longwave::gpu

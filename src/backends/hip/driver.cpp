@@ -66,6 +66,9 @@ class HipDriver final : public gpu::Driver {
   void widen(const kernels::WidenLaunch& launch) override {
     run_side_kernel(widen_, "longwave_widen_pages", launch.workgroups(), launch);
   }
+  void pack(const kernels::PackLaunch& launch) override {
+    run_side_kernel(pack_, "longwave_pack", launch.workgroups(), launch);
+  }
 
   std::unique_ptr<gpu::PrefillKernels> prefill_kernels() override {
     return make_prefill_kernels(*runtime_, best_products(*runtime_));
@@ -100,6 +103,7 @@ class HipDriver final : public gpu::Driver {
   std::vector<std::pair<kernels::KernelChoice, Kernel>> steps_;
   std::optional<Kernel> redraw_;
   std::optional<Kernel> widen_;
+  std::optional<Kernel> pack_;
 };
 
 }  // namespace

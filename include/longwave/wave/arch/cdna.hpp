@@ -14,7 +14,7 @@ struct Cdna {
   struct BlockProduct;
   class WideProduct;
   struct Workgroup;
-  template <class Cursor, int kRingTiles>
+  template <class Cursor, int kRingTiles, bool kStages = false>
   class TileStream;
   template <class Value, int kHeadDim, bool kPrefetch = true>
   class HeadStream;
@@ -84,6 +84,11 @@ struct Cdna {
     return value;
   }
 
+  /// The values are worked out before this, and what follows from them after it.
+  static LONGWAVE_DEVICE void settle(Chunk& x) {
+    asm volatile("" : "+v"(x.at[0]), "+v"(x.at[1]), "+v"(x.at[2]), "+v"(x.at[3]));
+  }
+
   /// Relaxed, among the threads of a workgroup.
   static LONGWAVE_DEVICE void shared_increment(int32_t* count) {
     __hip_atomic_fetch_add(count, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
@@ -147,6 +152,12 @@ struct Cdna {
   static LONGWAVE_DEVICE uint32_t pack(F16 /*type*/, float low, float high) {
     using Pair = _Float16 __attribute__((ext_vector_type(2)));
     return bit_cast<uint32_t>(Pair{static_cast<_Float16>(low), static_cast<_Float16>(high)});
+  }
+
+  /// Four 16-bit values, from their low bytes and their high bytes.
+  static LONGWAVE_DEVICE Vec<uint32_t, 2> zip_bytes(uint32_t low, uint32_t high) {
+    return {{__builtin_amdgcn_perm(high, low, 0x05010400),
+             __builtin_amdgcn_perm(high, low, 0x07030602)}};
   }
 
   /// The hardware's approximations.

@@ -30,12 +30,26 @@ struct Cdna::BlockProduct {
   static LONGWAVE_DEVICE void multiply(Accumulator& c, ChunkAt chunk_at, const Operand& b) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const Chunk a = chunk_of(chunk_at(lane() % 16, quarter() + 4 * i));
+      multiply_chunks(c, chunk_of(chunk_at(lane() % 16, quarter() + 4 * i)), b.chunks[i]);
+    }
+  }
+
+  static LONGWAVE_DEVICE void multiply_packed(Accumulator& c, const PackedBlock& block,
+                                              const Spill* spills, const Operand& b) {
+    const Operand a = widen(block, spills);
 #pragma unroll
-      for (int j = 0; j < 4; j += 2) {
-        mfma(c, Vec<uint32_t, 2>{{a.at[j], a.at[j + 1]}},
-             Vec<uint32_t, 2>{{b.chunks[i].at[j], b.chunks[i].at[j + 1]}});
-      }
+    for (int i = 0; i < 2; ++i) multiply_chunks(c, a.chunks[i], b.chunks[i]);
+  }
+
+  /// This lane's two chunks of A.
+  static LONGWAVE_DEVICE Operand widen(const PackedBlock& block, const Spill* spills) {
+    return bit_cast<Operand>(widen_quarter<Cdna, 1>(block, spills, lane() % 16, quarter()));
+  }
+
+  static LONGWAVE_DEVICE void multiply_chunks(Accumulator& c, const Chunk& a, const Chunk& b) {
+#pragma unroll
+    for (int j = 0; j < 4; j += 2) {
+      mfma(c, Vec<uint32_t, 2>{{a.at[j], a.at[j + 1]}}, Vec<uint32_t, 2>{{b.at[j], b.at[j + 1]}});
     }
   }
 
@@ -54,7 +68,7 @@ struct Cdna::BlockProduct {
   }
 
   template <class Visit>
-  static LONGWAVE_DEVICE void for_each(const Accumulator& c, Visit visit) {
+  static LONGWAVE_DEVICE void for_each(const Accumulator& c, Visit visit, bool /*packed*/ = false) {
     if (lane() % 16 >= kColumns) return;
 #pragma unroll
     for (int i = 0; i < 4; ++i) visit(4 * quarter() + i, operand_column(), c[i]);

@@ -33,6 +33,10 @@ struct Cdna::Workgroup {
     alignas(16) unsigned char cursors[kWaves][256];
   };
 
+  static LONGWAVE_DEVICE const PackedBlock& packed_block(const Bf16* tile, int index) {
+    return *reinterpret_cast<const PackedBlock*>(tile + index * kBlockRows * kBlockCols);
+  }
+
   /// Orders shared memory, and leaves global loads in flight.
   static LONGWAVE_DEVICE void barrier() {
     asm volatile("s_waitcnt lgkmcnt(0)\n\ts_barrier" ::: "memory");
@@ -61,7 +65,14 @@ struct TilePart {
             last_line * stride + kLineBytes - LdsLoad::kLaneBytes};
   }
 
+  static LONGWAVE_DEVICE TilePart of(const PackedTile& tile) {
+    const int index = tile.strip_blocks != 0 ? Cdna::wave() * tile.strip_blocks
+                                             : wave::min(Cdna::wave(), tile.blocks - 1);
+    return {tile.first + index, 0, sizeof(PackedBlock) - LdsLoad::kLaneBytes};
+  }
+
   static LONGWAVE_DEVICE TilePart of(const TileCopy& copy) {
+    if (copy.packed.blocks != 0) return of(copy.packed);
     if (copy.matrix != nullptr) return of(*copy.matrix, copy.row, copy.col);
     constexpr int kRunWaves = Cdna::Workgroup::kWaves / 2;
     const bool second = Cdna::wave() >= kRunWaves;
@@ -87,7 +98,7 @@ struct TilePart {
 /// The contract is Hopper::TileStream's. The ring is small, so it is always kept full, and nothing
 /// here can wait forever. Each wave's cursor lives in LDS, runs in spurts and leaves its tiles in a
 /// queue, one a lane, so that its code and its registers stay out of the inner loops.
-template <class Cursor, int kRingTiles>
+template <class Cursor, int kRingTiles, bool kStages>
 class Cdna::TileStream {
  public:
   using RingState = Workgroup::RingState<kRingTiles>;
@@ -121,25 +132,32 @@ class Cdna::TileStream {
 
   LONGWAVE_DEVICE void release() { slot_ = slot_ + 1 == kRingTiles ? 0 : slot_ + 1; }
 
-  LONGWAVE_DEVICE void begin_staging() const {}
-
   /// Later staged tiles start at this row of their matrix, and not at its top.
   LONGWAVE_DEVICE void stage_from_row(int row) { staged_row_ = row; }
 
-  LONGWAVE_DEVICE void stage(Workgroup::Tile& tile, const Matrix& matrix, int col, int rows) {
-    if (wave() * kBlockRows < rows) TilePart::of(matrix, staged_row_, col).start_loading(tile);
+  LONGWAVE_DEVICE void start_staging(Workgroup::Tile* tiles, const StagedTiles& source) {
+    if (wave() * kBlockRows < source.rows) {
+      TilePart::of(*source.matrix, staged_row_, source.col).start_loading(*tiles);
+    }
     requested_since_staging_ = false;
   }
 
-  LONGWAVE_DEVICE void await_staged() {
+  LONGWAVE_DEVICE const Bf16* acquire_staged(Workgroup::Tile* tiles, StagedTiles rest,
+                                             uint32_t step) {
     // A tile of the ring that was requested later may stay in flight.
     if (requested_since_staging_) {
       LdsLoad::await_all_but<TilePart::kBytes>();
     } else {
       LdsLoad::await_all_but<0>();
     }
+    // Now every wave is done with the other tile.
     Workgroup::barrier();
+    rest.col += kBlockCols;
+    if (rest.col < rest.end_col) start_staging(tiles + (step + 1) % 2, rest);
+    return tiles[step % 2].values;
   }
+
+  LONGWAVE_DEVICE void release_staged() const {}
 
  private:
   static constexpr int kQueueTiles = 2 * kBurstTiles;

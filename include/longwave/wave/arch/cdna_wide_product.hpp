@@ -11,38 +11,42 @@ namespace longwave::wave {
 class Cdna::WideProduct {
  public:
   static constexpr int kUnits = 4;
+  static constexpr int kTerms = 1;
+
+  LONGWAVE_DEVICE WideProduct(bool packed, const Spill* spills)
+      : spills_(spills), packed_(packed ? 1 : 0) {}
 
   LONGWAVE_DEVICE void multiply(int unit, const Bf16* weights, const Bf16* input, int /*blocks*/,
                                 int rows) {
     rows = reread(rows);
-    const auto chunk_at = [&](int row, int chunk) {
-      return weights + (wave() * kBlockRows + row) * kBlockCols + swizzled(row, chunk);
-    };
+    const BlockProduct::Operand a =
+        reread(packed_) != 0
+            ? BlockProduct::widen(Workgroup::packed_block(weights, wave()), spills_)
+            : operand_of(weights, wave());
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       if (strip * kBlockRows >= rows) break;
-      const int row = strip * kBlockRows + lane() % 16;
-      BlockProduct::Operand operand;
+      const BlockProduct::Operand b = operand_of(input, strip);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        operand.chunks[i] = *reinterpret_cast<const Chunk*>(input + row * kBlockCols +
-                                                            swizzled(row, lane() / 16 + 4 * i));
+        BlockProduct::multiply_chunks(sums_[unit][strip], a.chunks[i], b.chunks[i]);
       }
-      BlockProduct::multiply(sums_[unit][strip], chunk_at, operand);
     }
   }
 
+  LONGWAVE_DEVICE void finish() const {}
+
   template <class Visit>
-  LONGWAVE_DEVICE void for_each(int unit, Visit visit) const {
+  LONGWAVE_DEVICE void take_unit(Visit visit) {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      BlockProduct::Accumulator sums = sums_[0][strip];
+      const BlockProduct::Accumulator sums = sums_[0][strip];
 #pragma unroll
-      for (int other = 1; other < kUnits; ++other)
-        sums = other == unit ? sums_[other][strip] : sums;
+      for (int unit = 1; unit < kUnits; ++unit) sums_[unit - 1][strip] = sums_[unit][strip];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        visit(wave() * kBlockRows + lane() / 16 * 4 + i, strip * kBlockRows + lane() % 16, sums[i]);
+        visit(0, wave() * kBlockRows + lane() / 16 * 4 + i, strip * kBlockRows + lane() % 16,
+              sums[i]);
       }
     }
   }
@@ -51,7 +55,16 @@ class Cdna::WideProduct {
   static constexpr int kStrips = kWideRows / kBlockRows;
   static_assert(Workgroup::kTileValues == kWideRows * kBlockCols);
 
+  static LONGWAVE_DEVICE BlockProduct::Operand operand_of(const Bf16* tile, int strip) {
+    const int row = strip * kBlockRows + lane() % 16;
+    const Bf16* values = tile + row * kBlockCols;
+    return {{chunk_of(values + swizzled(row, lane() / 16)),
+             chunk_of(values + swizzled(row, lane() / 16 + 4))}};
+  }
+
   BlockProduct::Accumulator sums_[kUnits][kStrips] = {};
+  const Spill* spills_;
+  int packed_;
 };
 
 }  // namespace longwave::wave

@@ -14,7 +14,7 @@ struct Hopper {
   struct BlockProduct;
   class WideProduct;
   struct Workgroup;
-  template <class Cursor, int kRingTiles>
+  template <class Cursor, int kRingTiles, bool kStages = false>
   class TileStream;
   template <class Value, int kHeadDim, int kHalves = 2>
   class AttentionCore;
@@ -22,6 +22,13 @@ struct Hopper {
   /// The mask changes nothing, but tells the compiler that divisions need not mind the sign.
   static LONGWAVE_DEVICE int thread() { return static_cast<int>(threadIdx.x & 1023); }
   static LONGWAVE_DEVICE int lane() { return thread() % kWaveSize; }
+  /// lane(), for use from here on. What is worked out from lane() may stay in registers throughout
+  /// a persistent kernel.
+  static LONGWAVE_DEVICE int reread_lane() {
+    int index;
+    asm volatile("mov.u32 %0, %%laneid;" : "=r"(index));
+    return index & (kWaveSize - 1);
+  }
   static LONGWAVE_DEVICE int wave() { return thread() / kWaveSize; }
   static LONGWAVE_DEVICE int workgroup() { return static_cast<int>(blockIdx.x); }
 
@@ -56,6 +63,20 @@ struct Hopper {
     return argument;
   }
   static LONGWAVE_DEVICE int reread(int value) { return value; }
+
+  /// The values are worked out before this, and what follows from them after it.
+  static LONGWAVE_DEVICE void settle(Chunk& x) {
+    asm volatile("" : "+r"(x.at[0]), "+r"(x.at[1]), "+r"(x.at[2]), "+r"(x.at[3]));
+  }
+
+  /// A place in shared memory, with its address held in a register. Otherwise each use may read a
+  /// special register for the start, which is slow.
+  template <class T>
+  static LONGWAVE_DEVICE T& held(T& shared) {
+    uint32_t address = shared_address(&shared);
+    asm volatile("" : "+r"(address));
+    return *static_cast<T*>(__cvta_shared_to_generic(address));
+  }
 
   static LONGWAVE_DEVICE uint32_t shared_address(const void* pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
@@ -105,6 +126,11 @@ struct Hopper {
     uint32_t pair;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
+  }
+
+  /// Four 16-bit values, from their low bytes and their high bytes.
+  static LONGWAVE_DEVICE Vec<uint32_t, 2> zip_bytes(uint32_t low, uint32_t high) {
+    return {{__byte_perm(low, high, 0x5140), __byte_perm(low, high, 0x7362)}};
   }
 
   /// The hardware's approximations, good to about 2^-21.

@@ -16,11 +16,24 @@ class LapBarrier {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 
-  /// One arrival for the wave, after all that its lanes did. Pairs with passed().
+  /// One arrival, after all that this thread did. Pairs with passed().
+  LONGWAVE_DEVICE void arrive() {
+    asm volatile("mbarrier.arrive.release.cta.shared.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+
+  /// One arrival for the wave, after all that its lanes did.
   LONGWAVE_DEVICE void arrive_as_wave() {
     Hopper::sync_lanes();
-    if (Hopper::lane() != 0) return;
-    asm volatile("mbarrier.arrive.release.cta.shared.b64 _, [%0];" ::"r"(address()) : "memory");
+    if (Hopper::lane() == 0) arrive();
+  }
+
+  /// One arrival at this barrier's twin in a workgroup of the cluster.
+  LONGWAVE_DEVICE void arrive_in_cluster(int workgroup) {
+    asm volatile(
+        "{ .reg .u32 twin; mapa.shared::cluster.u32 twin, %0, %1;"
+        "  mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address()),
+        "r"(workgroup)
+        : "memory");
   }
 
   /// One arrival, from the thread that is about to start copies of `bytes` in all.

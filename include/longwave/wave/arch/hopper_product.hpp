@@ -40,14 +40,17 @@ struct Hopper::BlockProduct {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int chunk = lane() % 4 + 4 * i;
-      const Chunk top = chunk_of(chunk_at(row(), chunk));
-      const Chunk bottom = chunk_of(chunk_at(row() + 8, chunk));
-#pragma unroll
-      for (int j = 0; j < 4; j += 2) {
-        mma(c.chains[j / 2], {{top.at[j], bottom.at[j], top.at[j + 1], bottom.at[j + 1]}},
-            b.chunks[i].at[j], b.chunks[i].at[j + 1]);
-      }
+      multiply_chunks(c, chunk_of(chunk_at(row(), chunk)), chunk_of(chunk_at(row() + 8, chunk)),
+                      b.chunks[i]);
     }
+  }
+
+  /// The same sums, to the bit, of a packed A.
+  static LONGWAVE_DEVICE void multiply_packed(Accumulator& c, const PackedBlock& block,
+                                              const Spill* spills, const Operand& b) {
+    const WidenedWords<2> a = widen_quarter<Hopper, 2>(block, spills, lane() / 4 * 2, lane() % 4);
+#pragma unroll
+    for (int i = 0; i < 2; ++i) multiply_chunks(c, a.at[0][i], a.at[1][i], b.chunks[i]);
   }
 
   /// A is the transpose of 16 rows of two chunks. `column` points at 16 values of this lane's
@@ -72,16 +75,17 @@ struct Hopper::BlockProduct {
     for (int i = 0; i < 8; ++i) c.chains[i / 4][i % 4] *= factor(lane() % 4 * 2 + i % 2);
   }
 
-  /// Calls `visit(row, column, value)` for this lane's part of a C that multiply() made.
+  /// Calls `visit(row, column, value)` for this lane's part of a C that multiply() made, or
+  /// multiply_packed().
   template <class Visit>
-  static LONGWAVE_DEVICE void for_each(const Accumulator& c, Visit visit) {
-    visit_from(row(), c, visit);
+  static LONGWAVE_DEVICE void for_each(const Accumulator& c, Visit visit, bool packed = false) {
+    visit_rows(packed ? lane() / 4 * 2 : row(), packed ? 1 : 8, c, visit);
   }
 
   /// The same for a C that multiply_transposed() made.
   template <class Visit>
   static LONGWAVE_DEVICE void for_each_transposed(const Accumulator& c, Visit visit) {
-    visit_from(lane() / 4, c, visit);
+    visit_rows(lane() / 4, 8, c, visit);
   }
 
   /// The instruction itself.
@@ -98,11 +102,21 @@ struct Hopper::BlockProduct {
   /// into opposite halves of the banks.
   static LONGWAVE_DEVICE int row() { return lane() / 8 + lane() / 4 % 2 * 4; }
 
+  static LONGWAVE_DEVICE void multiply_chunks(Accumulator& c, const Chunk& top, const Chunk& bottom,
+                                              const Chunk& b) {
+#pragma unroll
+    for (int j = 0; j < 4; j += 2) {
+      mma(c.chains[j / 2], {{top.at[j], bottom.at[j], top.at[j + 1], bottom.at[j + 1]}}, b.at[j],
+          b.at[j + 1]);
+    }
+  }
+
   template <class Visit>
-  static LONGWAVE_DEVICE void visit_from(int top_row, const Accumulator& c, Visit visit) {
+  static LONGWAVE_DEVICE void visit_rows(int top_row, int apart, const Accumulator& c,
+                                         Visit visit) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      visit(top_row + i / 2 * 8, lane() % 4 * 2 + i % 2, c.chains[0][i] + c.chains[1][i]);
+      visit(top_row + i / 2 * apart, lane() % 4 * 2 + i % 2, c.chains[0][i] + c.chains[1][i]);
     }
   }
 };

@@ -6,6 +6,7 @@
 #include "../tile.hpp"
 #include "hopper.hpp"
 #include "hopper_barrier.hpp"
+#include "hopper_tile_copy.hpp"
 
 namespace longwave::wave {
 
@@ -30,7 +31,18 @@ struct Hopper::Workgroup {
     LapBarrier landed[kRingTiles];
     LapBarrier released[kRingTiles];
     LapBarrier staged[kStagedTiles];
+    LapBarrier unstaged[kStagedTiles];
+    LapBarrier posted;  ///< The next two have been set; a null matrix ends the staging thread.
+    StagedTiles staging;
+    uint32_t staging_tiles;
+    /// Twice the tiles requested, plus one while the next waits for a slot.
+    volatile int32_t progress;
   };
+
+  /// Of a tile of packed blocks, counted strip by strip.
+  static LONGWAVE_DEVICE const PackedBlock& packed_block(const Bf16* tile, int index) {
+    return reinterpret_cast<const PackedBlock*>(tile)[index];
+  }
 
   static LONGWAVE_DEVICE void barrier() {
     asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
@@ -39,7 +51,8 @@ struct Hopper::Workgroup {
 
 /// Delivers the tiles that a Cursor names, in order, running ahead as far as the ring allows.
 /// `bool Cursor::next(TileCopy&)` names the next one; its source must not change during the kernel.
-template <class Cursor, int kRingTiles>
+/// A stream either stages or may prefetch.
+template <class Cursor, int kRingTiles, bool kStages>
 class Hopper::TileStream {
  public:
   using RingState = Workgroup::RingState<kRingTiles>;
@@ -54,16 +67,32 @@ class Hopper::TileStream {
     if (thread() < kRingTiles) {
       ring.landed[thread()].init(1);
       ring.released[thread()].init(Workgroup::kWaves);
-      if (thread() < Workgroup::kStagedTiles) ring.staged[thread()].init(1);
+    }
+    if (thread() < Workgroup::kStagedTiles) {
+      ring.staged[thread()].init(1);
+      ring.unstaged[thread()].init(Workgroup::kWaves);
+    }
+    if (thread() == 0) {
+      ring.posted.init(1);
+      ring.progress = 0;
     }
     __syncthreads();
     TileStream stream(tiles, ring, deadline_ns);
     if (thread() < Workgroup::kThreads) {
       asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
       body(stream);
+      if constexpr (kStages) stream.start_staging(tiles, {});
     } else {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
-      stream.feed(cursor, pacing);
+      if (lane() != 0) return;
+      const int helper = wave() - Workgroup::kWaves;
+      if (helper < pacing.feeders) {
+        stream.feed(cursor, pacing, helper);
+      } else if (helper == kMostFeeders && kStages) {
+        stream.stage();
+      } else if (helper == kMostFeeders && pacing.prefetch_tiles > 0) {
+        stream.prefetch(cursor, pacing);
+      }
     }
   }
 
@@ -100,37 +129,35 @@ class Hopper::TileStream {
     for (int i = 0; i < count; ++i, next_.advance()) ring_.released[next_.slot].arrive_as_wave();
   }
 
-  /// Staging copies tiles that cannot be fetched ahead, because this kernel writes their source.
-  /// Every computing thread makes each call. This one follows the barrier that made the source
-  /// visible, and that ended any other use of the tiles.
-  LONGWAVE_DEVICE void begin_staging() const {
-    if (thread() == kStagingThread) asm volatile("fence.proxy.async;" ::: "memory");
+  /// Starts to copy `source` through the kStagedTiles at `tiles`. Every computing thread makes this
+  /// call and the next two. It follows the barrier that made the source visible, and that ended any
+  /// other use of the tiles.
+  LONGWAVE_DEVICE void start_staging(Workgroup::Tile* tiles, const StagedTiles& source) {
+    static_assert(kStages);
+    if (thread() != 0) return;
+    ring_.staging = source;
+    ring_.staging_tiles = shared_address(tiles);
+    ring_.posted.arrive();
   }
 
-  /// Starts to copy the tile at the top of `matrix`, which has `rows` rounded up to a
-  /// multiple of kInputRowStep. At most kStagedTiles may be unawaited.
-  LONGWAVE_DEVICE void stage(Workgroup::Tile& tile, const Matrix& matrix, int col, int rows) {
-    LapBarrier& landed = ring_.staged[staged_.slot];
-    staged_.advance();
-    if (thread() != kStagingThread) return;
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
-    landed.arrive_expecting(kTileBytes / kWideRows * input_rows(rows));
-    request({.matrix = &matrix, .row = 0, .col = col}, shared_address(&tile), landed.address(),
-            policy);
+  /// Waits for tile `step` of those, which is the first of `rest`.
+  LONGWAVE_DEVICE const Bf16* acquire_staged(Workgroup::Tile* tiles, const StagedTiles& /*rest*/,
+                                             uint32_t /*step*/) {
+    const uint32_t slot = staged_ % Workgroup::kStagedTiles;
+    wait_until([&] { return ring_.staged[slot].passed(staged_ / Workgroup::kStagedTiles % 2); });
+    ++staged_;
+    return tiles[slot].values;
   }
 
-  /// Waits for the oldest staged tile. It is a barrier too, so the tiles before it are free again.
-  LONGWAVE_DEVICE void await_staged() {
-    wait_until([&] { return passed(ring_.staged, awaited_); });
-    awaited_.advance();
-    Workgroup::barrier();
+  /// Frees the oldest, which may be after the next was acquired.
+  LONGWAVE_DEVICE void release_staged() {
+    ring_.unstaged[unstaged_++ % Workgroup::kStagedTiles].arrive_as_wave();
   }
 
  private:
-  // In the half of the workgroup that a wide product keeps less busy.
-  static constexpr int kStagingThread = Workgroup::kThreads - kWaveSize;
-  static constexpr int kTileBytes = Workgroup::kTileValues * sizeof(Bf16);
+  static constexpr int kMostFeeders = 3;
+  using Copier = TileCopier<Workgroup::kWaves>;
+  static constexpr int kTileBytes = Copier::kTileBytes;
 
   // Paced by their count, emptier tiles would leave memory idle.
   static constexpr int kPacedBytes = kTileBytes * 3 / 4;
@@ -154,56 +181,85 @@ class Hopper::TileStream {
     }
   }
 
-  LONGWAVE_DEVICE void feed(Cursor& cursor, Pacing pacing) {
-    // Streamed bytes are read once, so they should not push activations out of the L2.
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  /// Takes one tile in each `pacing.feeders`, starting with tile `turn`.
+  LONGWAVE_DEVICE void feed(Cursor& cursor, Pacing pacing, int turn) {
+    const Copier copier(true);
     Place evicted = Place::before_first(kRingTiles);
     Place reserve = Place::before_first(pacing.reserve_tiles);
     Place flight = Place::before_first(pacing.tiles_in_flight);
-    int turn = wave() - Workgroup::kWaves;
-    if (lane() != 0 || turn >= pacing.feeders) return;
-    for (TileCopy copy; cursor.next(copy); --turn) {
-      if (turn == 0) {
-        turn = pacing.feeders;
-        const int bytes =
-            copy.matrix != nullptr ? kTileBytes : copy.run_bytes[0] + copy.run_bytes[1];
-        // A full ring means that the other waves are the slower, and need the issue slots.
-        wait_until([&] { return ring_.released[evicted.slot].passes_soon(evicted.parity); });
+    int index = 0;
+    for (TileCopy copy; cursor.next(copy); ++index) {
+      if (index == turn) {
+        turn += pacing.feeders;
+        const int bytes = Copier::bytes_of(copy);
+        if (!passed(ring_.released, evicted)) {
+          ring_.progress = 2 * index + 1;
+          // A full ring means that the other waves are the slower, and need the issue slots.
+          wait_until([&] { return ring_.released[evicted.slot].passes_soon(evicted.parity); });
+        }
+        ring_.progress = 2 * index + 2;
         if (bytes >= kPacedBytes) {
           wait_until(
               [&] { return passed(ring_.landed, flight) || passed(ring_.released, reserve); });
         }
         LapBarrier& landed = ring_.landed[next_.slot];
         landed.arrive_expecting(bytes);
-        request(copy, shared_address(tiles_ + next_.slot), landed.address(), policy);
+        copier.request(copy, shared_address(tiles_ + next_.slot), landed.address());
       }
       evicted.advance();
       reserve.advance();
       flight.advance();
       next_.advance();
     }
+    ring_.progress = INT32_MAX;
   }
 
-  static LONGWAVE_DEVICE void request(const TileCopy& copy, uint32_t tile, uint32_t landed,
-                                      uint64_t policy) {
-    if (copy.matrix != nullptr) {
-      asm volatile(
-          "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-          ".L2::cache_hint [%0], [%1, {0, %2, %3}], [%4], %5;" ::"r"(tile),
-          "l"(copy.matrix->tensor_map), "r"(copy.row), "r"(copy.col / kBlockCols), "r"(landed),
-          "l"(policy)
-          : "memory");
-      return;
+  LONGWAVE_DEVICE void stage() {
+    constexpr int kCols = Workgroup::kTileValues / kWideRows;
+    const Copier copier(false);
+    RingPlace<Workgroup::kStagedTiles> place;
+    for (uint32_t parity = 0;; parity ^= 1) {
+      // The waves that post have deadlines of their own.
+      while (!ring_.posted.passes_soon(parity)) {
+      }
+      const StagedTiles source = ring_.staging;
+      const uint32_t tiles = ring_.staging_tiles;
+      if (source.matrix == nullptr) return;
+      asm volatile("fence.proxy.async;" ::: "memory");
+      for (int col = source.col; col < source.end_col; col += kCols, place.advance()) {
+        wait_until([&] { return ring_.unstaged[place.slot].passes_soon(place.parity ^ 1); });
+        LapBarrier& landed = ring_.staged[place.slot];
+        landed.arrive_expecting(kTileBytes / kWideRows * input_rows(source.rows));
+        copier.request({.matrix = source.matrix, .row = 0, .col = col},
+                       tiles + place.slot * kTileBytes, landed.address());
+      }
     }
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (copy.run_bytes[half] == 0) continue;
-      asm volatile(
-          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-          " [%0], [%1], %2, [%3], %4;" ::"r"(tile + half * kTileBytes / 2),
-          "l"(copy.runs[half]), "r"(copy.run_bytes[half]), "r"(landed), "l"(policy)
-          : "memory");
+  }
+
+  /// Keeps memory busy while the ring is full. Once ahead it goes on, or memory would rest while
+  /// the ring refills from the L2. Nothing tells when a prefetch lands, so the clock sets the pace.
+  LONGWAVE_DEVICE void prefetch(Cursor& cursor, Pacing pacing) const {
+    constexpr int kLeastLead = 2;
+    constexpr int kNapNs = 40;
+    const Copier copier(true);
+    const auto now = [] { return static_cast<uint32_t>(now_ns()); };
+    uint32_t due = now();
+    int index = 0;
+    for (TileCopy copy; cursor.next(copy); ++index) {
+      for (;; __nanosleep(kNapNs)) {
+        const int progress = ring_.progress;
+        const int lead = index - (progress >> 1);
+        if (lead < 0) break;
+        const bool wanted =
+            lead < pacing.prefetch_tiles && (progress % 2 != 0 || lead >= kLeastLead);
+        // Unsigned, so that a time long past cannot seem to be ahead.
+        if (!wanted || due - now() - 1 < static_cast<uint32_t>(pacing.prefetch_ns)) continue;
+        copier.prefetch(copy);
+        const uint32_t pace = Copier::bytes_of(copy) * pacing.prefetch_ns / kTileBytes;
+        const uint32_t late = now() - due;
+        due += pace + (late < pace / 2 ? 0 : late);
+        break;
+      }
     }
   }
 
@@ -211,8 +267,8 @@ class Hopper::TileStream {
   RingState& ring_;
   int64_t deadline_ns_;
   Place next_;
-  RingPlace<Workgroup::kStagedTiles> staged_;
-  RingPlace<Workgroup::kStagedTiles> awaited_;
+  uint32_t staged_ = 0;
+  uint32_t unstaged_ = 0;
 };
 
 }  // namespace longwave::wave

@@ -62,7 +62,7 @@ LONGWAVE_DEVICE void wait() {
 template <int N>
 LONGWAVE_DEVICE void pin(Accumulator<N>& c) {
 #pragma unroll
-  for (float& value : c.at) asm volatile("" : "+f"(value)::"memory");
+  for (int i = 0; i < N / 2; ++i) asm volatile("" : "+f"(c.at[i])::"memory");
 }
 
 // The instruction names each register, so its forms can only be spelt by macros.
@@ -77,6 +77,13 @@ LONGWAVE_DEVICE void pin(Accumulator<N>& c) {
   LONGWAVE_LIST32                                                                                \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, " \
   "%50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define LONGWAVE_LIST128                                                                 \
+  LONGWAVE_LIST64                                                                        \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77"               \
+  ", %78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91"               \
+  ", %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, %105"         \
+  ", %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119" \
+  ", %120, %121, %122, %123, %124, %125, %126, %127"
 #define LONGWAVE_WGMMA(n, type, list, adds, operands)                               \
   "{ .reg .pred p; setp.ne.b32 p, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" n \
   "k16.f32." type "." type " {" list "}, " operands "; }"
@@ -116,8 +123,24 @@ LONGWAVE_DEVICE void pin(Accumulator<N>& c) {
 LONGWAVE_FORMS(Bf16, "bf16")
 LONGWAVE_FORMS(F16, "f16")
 
+#define LONGWAVE_ROWS_FORM(n, list, operands, ...)                                         \
+  LONGWAVE_DEVICE void multiply_rows(Accumulator<n>& c, const Chunk& a, Descriptor b) {    \
+    asm volatile(LONGWAVE_WGMMA(#n, "bf16", list, "1", operands ", p, 1, 1, 0")            \
+                 : __VA_ARGS__                                                             \
+                 : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(b.bits())); \
+  }
+
+// multiply_rows(c, a, b) starts C += A B in bf16, with A in registers and B as [N, 16].
+LONGWAVE_ROWS_FORM(64, LONGWAVE_LIST32, "{%32, %33, %34, %35}, %36", LONGWAVE_C32(0))
+LONGWAVE_ROWS_FORM(128, LONGWAVE_LIST64, "{%64, %65, %66, %67}, %68", LONGWAVE_C32(0),
+                   LONGWAVE_C32(32))
+LONGWAVE_ROWS_FORM(256, LONGWAVE_LIST128, "{%128, %129, %130, %131}, %132", LONGWAVE_C32(0),
+                   LONGWAVE_C32(32), LONGWAVE_C32(64), LONGWAVE_C32(96))
+
+#undef LONGWAVE_ROWS_FORM
 #undef LONGWAVE_FORMS
 #undef LONGWAVE_WGMMA
+#undef LONGWAVE_LIST128
 #undef LONGWAVE_LIST64
 #undef LONGWAVE_LIST32
 #undef LONGWAVE_C32

@@ -2,62 +2,69 @@
 #pragma once
 
 #include "../tile.hpp"
+#include "hopper_operand.hpp"
 #include "hopper_stream.hpp"
 #include "hopper_wgmma.hpp"
 
 namespace longwave::wave {
 
 /// Holds the sums of kUnits weight tiles, each [kWideRows, kWideRows]. Every computing thread must
-/// make each call. The workgroup's halves take alternate units, so they share no sums.
+/// make each call. Each half of the workgroup takes one of a tile's two blocks, which keeps both
+/// busy however few the units.
 class Hopper::WideProduct {
  public:
-  static constexpr int kUnits = 4;
+  static constexpr int kUnits = 3;
+  /// A sum comes in this many terms, for the caller to add.
+  static constexpr int kTerms = 2;
 
-  /// Adds weights x input^T over the first `blocks` of two wide tiles, and is done with both when
-  /// it returns. `unit` must be a constant. Only the first `rows` of the input matter.
-  LONGWAVE_DEVICE void multiply(int unit, const Bf16* weights, const Bf16* input, int blocks,
-                                int rows) {
-    if (!owns(unit)) return;
-    auto& sums = sums_[unit / 2];
-    const wgmma::Descriptor a(weights);
-    const wgmma::Descriptor b(input);
-    const auto multiply_blocks = [&](int count) {
-      wgmma::pin(sums);
-      wgmma::fence();
+  /// Whether the weights are packed changes no bit of a sum.
+  LONGWAVE_DEVICE WideProduct(bool packed, const Spill* spills)
+      : reader_(packed, spills,
+                packed ? (strip() * kTerms + half_) * sizeof(PackedBlock)
+                       : (half_ * kWideRows + strip() * kBlockRows) * kBlockCols * sizeof(Bf16)) {
 #pragma unroll
-      for (int col = 0; col < count * kBlockCols; col += wgmma::kDepth) {
-        const auto at = [&](int height) {
-          return col / kBlockCols * height * kBlockCols + col % kBlockCols;
-        };
-        wgmma::multiply(Bf16{}, sums, a.advanced(at(kWideRows)), b.advanced(at(input_rows(rows))),
-                        true);
-      }
-      wgmma::commit();
-      wgmma::wait<0>();
-      wgmma::pin(sums);
-    };
-    blocks == 1 ? multiply_blocks(1) : multiply_blocks(2);
+    for (Sums& sums : sums_) wgmma::pin(sums);
   }
 
-  /// Calls `visit(weight_row, input_row, sum)` for this thread's part of a unit.
+  /// Adds weights x input^T over the first `blocks` of two wide tiles. When it returns it is done
+  /// with the weights, and with any earlier input. `unit` must be a constant. Only the first `rows`
+  /// of the input matter.
+  LONGWAVE_DEVICE void multiply(int unit, const Bf16* weights, const Bf16* input, int blocks,
+                                int rows) {
+    if (half_ >= blocks) return wgmma::wait<0>();
+    reader_.read(shared_address(weights), [] { wgmma::wait<0>(); })
+        .start(sums_[unit], wgmma::Descriptor(input + half_ * input_rows(rows) * kBlockCols));
+  }
+
+  /// Follows the last multiply(), and is done with its input.
+  LONGWAVE_DEVICE void finish() {
+    wgmma::wait<0>();
+#pragma unroll
+    for (Sums& sums : sums_) wgmma::pin(sums);
+  }
+
+  /// Calls `visit(term, weight_row, input_row, sum)` for this thread's part of the first unit that
+  /// has not been taken yet.
   template <class Visit>
-  LONGWAVE_DEVICE void for_each(int unit, Visit visit) const {
-    if (!owns(unit)) return;
+  LONGWAVE_DEVICE void take_unit(Visit visit) {
 #pragma unroll
     for (int i = 0; i < kWideRows / 2; ++i) {
-      visit(Sums::row(i), Sums::column(i), unit < 2 ? sums_[0].at[i] : sums_[1].at[i]);
+      visit(half_, strip() * kBlockRows + reader_.row(i), Sums::column(i), sums_[0].at[i]);
     }
+#pragma unroll
+    for (int unit = 1; unit < kUnits; ++unit) sums_[unit - 1] = sums_[unit];
   }
 
  private:
   using Sums = wgmma::Accumulator<kWideRows>;
-  static_assert(Workgroup::kTileValues == 2 * kWideRows * kBlockCols);
+  static_assert(Workgroup::kTileValues == kTerms * kWideRows * kBlockCols);
 
-  [[nodiscard]] LONGWAVE_DEVICE bool owns(int unit) const { return unit % 2 == half_; }
+  static LONGWAVE_DEVICE int strip() { return wave() % wgmma::kWaves; }
 
-  Sums sums_[kUnits / 2] = {};
+  Sums sums_[kUnits] = {};
   // Read from one lane, which tells the compiler that a wave does not diverge on it.
   int half_ = __shfl_sync(~0U, thread() / wgmma::kThreads, 0);
+  wgmma::BlockReader reader_;
 };
 
 }  // namespace longwave::wave

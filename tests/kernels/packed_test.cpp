@@ -1,0 +1,262 @@
+// Packed weights: that they hold every bit, and that the kernels' results do not change.
+#include <gmock/gmock.h>
+
+#include <numeric>
+#include <random>
+#include <tuple>
+
+#include "kernels/step_rig.hpp"
+#include "model/float16.hpp"
+#include "support/gpus.hpp"
+#include "support/reference.hpp"
+
+namespace longwave::test {
+namespace {
+
+using wave::kBlockCols;
+using wave::kBlockRows;
+using Bits = std::vector<uint16_t>;
+
+constexpr int kBlockValues = kBlockRows * kBlockCols;
+
+class Packing : public GpuTest<std::string> {
+ protected:
+  /// Packs `layers` of `cols` columns, and expects the device, and the host's reading of each
+  /// packed one, to give back every bit.
+  gpu::PackingReport round_trip(const Bits& values, int layers, int cols) {
+    const auto driver = open();
+    const int64_t layer_values = std::ssize(values) / layers;
+    kernels::Product shape{};
+    shape.layer_rows = static_cast<int32_t>(layer_values / cols);
+    shape.cols = cols;
+    gpu::MatrixStack stack(shape, layers, true);
+    gpu::Uploader uploader(*driver, stack.values() * 2, {});
+    stack.upload(*driver, uploader, [&](int64_t row, std::span<uint16_t> target) {
+      std::copy_n(&values[row * cols], cols, target.begin());
+    });
+    gpu::PackingReport report;
+    stack.add_to(report);
+
+    std::vector<wave::Chunk> copy(report.bytes / sizeof(wave::Chunk));
+    const auto* start = reinterpret_cast<const wave::Chunk*>(stack.view().packed.blocks);
+    if (!copy.empty()) driver->download(copy.data(), start, report.bytes);
+    const auto on_host = [&]<class T>(const T* pointer) {
+      return reinterpret_cast<const T*>(copy.data() +
+                                        (reinterpret_cast<const wave::Chunk*>(pointer) - start));
+    };
+    const gpu::Allocation scratch = driver->allocate(layer_values * 2);
+    for (int layer = 0; layer < layers; ++layer) {
+      const Bits expected(values.begin() + layer * layer_values,
+                          values.begin() + (layer + 1) * layer_values);
+      Bits actual(layer_values);
+      driver->download(actual.data(),
+                       stack.plain_layer(*driver, layer, static_cast<wave::Bf16*>(scratch.get())),
+                       layer_values * 2);
+      EXPECT_TRUE(actual == expected) << "layer " << layer;
+      if (!stack.view().packs(layer)) continue;
+      const wave::PackedMatrix packed = stack.packed_layer(layer);
+      for (int i = 0; i < layer_values; i += 2) {
+        const uint32_t pair = wave::packed_pair({on_host(packed.blocks), on_host(packed.spills)},
+                                                cols / kBlockCols, i / cols, i % cols);
+        actual[i] = pair & 0xFFFF;
+        actual[i + 1] = pair >> 16;
+      }
+      EXPECT_TRUE(actual == expected) << "layer " << layer << ", pair by pair";
+    }
+    return report;
+  }
+};
+
+TEST_P(Packing, KeepsEveryPatternThatTheCodesReach) {
+  // One block wide, so each block has 1,024 patterns in a row.
+  Bits patterns(1 << 16);
+  std::iota(patterns.begin(), patterns.end(), 0);
+  const gpu::PackingReport report = round_trip(patterns, 1, kBlockCols);
+  EXPECT_EQ(report.packed_matrices, 1);
+  EXPECT_EQ(report.outliers, 0);
+  EXPECT_EQ(report.bytes, 64 * sizeof(wave::PackedBlock));
+}
+
+TEST_P(Packing, KeepsEveryPatternInBlocksThatSpill) {
+  constexpr int kSpilled = 64;
+  constexpr int kBlocks = 64 * kSpilled;  // the fewest that still pack
+  Bits values(size_t{kBlocks} * kBlockValues, float_to_bf16(1));
+  const std::span patterns = std::span(values).last(1 << 16);
+  std::iota(patterns.begin(), patterns.end(), 0);
+  std::ranges::shuffle(patterns, std::mt19937(1));
+  const gpu::PackingReport report = round_trip(values, 1, kBlockCols);
+  EXPECT_EQ(report.bytes, kBlocks * sizeof(wave::PackedBlock) + kSpilled * sizeof(wave::Spill));
+}
+
+TEST_P(Packing, KeepsAnOutlierAtEveryPlaceWithEveryHighByte) {
+  // Beside a NaN, each of the 240 high bytes with a lower exponent is an outlier.
+  constexpr int kBlocks = 2 * kBlockValues / (1 + wave::PackedBlock::kOutliers) + 2;
+  std::vector<int> places(kBlockValues);
+  std::iota(places.begin(), places.end(), 0);
+  std::ranges::shuffle(places, std::mt19937(1));
+  Bits values(size_t{kBlocks} * kBlockValues, 0xFFFF);
+  int outliers = 0;
+  for (int block = 0; block < kBlocks; ++block) {
+    for (int i = 0; i <= block % wave::PackedBlock::kOutliers; ++i, ++outliers) {
+      values[block * kBlockValues + places[outliers % kBlockValues]] =
+          outliers / 120 % 2 << 15 | outliers % 120 << 8 | outliers % 256;
+    }
+  }
+  ASSERT_GE(outliers, kBlockValues);
+  const gpu::PackingReport report = round_trip(values, 1, kBlockCols);
+  EXPECT_EQ(report.outliers, outliers);
+  EXPECT_EQ(report.bytes, kBlocks * sizeof(wave::PackedBlock));
+}
+
+TEST_P(Packing, LeavesLayersPlainThatPackBadlyOrLiePastTheLast) {
+  constexpr int kLayers = kernels::Product::kPackableLayers + 2;
+  constexpr int kCols = 3 * kBlockCols;
+  constexpr int kLayerValues = kBlockRows * kCols;
+  Bits values(size_t{kLayers} * kLayerValues);
+  std::mt19937 random(1);
+  for (uint16_t& value : values) value = (random() & 0x83FF) | 0x3C00;
+  for (const int layer : {0, 5, 63, 64, 100}) {
+    std::fill_n(values.begin() + int64_t{layer} * kLayerValues + kBlockCols, 5, 0);
+  }
+  const gpu::PackingReport report = round_trip(values, kLayers, kCols);
+  EXPECT_EQ(report.matrices, kLayers);
+  EXPECT_EQ(report.packed_matrices, kLayers - 5 - 2);
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpus, Packing, testing::Values("cuda", "hip", "gfx90a", "gfx950"),
+                         [](const auto& test) { return test.param; });
+
+class PackedStep : public GpuTest<std::tuple<std::string, Case>> {};
+
+/// Makes `tensor` a view of `values`, with the first `zeros` of them cleared.
+void plant_zeros(Tensor& tensor, Bits& values, int zeros) {
+  values.resize(tensor.elements());
+  read_bf16(tensor, 0, values);
+  std::fill_n(values.begin(), zeros, 0);
+  tensor.dtype = DType::kBf16;
+  tensor.data = reinterpret_cast<const std::byte*>(values.data());
+}
+
+TEST_P(PackedStep, GivesThePlainWeightsLogits) {
+  const Case& c = std::get<Case>(GetParam());
+  Model model = make_model(c);
+  // The first layer's gate and up pack badly. The second's, and the head, have a block that spills,
+  // and the head is the embedding too.
+  std::array<Bits, 3> planted;
+  plant_zeros(model.layers[0].up.weight, planted[0], 0);
+  for (int row = 0; row < c.mlp; row += 8)
+    std::fill_n(&planted[0][size_t{1} * row * c.hidden], c.hidden, 0);
+  plant_zeros(model.layers[1].up.weight, planted[1], 9);
+  model.embedding.recipe.stddev = 0.1F;
+  plant_zeros(model.embedding, planted[2], 0);
+  std::fill_n(&planted[2][size_t{1} * random_tokens(c)[1] * c.hidden], 9, 0);
+  model.head = model.embedding;
+  model.config.tied_head = true;
+
+  BackendOptions options;
+  options.weights = WeightFormat::kBf16;
+  const auto plain = make_backend(model, c, open(), options);
+  options.weights = WeightFormat::kPacked;
+  const auto packed = make_backend(model, c, open(), options);
+  EXPECT_EQ(plain->weights().packing().packed_matrices, 0);
+  EXPECT_FALSE(packed->weights().stack(TaskKind::kGateUp).view().packs(0));
+  EXPECT_TRUE(packed->weights().stack(TaskKind::kGateUp).view().packs(1));
+  EXPECT_TRUE(packed->weights().stack(TaskKind::kHead).view().packs(0));
+  EXPECT_LT(packed->info().weight_bytes, plain->info().weight_bytes);
+
+  EXPECT_TRUE(run(*packed, c, 7) == run(*plain, c, 7));
+  EXPECT_TRUE(run_wide(*packed, c, 20, 8) == run_wide(*plain, c, 20, 8));
+  const std::vector<float> prefilled = run(*plain, c, 59);
+  // A card's library may sum plain weights in another order, which moves the roundings to bf16. So
+  // does a step, and by more, since it rounds at other places.
+  EXPECT_LE(rms_error(run(*packed, c, 59), prefilled),
+            gpu() == "cuda" ? rms_error(run(*plain, c, 8), prefilled) : 0);
+}
+
+// Columns that end within a tile, and on the card several windows and split products.
+constexpr Case kRagged{"ragged", 320, 192, 3, 1, 64, 256, 11, 0, 2};
+constexpr Case kDeep{"deep", 1088, 4672, 8, 2, 128, 1024, 70, 0, 2};
+
+INSTANTIATE_TEST_SUITE_P(Gpus, PackedStep,
+                         testing::Values(std::tuple{"cuda", kRagged}, std::tuple{"cuda", kDeep},
+                                         std::tuple{"hip", kRagged}, std::tuple{"hip", kDeep},
+                                         std::tuple{"gfx90a", kRagged},
+                                         std::tuple{"gfx942", kRagged},
+                                         std::tuple{"gfx950", kRagged}),
+                         [](const auto& test) {
+                           return std::get<0>(test.param) + "_" + std::get<1>(test.param).name;
+                         });
+
+class PackedPrefill : public GpuTest<std::string> {};
+
+// Small whole numbers, whose sums are exact in any order.
+TEST_P(PackedPrefill, MultipliesExactlyAtTheEdgesOfItsTiles) {
+  using kernels::ProductEnding;
+  const auto driver = open();
+  const auto prefill = driver->prefill_kernels();
+  std::mt19937 random(1);
+  const auto draw = [&](int count) {
+    Bits values(count);
+    for (uint16_t& value : values) {
+      value =
+          float_to_bf16(static_cast<float>(1 + random() % 3) * (random() % 2 == 0 ? 1.0F : -1.0F));
+    }
+    return values;
+  };
+  for (const auto& [rows, outputs, cols] : std::vector<std::array<int, 3>>{
+           {1, 64, 64}, {65, 320, 192}, {129, 128, 1152}, {2049, 2112, 128}, {385, 8448, 64}}) {
+    Bits weights = draw(outputs * cols);
+    for (size_t i = 0; i < weights.size(); i += 1201) weights[i] = 0;
+    if (outputs * cols >= 64 * kBlockValues) std::fill_n(weights.begin(), 9, 0);
+    const Bits input = draw(rows * cols);
+    kernels::Product shape{};
+    shape.layer_rows = outputs;
+    shape.cols = cols;
+    gpu::MatrixStack stack(shape, 1, true);
+    gpu::Uploader uploader(*driver, stack.values() * 2, {});
+    stack.upload(*driver, uploader, [&](int64_t row, std::span<uint16_t> target) {
+      std::copy_n(&weights[row * shape.cols], shape.cols, target.begin());
+    });
+    ASSERT_TRUE(stack.view().packs(0));
+    std::vector<float> sums(static_cast<size_t>(rows + 1) * outputs);  // The last row must stay.
+    for (int64_t i = 0; i < int64_t{rows} * outputs; ++i) {
+      for (int col = 0; col < cols; ++col) {
+        sums[i] += bf16_to_float(input[i / outputs * cols + col]) *
+                   bf16_to_float(weights[i % outputs * cols + col]);
+      }
+    }
+
+    const gpu::Allocation device_input = driver->allocate(input.size() * 2);
+    driver->upload(device_input.get(), input.data(), input.size() * 2);
+    const gpu::Allocation result = driver->allocate(sums.size() * 4);
+    const auto results = [&]<class T>(ProductEnding ending, int repeats, std::vector<T> values) {
+      driver->clear(result.get(), sums.size() * 4);
+      for (int i = 0; i < repeats; ++i) {
+        prefill->packed_products()->multiply(
+            {stack.packed_layer(0), static_cast<wave::Bf16*>(device_input.get()), result.get(),
+             static_cast<int>(input.size()) / shape.cols, shape.layer_rows, shape.cols, ending});
+      }
+      driver->download(values.data(), result.get(), values.size() * sizeof(T));
+      return values;
+    };
+    const auto added = results(ProductEnding::kAdds, 2, sums);
+    const auto stored = results(ProductEnding::kStores, 1, Bits(sums.size()));
+    const auto gated = results(ProductEnding::kGates, 1, Bits(sums.size() / 2));
+    for (size_t i = 0; i < sums.size(); ++i) {
+      ASSERT_EQ(added[i], 2 * sums[i]) << rows << " rows, at " << i;
+      ASSERT_EQ(bf16_to_float(stored[i]), bf16_to_float(float_to_bf16(sums[i])))
+          << rows << " rows, at " << i;
+      if (i % 2 == 0) continue;
+      const double gate = bf16_to_float(stored[i - 1]);
+      const double expected = gate / (1 + std::exp(-gate)) * bf16_to_float(stored[i]);
+      ASSERT_NEAR(bf16_to_float(gated[i / 2]), expected, std::abs(expected) / 255 + 1e-30)
+          << rows << " rows, at " << i;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpus, PackedPrefill, testing::Values("cuda"),
+                         [](const auto& test) { return test.param; });
+
+}  // namespace
+}  // namespace longwave::test
