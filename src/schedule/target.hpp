@@ -1,4 +1,4 @@
-// What the schedulers and the tile model know of each chip. It is all data.
+// What the planner, the schedulers and the tile model know of each chip. It is all data.
 #pragma once
 
 #include <array>
