@@ -47,10 +47,15 @@ GeneratedProducts::GeneratedProducts(Runtime& runtime) : runtime_(runtime) {
 }
 
 void GeneratedProducts::multiply(const gpu::LargeProduct& product) {
-  const schedule::Estimate best =
-      schedule::select_tiling({product.rows, product.outputs, product.cols}, target_,
-                              {.tiles = tiles_, .stages = 2, .split_k = 1});
-  multiply(product, best.tiling.tile);
+  const std::array shape{product.rows, product.outputs, product.cols};
+  auto choice = choices_.find(shape);
+  if (choice == choices_.end()) {
+    const schedule::Estimate best =
+        schedule::select_tiling({product.rows, product.outputs, product.cols}, target_,
+                                {.tiles = tiles_, .stages = 2, .split_k = 1});
+    choice = choices_.emplace(shape, best.tiling.tile).first;
+  }
+  multiply(product, choice->second);
 }
 
 void GeneratedProducts::multiply(const gpu::LargeProduct& product, const Tile& tile) {

@@ -1,6 +1,8 @@
 // Prefill's products as the scheduling compiler made them, one kernel for each tile.
 #pragma once
 
+#include <array>
+#include <map>
 #include <vector>
 
 #include "backends/gpu/driver.hpp"
@@ -19,7 +21,7 @@ class GeneratedProducts {
   /// `runtime` must outlive this.
   explicit GeneratedProducts(Runtime& runtime);
 
-  /// With the tile model's choice.
+  /// With the tile model's choice, which is made once for each shape.
   void multiply(const gpu::LargeProduct& product);
   /// With one of tiles().
   void multiply(const gpu::LargeProduct& product, const schedule::Tile& tile);
@@ -29,6 +31,7 @@ class GeneratedProducts {
   schedule::Target target_;
   std::vector<schedule::Tile> tiles_;
   std::vector<Kernel> kernels_;
+  std::map<std::array<int, 3>, schedule::Tile> choices_;  ///< By rows, outputs and columns.
 };
 
 }  // namespace longwave::hip
