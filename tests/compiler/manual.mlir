@@ -24,6 +24,16 @@
 // LOWER: scf.for
 // LOWER-COUNT-2: llvm.amdgcn.s.barrier
 
+// MLIR's pipeliner knows nothing of memory or barriers. It takes only loops with constant bounds,
+// which lowering never makes, so it must fail here and not give wrong code.
+// RUN: sed 's/attributes {wave.c/attributes {wave.hyperparameters = #wave.hyperparameters<@K = 1024>, wave.c/' \
+// RUN:   %examples/gemm.mlir > %t.fixed.mlir
+// RUN: grep -q '@K = 1024' %t.fixed.mlir
+// RUN: not longwave-opt %t.fixed.mlir --wave-select-tiles=target=mi300x --wave-lower --canonicalize \
+// RUN:   --transform-preload-library=transform-library-paths=%s \
+// RUN:   --transform-interpreter=entry-point=pipeline 2>&1 | FileCheck %s --check-prefix=PIPELINE
+// PIPELINE: error: transform.loop.pipeline failed to apply
+
 !op = !transform.any_op
 module attributes {transform.with_named_sequence} {
   transform.named_sequence @navigate(%root: !op) {
@@ -43,6 +53,12 @@ module attributes {transform.with_named_sequence} {
     %lowered = transform.apply_registered_pass "wave-lower" to %root : (!op) -> !op
     %loop = transform.structured.match ops{["scf.for"]} in %lowered : (!op) -> !op
     transform.loop.unroll %loop {factor = 2} : !op
+    transform.yield
+  }
+
+  transform.named_sequence @pipeline(%root: !op) {
+    %loop = transform.structured.match ops{["scf.for"]} in %root : (!op) -> !transform.op<"scf.for">
+    transform.loop.pipeline %loop : (!transform.op<"scf.for">) -> !op
     transform.yield
   }
 }
