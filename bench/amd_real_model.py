@@ -1,6 +1,6 @@
 """A real checkpoint on an AMD device, real or emulated, beside the CPU.
 
-    python bench/amd_real_model.py [--device emu:mi300x] [--model NAME]
+    python bench/amd_real_model.py [--device emu:mi300x] [--model NAME] [--weights packed]
 
 It answers a prompt, and compares the logits of prefill and of decode steps with the CPU's. The
 emulator takes some minutes.
@@ -27,12 +27,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="emu:mi300x")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--weights", default="auto")
     parser.add_argument("--prompt", default="Question: What is the capital of France?\nAnswer:")
     parser.add_argument("--tokens", type=int, default=7)
     arguments = parser.parse_args()
 
     cpu = LLM(arguments.model, device="cpu", max_seq_length=256)
-    gpu = LLM(arguments.model, device=arguments.device, max_seq_length=256)
+    gpu = LLM(arguments.model, device=arguments.device, weights=arguments.weights, max_seq_length=256)
     params = SamplingParams(max_tokens=arguments.tokens, temperature=0)
     (expected,), (answer,) = (llm.generate([arguments.prompt], params) for llm in (cpu, gpu))
     print(f"cpu: {expected.text!r}\n{arguments.device}: {answer.text!r}", flush=True)

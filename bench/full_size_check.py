@@ -4,6 +4,7 @@
 
 An empty or absent FOLDER first gets a Qwen3-8B with seeded weights, saved by Transformers (16 GB).
 The logits' error against Transformers in fp32 may be 1.5 times that of its own bf16 run.
+Packed weights must give the bits of plain ones, step by step.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import numpy as np
 import torch
 import transformers
 
-from longwave import LLM, SamplingParams
+from longwave import LLM, SamplingParams, _core
 
 # Past the first split of attention, so that every kind of task runs.
 CHECKED_TOKENS = 400
@@ -64,15 +65,20 @@ def check_logits(folder: Path) -> bool:
     exact = model.float()(ids).logits[0].cpu().numpy()
     del model
     torch.cuda.empty_cache()
-    llm = LLM(folder, device="cuda")
-    theirs = rms(rounded - exact)
-    ratios = [
-        rms(llm.logits(ids[0].tolist(), stepwise=way) - exact) / theirs for way in (True, False)
+    llm, plain = (LLM(folder, device="cuda", weights=weights) for weights in ("packed", "bf16"))
+    tokens = ids[0].tolist()
+    logits = [llm.logits(tokens, stepwise=way) for way in (True, False)]
+    same = [
+        np.array_equal(ours, plain.logits(tokens, stepwise=way))
+        for ours, way in zip(logits, (True, False), strict=True)
     ]
+    print(f"packed weights give plain ones' bits: stepwise {same[0]}, prefill {same[1]}")
+    theirs = rms(rounded - exact)
+    ratios = [rms(ours - exact) / theirs for ours in logits]
     print(
         f"error over Transformers' {theirs:.4f}: stepwise {ratios[0]:.2f}, prefill {ratios[1]:.2f}"
     )
-    return all(ratio <= 1.5 for ratio in ratios)
+    return same[0] and all(ratio <= 1.5 for ratio in ratios)
 
 
 def generate(folder: Path, *flags: str) -> subprocess.Popen[bytes]:
@@ -98,7 +104,10 @@ def report_generate(folder: Path) -> None:
 def report_memory(folder: Path) -> None:
     """All that a process takes of the card beyond the weights and the KV pool, its context too."""
     config = transformers.AutoConfig.from_pretrained(folder)
-    weights = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+    options = _core.EngineOptions()
+    options.device = "cuda"
+    weights = _core.Engine(folder, options, lambda done, total: None).info.weight_bytes
+    print(f"the weights take {weights / 1e9:.2f} GB")
     pool = (
         4
         * config.num_hidden_layers
@@ -118,8 +127,8 @@ def report_memory(folder: Path) -> None:
         print(f"{length} tokens: at most {most - before - (weights + pool) / 1e9:.3f} GB more")
 
 
-def report_sampling(folder: Path) -> None:
-    llm = LLM(folder, device="cuda")
+def report_sampling(folder: Path, weights: str) -> None:
+    llm = LLM(folder, device="cuda", weights=weights)
     for filters in (
         {"temperature": 0},
         {"temperature": 0.6, "top_k": 20, "top_p": 0.95},
@@ -127,7 +136,7 @@ def report_sampling(folder: Path) -> None:
     ):
         params = SamplingParams(max_tokens=256, ignore_eos=True, **filters)
         times = [llm.generate([list(range(64))] * batch, params)[0].tpot_ms for batch in (1, 8)]
-        print(f"{filters}: {times[0]:.3f} ms a step at batch 1, {times[1]:.3f} at 8")
+        print(f"{weights}, {filters}: {times[0]:.3f} ms at batch 1, {times[1]:.3f} at 8")
 
 
 def main() -> None:
@@ -139,8 +148,9 @@ def main() -> None:
         torch.cuda.empty_cache()
     report_generate(folder)
     report_memory(folder)
-    report_sampling(folder)
-    sys.exit(0 if check_logits(folder) else "the logits are too far from Transformers'")
+    for weights in ("packed", "bf16"):
+        report_sampling(folder, weights)
+    sys.exit(0 if check_logits(folder) else "the logits are wrong")
 
 
 if __name__ == "__main__":

@@ -56,32 +56,41 @@ def time_longwave(engine: _core.Engine, case: Case, output_len: int) -> Timings:
     return time_batch(engine, prompts, params, output_len)
 
 
+def time_case(engine: _core.Engine, case: Case, read_rate: float) -> tuple[float, str]:
+    """Milliseconds, and what more there is to say."""
+    if case.output_len == 1:
+        runs = [time_longwave(engine, case, 1).first_token_ms[0] for _ in range(6)]
+        return statistics.median(runs[1:]), "first token"
+    time_longwave(engine, case._replace(input_len=64), 8)
+    figures = summarise(time_longwave(engine, case, case.output_len), engine.info, read_rate)
+    more = "a step; median {tpot_median_ms:.3f}, p99 {tpot_p99_ms:.3f}, floor {floor_ms:.3f}"
+    return figures["tpot_ms"], more.format(**figures)
+
+
 def compare_model(model: str, cases: list[Case], read_rate: float) -> None:
     options = _core.EngineOptions()
     options.device = "cuda"
     options.kv_cache_tokens = max(c.batch * (c.input_len + c.output_len + 256) for c in cases)
     options.max_seq_length = max(c.input_len + c.output_len + 128 for c in cases)
-    engine = _core.Engine(f"synthetic:{model}", options, lambda done, total: None)
     peer = Peer(SHAPES[model])
-    for case in cases:
-        label = f"{model:13} {case.batch:2} x {case.input_len:5} + {case.output_len:4}"
-        if case.output_len == 1:
-            theirs = peer.first_token_ms(case.input_len)
-            runs = [time_longwave(engine, case, 1).first_token_ms[0] for _ in range(6)]
-            ours, more = statistics.median(runs[1:]), "first token"
-        else:
-            theirs = peer.decode_ms(case.batch, case.input_len + case.output_len // 2)
-            time_longwave(engine, case._replace(input_len=64), 8)
-            figures = summarise(
-                time_longwave(engine, case, case.output_len), engine.info, read_rate
-            )
-            ours = figures["tpot_ms"]
-            more = (
-                "a step; median {tpot_median_ms:.3f}, p99 {tpot_p99_ms:.3f}, floor {floor_ms:.3f}"
-            )
-            more = more.format(**figures)
-        print(f"{label}  {ours:8.3f} {theirs:8.3f} {theirs / ours:5.2f}x  {more}", flush=True)
-        torch.cuda.empty_cache()
+    peer_ms: dict[Case, float] = {}
+    for weights in ("packed", "bf16"):
+        options.weights = weights
+        engine = _core.Engine(f"synthetic:{model}", options, lambda done, total: None)
+        print(f"{model}, {weights}: {engine.info.weight_bytes / 1e9:.2f} GB", flush=True)
+        for case in cases:
+            if case not in peer_ms:
+                peer_ms[case] = (
+                    peer.first_token_ms(case.input_len)
+                    if case.output_len == 1
+                    else peer.decode_ms(case.batch, case.input_len + case.output_len // 2)
+                )
+                torch.cuda.empty_cache()
+            ours, more = time_case(engine, case, read_rate)
+            theirs = peer_ms[case]
+            label = f"  {case.batch:2} x {case.input_len:5} + {case.output_len:4}"
+            print(f"{label}  {ours:8.3f} {theirs:8.3f} {theirs / ours:5.2f}x  {more}", flush=True)
+        del engine
 
 
 def compare_attention(
@@ -128,7 +137,7 @@ def main() -> None:
     if "attention" in chosen:
         for shape in ATTENTION_CASES:
             compare_attention(*shape)
-    print("model      batch x    in +  out  ours, ms peer, ms")
+    print("batch x   in +  out  ours, ms peer, ms")
     cases = [case for part in chosen for case in CASES.get(part, [])]
     for model in dict.fromkeys(case.model for case in cases):
         compare_model(model, [case for case in cases if case.model == model], read_rate)
