@@ -43,7 +43,7 @@ def jobs_of(build: Path) -> list[tuple[list[Path], list[str]]]:
         source = Path(entry["file"])
         joined_already = source.parent.name == "Unity"
         if joined_already or (source.suffix == ".cpp" and ".venv" not in source.parts):
-            target = re.search(r"CMakeFiles/(.*?)\.dir/", entry["command"])[1]
+            target = re.search(r" -o \S*CMakeFiles/(.*?)\.dir/", entry["command"])[1]
             group = target if not joined_already and can_be_joined(source) else source
             jobs[not joined_already, group, tuple(flags_of(entry["command"]))].append(source)
     ordered = sorted(jobs.items(), key=lambda job: (job[0][0], -len(job[1])))
