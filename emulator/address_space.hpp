@@ -10,6 +10,7 @@
 #include <map>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "backends/hip/runtime.hpp"
 
@@ -21,8 +22,11 @@ inline std::byte* host_pointer(uint64_t address) {
 
 class AddressSpace {
  public:
-  /// Zeroed pages, which cost nothing until they are touched.
-  hip::Allocation allocate(size_t bytes) {
+  static constexpr int kUnshared = -1;
+
+  /// Zeroed pages, which cost nothing until they are touched. With a `home`, they are that device's
+  /// memory, which it shares with its peers.
+  hip::Allocation allocate(size_t bytes, int home = kUnshared) {
     // The gap keeps an overrun from landing in the next allocation.
     const size_t mapped = bytes + kGapBytes;
     void* memory = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
@@ -32,10 +36,10 @@ class AddressSpace {
     }
     const auto begin = reinterpret_cast<uint64_t>(memory);
     ends_[begin] = begin + bytes;
-    used_bytes_ += bytes;
-    return {memory, [this, begin, bytes, mapped](void* freed) {
+    if (home != kUnshared) shared_.push_back({{begin, begin + bytes}, home});
+    return {memory, [this, begin, mapped](void* freed) {
               ends_.erase(begin);
-              used_bytes_ -= bytes;
+              std::erase_if(shared_, [&](const Shared& each) { return each.range.begin == begin; });
               recent_ = {};
               munmap(freed, mapped);
             }};
@@ -60,7 +64,13 @@ class AddressSpace {
            std::to_string(end - begin) + " bytes";
   }
 
-  [[nodiscard]] size_t used_bytes() const { return used_bytes_; }
+  [[nodiscard]] int home_of(uint64_t address) const {
+    for (const auto& [range, home] : shared_) {
+      if (range.holds(address, 1)) return home;
+    }
+    return kUnshared;
+  }
+  [[nodiscard]] bool is_shared(uint64_t address) const { return home_of(address) != kUnshared; }
 
  private:
   static constexpr size_t kGapBytes = 1 << 20;
@@ -74,9 +84,14 @@ class AddressSpace {
     }
   };
 
+  struct Shared {
+    Range range;
+    int home;
+  };
+
   std::map<uint64_t, uint64_t> ends_;
+  std::vector<Shared> shared_;
   Range recent_;
-  size_t used_bytes_ = 0;
 };
 
 }  // namespace longwave::emu

@@ -4,8 +4,6 @@
 #include <bit>
 #include <cstring>
 
-#include "emulator/address_space.hpp"
-
 namespace longwave::emu {
 namespace {
 
@@ -31,11 +29,14 @@ int count_bytes(ByteMask mask) {
 
 }  // namespace
 
-L2Cache::L2Cache(int bytes, Counters& counters, LineVersions& versions)
+L2Cache::L2Cache(int bytes, int device, const AddressSpace& memory, Counters& counters,
+                 LineVersions& versions)
     : lines_(bytes / kLineBytes),
       last_use_(lines_.size()),
       states_(lines_.size()),
       data_(lines_.size()),
+      device_(device),
+      memory_(memory),
       counters_(counters),
       versions_(versions) {}
 
@@ -69,16 +70,23 @@ size_t L2Cache::claim(uint64_t line) {
 void L2Cache::clean(size_t way) {
   ByteMask& dirty = states_[way].dirty;
   if (dirty == 0) return;
-  merge(host_pointer(lines_[way]), data_[way], dirty);
-  counters_.hbm_write_bytes += count_bytes(dirty);
-  versions_.bump(lines_[way]);
+  write_memory(lines_[way], data_[way], dirty);
   dirty = 0;
+}
+
+void L2Cache::write_memory(uint64_t line, const LineData& data, ByteMask mask) {
+  merge(host_pointer(line), data, mask);
+  const int home = memory_.home_of(line);
+  const bool own = home == AddressSpace::kUnshared || home == device_;
+  (own ? counters_.hbm_write_bytes : counters_.link_bytes[home]) += count_bytes(mask);
+  versions_.bump(line);
 }
 
 const LineData& L2Cache::read(uint64_t line) {
   const size_t way = claim(line);
   State& state = states_[way];
-  bool hit = state.filled_in == epoch_ || state.dirty == kWholeLine;
+  bool hit = state.filled_in == epoch_ || state.dirty == kWholeLine ||
+             (state.filled_in >= system_epoch_ && memory_.is_shared(line));
   if (!hit) {
     std::memcpy(fetched_.data(), host_pointer(line), kLineBytes);
     merge(fetched_.data(), data_[way], state.dirty);
@@ -115,17 +123,16 @@ void L2Cache::write_through(uint64_t line, const LineData& data, ByteMask mask) 
     merge(data_[way].data(), data, mask);
     states_[way].dirty &= ~mask;
   }
-  merge(host_pointer(line), data, mask);
-  counters_.hbm_write_bytes += count_bytes(mask);
-  versions_.bump(line);
+  write_memory(line, data, mask);
 }
 
-void L2Cache::write_back() {
-  for (const size_t way : dirty_ways_) {
+void L2Cache::write_back(bool system) {
+  std::erase_if(dirty_ways_, [&](size_t way) {
+    if (!system && memory_.is_shared(lines_[way])) return false;
     clean(way);
     states_[way].listed = false;
-  }
-  dirty_ways_.clear();
+    return true;
+  });
 }
 
 const LineData& MemoryPort::read(uint64_t line, bool coherent) {

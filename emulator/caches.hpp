@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "emulator/address_space.hpp"
 #include "emulator/emulator.hpp"
 
 namespace longwave::emu {
@@ -31,10 +32,12 @@ class LineVersions {
   std::vector<uint32_t> counts_ = std::vector<uint32_t>(kSlots);
 };
 
-/// One die's write-back cache: 16 ways, least recently used out first.
+/// One die's write-back cache: 16 ways, least recently used out first. Lines of memory that devices
+/// share are written back, and invalidated, only at the system's scope.
 class L2Cache {
  public:
-  L2Cache(int bytes, Counters& counters, LineVersions& versions);
+  L2Cache(int bytes, int device, const AddressSpace& memory, Counters& counters,
+          LineVersions& versions);
 
   /// The result lasts until the next call.
   const LineData& read(uint64_t line);
@@ -44,9 +47,12 @@ class L2Cache {
   const LineData& read_coherent(uint64_t line);
   void write_through(uint64_t line, const LineData& data, ByteMask mask);
 
-  void write_back();
+  void write_back(bool system);
   /// A line that memory still agrees with stays, since hardware drops only those that were written.
-  void invalidate() { ++epoch_; }
+  void invalidate(bool system) {
+    ++epoch_;
+    if (system) system_epoch_ = epoch_;
+  }
 
  private:
   static constexpr size_t kWays = 16;
@@ -62,6 +68,7 @@ class L2Cache {
   [[nodiscard]] size_t find(uint64_t line) const;
   size_t claim(uint64_t line);
   void clean(size_t way);
+  void write_memory(uint64_t line, const LineData& data, ByteMask mask);
 
   std::vector<uint64_t> lines_;
   std::vector<uint64_t> last_use_;
@@ -71,6 +78,9 @@ class L2Cache {
   LineData fetched_{};
   uint64_t uses_ = 0;
   uint64_t epoch_ = 1;
+  uint64_t system_epoch_ = 1;
+  int device_;
+  const AddressSpace& memory_;
   Counters& counters_;
   LineVersions& versions_;
 };

@@ -19,10 +19,11 @@ struct ComputeUnit {
 
 /// It does not own its memory, so that several devices can share one address space.
 struct Device {
-  Device(const Target& shape, const Options& settings, AddressSpace& space)
-      : target(shape), options(settings), memory(space) {
+  Device(const Target& shape, const Options& settings, int number, AddressSpace& space,
+         LineVersions& writes)
+      : target(shape), options(settings), memory(space), versions(writes) {
     for (int die = 0; die < target.dies; ++die) {
-      l2s.emplace_back(target.l2_bytes, counters, versions);
+      l2s.emplace_back(target.l2_bytes, number, memory, counters, versions);
       for (int index = 0; index < target.compute_units_per_die; ++index) {
         units.push_back({die, index, MemoryPort(l2s.back(), counters)});
       }
@@ -39,16 +40,16 @@ struct Device {
       unit.port.invalidate_scalar_cache();
     }
     for (L2Cache& l2 : l2s) {
-      l2.write_back();
-      l2.invalidate();
+      l2.write_back(/*system=*/true);
+      l2.invalidate(/*system=*/true);
     }
   }
 
   Target target;
   Options options;
   AddressSpace& memory;
+  LineVersions& versions;
   Counters counters;
-  LineVersions versions;
   std::deque<L2Cache> l2s;
   std::deque<ComputeUnit> units;  ///< Die by die.
   uint64_t clock_ticks = 0;

@@ -13,10 +13,6 @@ constexpr int kSimds = 4;
 constexpr int kWavesPerSimd = 8;
 constexpr int kLongestTurnLog2 = 12;
 
-/// When every wave spins, each is roused this many times before it counts as a deadlock. For the
-/// second half the clock leaps, so that a kernel's own deadline ends it first, as on hardware.
-constexpr int kPatience = 1024;
-constexpr uint64_t kLeapTicks = 20'000'000;
 /// Stores that nobody waits for land this often, even while other waves are busy.
 constexpr uint64_t kSettleTicks = 4096;
 
@@ -43,7 +39,6 @@ Dispatch::Dispatch(Device& device, Program& program, const hip::LaunchShape& sha
                                 std::to_string(room) + " can be resident");
   }
   for (int die = 0; die < device.target.dies; ++die) next_of_die_.push_back(die);
-  admit_workgroups();
 }
 
 int Dispatch::workgroups_per_unit() const {
@@ -103,15 +98,15 @@ void Dispatch::start_workgroup(uint64_t number, int unit) {
 }
 
 bool Dispatch::run_round() {
+  if (resident_.empty()) admit_workgroups();
   choose_turns();
-  if (turns_.empty()) rouse_spinners();
   for (const auto [workgroup, wave] : turns_) take_turn(*workgroup, *wave);
   const size_t ended = resident_.remove_if([&](const Workgroup& workgroup) {
     if (workgroup.alive == 0) --unit_loads_[workgroup.unit];
     return workgroup.alive == 0;
   });
   if (ended > 0) admit_workgroups();
-  return !resident_.empty();
+  return !turns_.empty();
 }
 
 void Dispatch::choose_turns() {
@@ -143,7 +138,7 @@ void Dispatch::take_turn(Workgroup& workgroup, Wave& wave) {
     throw KernelFault(program_.kernel().name + ": " + program_.describe(wave.pc) + ": " +
                       violation.what() + " (" + name_wave(workgroup.number, wave) + ")");
   }
-  if (wave.spin_watch.take_news() || wave.state == State::kEnded) fruitless_rounds_ = 0;
+  if (wave.spin_watch.take_news() || wave.state == State::kEnded) saw_news_ = true;
   if (wave.state == State::kEnded) --workgroup.alive;
   if (wave.state != State::kEnded && wave.state != State::kAtBarrier) return;
   // A barrier does not wait for waves that have ended.
@@ -156,8 +151,6 @@ void Dispatch::take_turn(Workgroup& workgroup, Wave& wave) {
 }
 
 void Dispatch::rouse_spinners() {
-  if (++fruitless_rounds_ > kPatience) throw KernelFault(describe_deadlock());
-  if (fruitless_rounds_ > kPatience / 2) device_.clock_ticks += kLeapTicks;
   for (Workgroup& workgroup : resident_) {
     for (Wave& wave : workgroup.waves) {
       wave.settle();

@@ -7,6 +7,7 @@
 #include <random>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "emulator/launch_state.hpp"
@@ -20,9 +21,16 @@ class Dispatch {
   Dispatch(Device& device, Program& program, const hip::LaunchShape& shape,
            std::span<const void* const> arguments);
 
-  /// Gives every wave that can run one turn, and returns whether any work is left. Rounds of
-  /// several devices may alternate. Throws KernelFault.
+  /// Gives every wave that can run one turn, and returns whether there was any. Rounds of several
+  /// devices may alternate. Throws KernelFault.
   bool run_round();
+  /// After a round.
+  [[nodiscard]] bool finished() const { return resident_.empty(); }
+
+  /// Whether a wave has read anything new, or ended, since the last call.
+  bool take_news() { return std::exchange(saw_news_, false); }
+  void rouse_spinners();
+  [[nodiscard]] std::string describe_deadlock() const;
 
  private:
   struct Workgroup {
@@ -44,8 +52,6 @@ class Dispatch {
   void start_workgroup(uint64_t number, int unit);
   void choose_turns();
   void take_turn(Workgroup& workgroup, Wave& wave);
-  void rouse_spinners();
-  [[nodiscard]] std::string describe_deadlock() const;
 
   Device& device_;
   Program& program_;
@@ -57,7 +63,7 @@ class Dispatch {
   std::list<Workgroup> resident_;
   std::vector<Turn> turns_;
   std::mt19937_64 random_;
-  int fruitless_rounds_ = 0;
+  bool saw_news_ = false;
 };
 
 }  // namespace longwave::emu

@@ -5,8 +5,8 @@
 #include <map>
 #include <utility>
 
-#include "emulator/dispatch.hpp"
 #include "emulator/isa/opcodes.hpp"
+#include "emulator/machine.hpp"
 
 namespace longwave::emu {
 namespace {
@@ -16,8 +16,22 @@ constexpr size_t kMaxPoisonedBytes = size_t{16} << 20;
 
 class EmulatedDevice final : public Emulator {
  public:
-  EmulatedDevice(const Target& target, const Options& options)
-      : disassembler_(target.processor), device_(target, options, memory_) {}
+  EmulatedDevice(std::shared_ptr<Machine> machine, int number, const Target& target,
+                 const Options& options)
+      : machine_(std::move(machine)),
+        number_(number),
+        disassembler_(target.processor),
+        device_(target, options, number, memory_, machine_->versions) {
+    machine_->add(queue_);
+  }
+
+  ~EmulatedDevice() override {
+    const Lock lock(machine_->mutex);
+    machine_->run(queue_, queue_.queued);
+    machine_->remove(queue_);
+    programs_.clear();
+    code_objects_.clear();
+  }
 
   [[nodiscard]] hip::DeviceDescription describe() const override {
     const Target& target = device_.target;
@@ -30,11 +44,12 @@ class EmulatedDevice final : public Emulator {
             target.lds_bytes,
             target.l2_bytes,
             total_bytes,
-            total_bytes - static_cast<int64_t>(memory_.used_bytes()),
+            total_bytes - static_cast<int64_t>(used_bytes_),
             target.shares_host_memory};
   }
 
   hip::Kernel load(std::span<const std::byte> code_object, const std::string& name) override {
+    const Lock lock(machine_->mutex);
     const CodeObject& code =
         code_objects_.try_emplace(code_object.data(), code_object, device_.target, memory_)
             .first->second;
@@ -43,51 +58,82 @@ class EmulatedDevice final : public Emulator {
         &programs_.try_emplace(key, code.kernel(name), code.image(), disassembler_).first->second};
   }
 
-  hip::Allocation allocate(size_t bytes) override {
-    hip::Allocation allocation = memory_.allocate(bytes);
-    // NaNs, so that a kernel that counts on fresh memory being zero goes wrong here too.
-    if (bytes <= kMaxPoisonedBytes) std::memset(allocation.get(), 0xff, bytes);
-    return allocation;
+  hip::Allocation allocate(size_t bytes) override { return poisoned(take(bytes), bytes); }
+  hip::Allocation allocate_shared(size_t bytes) override {
+    return poisoned(take(bytes, number_), bytes);
   }
-
-  hip::Allocation allocate_host(size_t bytes) override { return memory_.allocate(bytes); }
+  hip::Allocation allocate_host(size_t bytes) override { return take(bytes); }
 
   void upload(void* target, const void* source, size_t bytes) override {
-    if (check_copy(target, bytes)) std::memcpy(target, source, bytes);
+    const Lock lock(machine_->mutex);
+    if (!check_copy(target, bytes)) return;
+    if (queue_.commands.empty()) {
+      std::memcpy(target, source, bytes);
+      return;
+    }
+    machine_->push(queue_,
+                   {.copy = [target, kept = std::string(static_cast<const char*>(source), bytes)] {
+                     std::memcpy(target, kept.data(), kept.size());
+                   }});
   }
 
   void clear(void* target, size_t bytes) override {
-    if (check_copy(target, bytes)) std::memset(target, 0, bytes);
+    const Lock lock(machine_->mutex);
+    if (!check_copy(target, bytes)) return;
+    machine_->push(queue_, {.copy = [=] { std::memset(target, 0, bytes); }});
   }
 
   void download(void* target, const void* source, size_t bytes) override {
+    const Lock lock(machine_->mutex);
+    wait(mark());
     if (check_copy(source, bytes)) std::memcpy(target, source, bytes);
   }
 
   void launch(hip::Kernel kernel, const hip::LaunchShape& shape,
               std::span<const void* const> arguments) override {
-    Dispatch dispatch(device_, *static_cast<Program*>(kernel.handle), shape, arguments);
-    try {
-      while (dispatch.run_round()) {
-      }
-    } catch (...) {
-      // No cache may keep a write to memory that the caller is about to free.
-      device_.make_coherent();
-      throw;
-    }
-    device_.make_coherent();
+    const Lock lock(machine_->mutex);
+    Program& program = *static_cast<Program*>(kernel.handle);
+    machine_->push(queue_, {std::make_unique<Dispatch>(device_, program, shape, arguments)});
   }
 
-  Mark mark() override { return marks_++; }
-  void wait(Mark /*mark*/) override {}
+  Mark mark() override { return queue_.queued; }
+  void wait(Mark mark) override {
+    const Lock lock(machine_->mutex);
+    machine_->wait(queue_, mark);
+  }
 
-  Counters take_counters() override { return std::exchange(device_.counters, {}); }
+  Counters take_counters() override {
+    const Lock lock(machine_->mutex);
+    wait(mark());
+    return std::exchange(device_.counters, {});
+  }
 
   [[nodiscard]] std::span<const Parameter> parameters(hip::Kernel kernel) const override {
     return static_cast<const Program*>(kernel.handle)->kernel().parameters;
   }
 
  private:
+  using Lock = std::lock_guard<std::recursive_mutex>;
+
+  /// It is freed once the queue, which may still use it, is empty.
+  hip::Allocation take(size_t bytes, int home = AddressSpace::kUnshared) {
+    const Lock lock(machine_->mutex);
+    hip::Allocation taken = memory_.allocate(bytes, home);
+    used_bytes_ += bytes;
+    return {taken.release(), [this, bytes, release = taken.get_deleter()](void* memory) {
+              const Lock freeing(machine_->mutex);
+              machine_->run(queue_, queue_.queued);
+              used_bytes_ -= bytes;
+              release(memory);
+            }};
+  }
+
+  /// NaNs, so that a kernel that counts on fresh memory being zero goes wrong here too.
+  static hip::Allocation poisoned(hip::Allocation allocation, size_t bytes) {
+    if (bytes <= kMaxPoisonedBytes) std::memset(allocation.get(), 0xff, bytes);
+    return allocation;
+  }
+
   /// Returns whether there is anything to copy.
   bool check_copy(const void* device_pointer, size_t bytes) {
     const auto address = reinterpret_cast<uint64_t>(device_pointer);
@@ -96,12 +142,15 @@ class EmulatedDevice final : public Emulator {
                              memory_.locate(address) + " is out of bounds");
   }
 
-  AddressSpace memory_;
+  std::shared_ptr<Machine> machine_;
+  AddressSpace& memory_ = machine_->memory;
+  int number_;
   Disassembler disassembler_;
   Device device_;
   std::map<const std::byte*, CodeObject> code_objects_;
   std::map<std::pair<const CodeObject*, std::string>, Program> programs_;
-  Mark marks_ = 0;
+  WorkQueue queue_{device_};
+  size_t used_bytes_ = 0;
 };
 
 int at_most(int wanted, int available, const std::string& what) {
@@ -113,6 +162,11 @@ int at_most(int wanted, int available, const std::string& what) {
 }  // namespace
 
 std::unique_ptr<Emulator> make_emulator(std::string_view target, const Options& options) {
+  return std::move(make_emulators(target, 1, options).front());
+}
+
+std::vector<std::unique_ptr<Emulator>> make_emulators(std::string_view target, int count,
+                                                      const Options& options) {
 #ifdef __x86_64__
   if (!__builtin_cpu_supports("avx2")) throw std::runtime_error("the emulator needs AVX2");
 #endif
@@ -120,7 +174,14 @@ std::unique_ptr<Emulator> make_emulator(std::string_view target, const Options& 
   shape.dies = at_most(options.dies, shape.dies, "dies");
   shape.compute_units_per_die =
       at_most(options.compute_units_per_die, shape.compute_units_per_die, "compute units a die");
-  return std::make_unique<EmulatedDevice>(shape, options);
+  const auto machine = std::make_shared<Machine>(options);
+  std::vector<std::unique_ptr<Emulator>> devices(at_most(count, kMaxDevices, "devices"));
+  for (int number = 0; number < std::ssize(devices); ++number) {
+    Options own = options;
+    own.seed += static_cast<uint64_t>(number) << 32;
+    devices[number] = std::make_unique<EmulatedDevice>(machine, number, shape, own);
+  }
+  return devices;
 }
 
 const OpcodeTable& opcode_table() {

@@ -2,6 +2,7 @@
 // times.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -43,6 +44,8 @@ struct Parameter {
   size_t bytes;
 };
 
+inline constexpr int kMaxDevices = 8;
+
 /// Instructions are counted once a wave; cache accesses once for each 128-byte line.
 struct Counters {
   int64_t scalar_instructions = 0;  ///< Branches, waits and barriers too.
@@ -59,6 +62,7 @@ struct Counters {
   int64_t hbm_write_bytes = 0;
   int64_t l2_write_backs = 0;  ///< buffer_wbl2 instructions.
   int64_t invalidations = 0;   ///< buffer_inv instructions and their older forms.
+  std::array<int64_t, kMaxDevices> link_bytes{};  ///< Written to each other device's memory.
 
   [[nodiscard]] int64_t instructions() const {
     return scalar_instructions + vector_instructions + matrix_instructions + lds_instructions +
@@ -66,7 +70,7 @@ struct Counters {
   }
 };
 
-/// A launch runs to its end before it returns, and throws KernelFault.
+/// Unless it has peers, a launch runs to its end before it returns, and throws KernelFault.
 class Emulator : public hip::Runtime {
  public:
   /// The counts since the last call.
@@ -78,6 +82,11 @@ class Emulator : public hip::Runtime {
 /// `target` is mi210, mi300x, mi300a, mi350x, mi355x, gfx90a, gfx942 or gfx950; any other throws
 /// std::invalid_argument.
 std::unique_ptr<Emulator> make_emulator(std::string_view target, const Options& options = {});
+
+/// Up to kMaxDevices that reach each other's allocate_shared(), and may each have a host thread.
+/// Their work is queued, and runs side by side when the host waits for any of it.
+std::vector<std::unique_ptr<Emulator>> make_emulators(std::string_view target, int count,
+                                                      const Options& options = {});
 
 /// Every opcode that the emulator knows, sorted.
 std::vector<std::string> known_opcodes();

@@ -112,7 +112,7 @@ void Wave::finish_writes(Outstanding& operation) {
     unit.port.land(stored_lines.front());
     stored_lines.pop_front();
   }
-  if (std::exchange(operation.writes_back, false)) unit.port.l2().write_back();
+  if (std::exchange(operation.writes_back, false)) unit.port.l2().write_back(operation.to_system);
 }
 
 void Wave::settle() {

@@ -22,6 +22,7 @@ struct Outstanding {
   int slots = 0;
   int stored_lines = 0;  ///< At the front of Wave::stored_lines.
   bool writes_back = false;
+  bool to_system = false;
   /// A load into LDS: each of `lds_lanes` fills `lds_stride` bytes in turn from `lds_base`.
   uint32_t lds_base = 0;
   uint32_t lds_stride = 0;

@@ -52,17 +52,17 @@ void end_program(Wave& wave, In /*in*/) {
   wave.stop(Wave::State::kEnded);
 }
 
-void invalidate(Wave& wave, bool l1, bool l2) {
+void invalidate(Wave& wave, bool l1, bool l2, bool system = true) {
   ++wave.device.counters.invalidations;
   if (l1) wave.unit.port.invalidate_l1();
-  if (l2) wave.unit.port.l2().invalidate();
+  if (l2) wave.unit.port.l2().invalidate(system);
   wave.issue(Queue::kVectorMemory, {});
 }
 
 void write_back(Wave& wave, In in) {
   ++wave.device.counters.l2_write_backs;
-  const bool device_wide = in.sc1 || wave.device.target.generation == Generation::kCdna2;
-  wave.issue(Queue::kVectorMemory, {.writes_back = device_wide});
+  const bool cdna2 = wave.device.target.generation == Generation::kCdna2;
+  wave.issue(Queue::kVectorMemory, {.writes_back = in.sc1 || cdna2, .to_system = in.sc0 || cdna2});
 }
 
 constexpr std::pair<const char*, bool (*)(const Wave&)> kBranches[] = {
@@ -103,7 +103,8 @@ constexpr Row kRows[] = {
     {"s_dcache_inv", kScalarMemory,
      [](Wave& wave, In) { wave.unit.port.invalidate_scalar_cache(); }},
     {"buffer_wbl2", kVectorMemory, write_back},
-    {"buffer_inv", kVectorMemory, [](Wave& wave, In in) { invalidate(wave, in.sc1, in.sc1); }},
+    {"buffer_inv", kVectorMemory,
+     [](Wave& wave, In in) { invalidate(wave, in.sc1, in.sc1, in.sc0); }},
     {"buffer_invl2", kVectorMemory, [](Wave& wave, In) { invalidate(wave, false, true); }},
     {"buffer_wbinvl1", kVectorMemory, [](Wave& wave, In) { invalidate(wave, true, false); }},
     {"buffer_wbinvl1_vol", kVectorMemory, [](Wave& wave, In) { invalidate(wave, true, false); }},

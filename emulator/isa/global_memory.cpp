@@ -17,10 +17,29 @@ std::byte* in_scratch(Wave& wave, int lane, U64 address, U32 bytes) {
                   std::to_string(lane_bytes));
 }
 
+/// Whether an access goes past the caches. In memory that devices share, that takes the system's
+/// scope, but CDNA2 has no bits for it and writes through instead.
+struct Coherence {
+  bool on_device;
+  bool with_peers;
+
+  static Coherence of_load(const Wave& wave, In in) {
+    if (wave.device.target.generation == Generation::kCdna2) return {in.sc0, in.sc0};
+    return {in.sc1, in.sc0 && in.sc1};
+  }
+  static Coherence of_store(const Wave& wave, In in) {
+    return {in.sc1, wave.device.target.generation == Generation::kCdna2 || (in.sc0 && in.sc1)};
+  }
+
+  [[nodiscard]] bool at(const Wave& wave, U64 line) const {
+    return wave.device.memory.is_shared(line) ? with_peers : on_device;
+  }
+};
+
 /// One instruction's reads, which look each run of lanes' line up once.
 class Reader {
  public:
-  Reader(Wave& wave, bool coherent) : wave_(wave), coherent_(coherent) {}
+  Reader(Wave& wave, Coherence coherence) : wave_(wave), coherence_(coherence) {}
 
   template <U32 kBytes>
   Parcel read(int lane, U64 address) {
@@ -42,13 +61,13 @@ class Reader {
   const std::byte* cached(U64 address) {
     if (line_of(address) != line_) {
       line_ = line_of(address);
-      data_ = wave_.unit.port.read(line_, coherent_).data();
+      data_ = wave_.unit.port.read(line_, coherence_.at(wave_, line_)).data();
     }
     return data_ + address % kLineBytes;
   }
 
   Wave& wave_;
-  bool coherent_;
+  Coherence coherence_;
   U64 line_ = 1;
   const std::byte* data_ = nullptr;
 };
@@ -56,7 +75,7 @@ class Reader {
 /// One instruction's writes, gathered line by line.
 class Writer {
  public:
-  Writer(Wave& wave, bool coherent) : wave_(wave), coherent_(coherent) {}
+  Writer(Wave& wave, Coherence coherence) : wave_(wave), coherence_(coherence) {}
 
   void write(int lane, U64 address, const Parcel& parcel, U32 bytes) {
     const auto* source = reinterpret_cast<const std::byte*>(parcel.data());
@@ -74,7 +93,7 @@ class Writer {
   /// Returns how many lines it wrote.
   int finish() {
     if (mask_ == 0) return lines_;
-    wave_.unit.port.write(line_, data_, std::exchange(mask_, 0), coherent_);
+    wave_.unit.port.write(line_, data_, std::exchange(mask_, 0), coherence_.at(wave_, line_));
     wave_.stored_lines.push_back(line_);
     return ++lines_;
   }
@@ -88,7 +107,7 @@ class Writer {
   }
 
   Wave& wave_;
-  bool coherent_;
+  Coherence coherence_;
   int lines_ = 0;
   U64 line_ = 0;
   ByteMask mask_ = 0;
@@ -108,10 +127,6 @@ void watch(Wave& wave, const Addresses& addresses, bool coherent) {
                  Addresses::is_global(lowest) ? line_of(lowest) : 0, coherent);
 }
 
-bool reads_coherently(const Wave& wave, In in) {
-  return wave.device.target.generation == Generation::kCdna2 ? in.sc0 : in.sc1;
-}
-
 /// The instruction's offset moves both ends. A lane takes a dword of LDS, or four for a wider load.
 template <U32 kBytes>
 void load_to_lds(Wave& wave, In in, Segment segment, Width width) {
@@ -121,7 +136,7 @@ void load_to_lds(Wave& wave, In in, Segment segment, Width width) {
   const Addresses addresses(wave, in, segment, in.operands[0], &in.operands[1], kBytes);
   constexpr U32 kStride = kBytes <= 4 ? 4 : 16;
   const U32 base = wave.s[kM0] + in.offset;
-  Reader reader(wave, reads_coherently(wave, in));
+  Reader reader(wave, Coherence::of_load(wave, in));
   std::array<U32, kLanes * kStride / 4> words{};
   for_each_lane(addresses.lanes(), [&](int lane) {
     Parcel parcel = reader.read<kBytes>(lane, addresses[lane]);
@@ -145,21 +160,21 @@ void load(Wave& wave, In in, Segment segment, Width width, bool to_lds) {
   if (to_lds) return load_to_lds<kBytes>(wave, in, segment, width);
   width.bytes = kBytes;
   const Addresses addresses(wave, in, segment, in.operands[1], &in.operands[2], kBytes);
-  const bool coherent = reads_coherently(wave, in);
-  Reader reader(wave, coherent);
+  const Coherence coherence = Coherence::of_load(wave, in);
+  Reader reader(wave, coherence);
   for_each_lane(wave.exec(), [&](int lane) {
     const bool in_range = (addresses.lanes() >> lane & 1) != 0;
     width.unload(wave, in.operands[0].index, lane,
                  in_range ? reader.read<kBytes>(lane, addresses[lane]) : Parcel{});
   });
   issue(wave, segment, filling(in.operands[0]));
-  watch(wave, addresses, coherent);
+  watch(wave, addresses, coherence.on_device);
 }
 
 void store(Wave& wave, In in, Segment segment, Width width) {
   const int data = segment == Segment::kBuffer ? 0 : 1;
   const Addresses addresses(wave, in, segment, in.operands[1 - data], &in.operands[2], width.bytes);
-  Writer writer(wave, in.sc1);
+  Writer writer(wave, Coherence::of_store(wave, in));
   for_each_lane(addresses.lanes(), [&](int lane) {
     writer.write(lane, addresses[lane], width.load(wave, in.operands[data].index, lane),
                  width.bytes);

@@ -25,11 +25,13 @@ struct DeviceProperties {
 static_assert(sizeof(DeviceProperties) == 1472);
 
 inline constexpr int kErrorNoDevice = 100;
+inline constexpr int kErrorPeerAccessAlreadyEnabled = 704;
 inline constexpr int kAttributeDies = 10018;  ///< hipDeviceAttributeNumberOfXccs, since ROCm 7.
 inline constexpr int kHostToDevice = 1;
 inline constexpr int kDeviceToHost = 2;
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventDisableTiming = 2;
+inline constexpr unsigned kDeviceFineGrained = 1;
 inline constexpr unsigned kHostMapped = 2;
 inline constexpr unsigned kHostCoherent = 0x40000000;
 
@@ -63,6 +65,9 @@ struct Library {
   Call<int*, int, int> attribute{"hipDeviceGetAttribute"};
   Call<size_t*, size_t*> memory_info{"hipMemGetInfo"};
   Call<void**, size_t> allocate{"hipMalloc"};
+  Call<void**, size_t, unsigned> allocate_with_flags{"hipExtMallocWithFlags"};
+  Call<int*, int, int> can_access_peer{"hipDeviceCanAccessPeer"};
+  Call<int, unsigned> enable_peer_access{"hipDeviceEnablePeerAccess"};
   Call<void*> free{"hipFree"};
   Call<void**, size_t, unsigned> allocate_host{"hipHostMalloc"};
   Call<void*> free_host{"hipHostFree"};

@@ -120,6 +120,13 @@ class HipRuntime final : public Runtime {
     return {memory, once_idle(hip_.free)};
   }
 
+  Allocation allocate_shared(size_t bytes) override {
+    const OnDevice on(index_);
+    void* memory = nullptr;
+    check(hip_.allocate_with_flags(&memory, bytes, kDeviceFineGrained), "to allocate an inbox");
+    return {memory, once_idle(hip_.free)};
+  }
+
   Allocation allocate_host(size_t bytes) override {
     const OnDevice on(index_);
     void* memory = nullptr;
@@ -167,6 +174,11 @@ class HipRuntime final : public Runtime {
     check(hip_.await_event(events_[mark % kLiveMarks].get()), "in a kernel");
   }
 
+  void with_stream(const std::function<void(void*)>& use) override {
+    const OnDevice on(index_);
+    use(stream_.get());
+  }
+
  private:
   /// Queued work may still use it. Errors are dropped: the device is going anyway.
   [[nodiscard]] std::function<void(void*)> once_idle(Call<void*> release) const {
@@ -196,6 +208,17 @@ Survey survey() {
     found = {{}, error.what()};
   }
   return found;
+}
+
+bool reach_peer(int device_index, int peer_index) {
+  const OnDevice on(device_index);
+  int can = 0;
+  check(library().can_access_peer(&can, device_index, peer_index), "to look for a peer");
+  if (can == 0) return false;
+  const int error = library().enable_peer_access(peer_index, 0);
+  if (error != kErrorPeerAccessAlreadyEnabled) check(error, "to reach a peer");
+  library().take_last_error();
+  return true;
 }
 
 std::unique_ptr<Runtime> open_runtime(int device_index) {

@@ -17,6 +17,9 @@ struct Survey {
 /// Never throws, with or without a driver.
 Survey survey();
 
+/// Lets one device store into another's memory, or returns false if it cannot.
+bool reach_peer(int device_index, int peer_index);
+
 /// Throws std::runtime_error that says what is missing.
 std::unique_ptr<Runtime> open_runtime(int device_index);
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -63,6 +64,8 @@ class Runtime {
 
   /// Its contents are unspecified, and the host must not touch them.
   virtual Allocation allocate(size_t bytes) = 0;
+  /// The same, but fine-grained: peers' stores at the system's scope are seen while kernels run.
+  virtual Allocation allocate_shared(size_t bytes) = 0;
   /// Coherent host memory, which the device reaches at the same address.
   virtual Allocation allocate_host(size_t bytes) = 0;
 
@@ -79,6 +82,11 @@ class Runtime {
 
   virtual Mark mark() = 0;
   virtual void wait(Mark mark) = 0;
+
+  /// Calls `use` with the queue's hipStream_t, and with the device current.
+  virtual void with_stream(const std::function<void(void* stream)>& /*use*/) {
+    throw std::logic_error(describe().device + " has no stream");
+  }
 
   /// launch(), with the arguments by value. Their types must be the parameters' own.
   template <class... Arguments>
