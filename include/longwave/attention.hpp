@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <optional>
 
-namespace longwave {
+#include "value_type.hpp"
 
-enum class ValueType : uint8_t { kBf16, kF16, kF32 };
+namespace longwave {
 
 /// Device memory as [outer][token][head][feature], with the features adjacent. Strides are in
 /// values. The address and the strides must be multiples of 16 bytes.

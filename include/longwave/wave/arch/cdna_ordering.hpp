@@ -36,14 +36,18 @@ struct Ordering<Cdna> {
     if constexpr (kScope == Scope::kSystem) __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "");
   }
 
-  /// These two are relaxed.
+  /// These three are relaxed. A Word has 32 or 64 bits.
   template <Scope kScope>
   static LONGWAVE_DEVICE void increment(uint32_t* count) {
     __hip_atomic_fetch_add(count, 1U, __ATOMIC_RELAXED, kHipScope<kScope>);
   }
-  template <Scope kScope>
-  static LONGWAVE_DEVICE uint32_t load(const uint32_t* count) {
-    return __hip_atomic_load(count, __ATOMIC_RELAXED, kHipScope<kScope>);
+  template <Scope kScope, class Word>
+  static LONGWAVE_DEVICE Word load(const Word* place) {
+    return __hip_atomic_load(place, __ATOMIC_RELAXED, kHipScope<kScope>);
+  }
+  template <Scope kScope, class Word>
+  static LONGWAVE_DEVICE void store(Word* place, Word value) {
+    __hip_atomic_store(place, value, __ATOMIC_RELAXED, kHipScope<kScope>);
   }
 
  private:

@@ -20,7 +20,15 @@ struct Hopper {
   class AttentionCore;
 
   /// The mask changes nothing, but tells the compiler that divisions need not mind the sign.
-  static LONGWAVE_DEVICE int thread() { return static_cast<int>(threadIdx.x & 1023); }
+  /// A persistent kernel should define LONGWAVE_PERSISTENT. Otherwise much that follows from this
+  /// is worked out before the kernel's outer loop, and holds registers throughout.
+  static LONGWAVE_DEVICE int thread() {
+    unsigned index = threadIdx.x;
+#ifdef LONGWAVE_PERSISTENT
+    asm volatile("" : "+r"(index));
+#endif
+    return static_cast<int>(index & 1023);
+  }
   static LONGWAVE_DEVICE int lane() { return thread() % kWaveSize; }
   /// lane(), for use from here on. What is worked out from lane() may stay in registers throughout
   /// a persistent kernel.

@@ -27,7 +27,7 @@ struct Ordering<Hopper> {
     release<kScope>();
   }
 
-  /// These two are relaxed.
+  /// The rest are relaxed.
   template <Scope kScope>
   static LONGWAVE_DEVICE void increment(uint32_t* count) {
     LONGWAVE_SCOPED("red.relaxed", ".add.u32 [%0], 1;", : : "l"(count) : "memory");
@@ -37,6 +37,20 @@ struct Ordering<Hopper> {
     uint32_t value;
     LONGWAVE_SCOPED("ld.relaxed", ".u32 %0, [%1];", : "=r"(value) : "l"(count) : "memory");
     return value;
+  }
+  template <Scope kScope>
+  static LONGWAVE_DEVICE uint64_t load(const uint64_t* place) {
+    uint64_t value;
+    LONGWAVE_SCOPED("ld.relaxed", ".u64 %0, [%1];", : "=l"(value) : "l"(place) : "memory");
+    return value;
+  }
+  template <Scope kScope>
+  static LONGWAVE_DEVICE void store(uint32_t* place, uint32_t value) {
+    LONGWAVE_SCOPED("st.relaxed", ".u32 [%0], %1;", : : "l"(place), "r"(value) : "memory");
+  }
+  template <Scope kScope>
+  static LONGWAVE_DEVICE void store(uint64_t* place, uint64_t value) {
+    LONGWAVE_SCOPED("st.relaxed", ".u64 [%0], %1;", : : "l"(place), "l"(value) : "memory");
   }
 
 #undef LONGWAVE_SCOPED
