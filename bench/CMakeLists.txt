@@ -6,6 +6,9 @@ endif()
 if(LONGWAVE_HAVE_CUDA)
   add_executable(wave_vs_cub wave_vs_cub.cu)
   target_link_libraries(wave_vs_cub PRIVATE longwave_wave)
+
+  add_executable(all_reduce_latency all_reduce_latency.cu)
+  target_link_libraries(all_reduce_latency PRIVATE longwave_wave)
 endif()
 
 if(LONGWAVE_HAVE_EMULATOR)

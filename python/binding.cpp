@@ -24,6 +24,7 @@
 #include "kv_binding.hpp"
 #include "longwave/engine.hpp"
 #include "model/model.hpp"
+#include "model/shard.hpp"
 #include "plan/step.hpp"
 #include "tile_binding.hpp"
 
@@ -37,6 +38,7 @@ void bind_settings(nb::module_& module) {
   nb::class_<EngineOptions>(module, "EngineOptions")
       .def(nb::init<>())
       .def_rw("device", &EngineOptions::device)
+      .def_rw("tensor_parallel", &EngineOptions::tensor_parallel)
       .def_rw("threads", &EngineOptions::threads)
       .def_rw("max_seq_length", &EngineOptions::max_seq_length)
       .def_rw("max_num_batched_requests", &EngineOptions::max_num_batched_requests)
@@ -207,10 +209,18 @@ void bind_system(nb::module_& module) {
   module.def("describe_machine", describe_machine, ReleaseGil());
   module.def("measure_read_rate", nb::overload_cast<const std::string&, int>(measure_read_rate),
              ReleaseGil());
+  module.def("follows", Engine::follows);
+  module.def(
+      "follow",
+      [](const std::filesystem::path& model, const EngineOptions& options) {
+        Engine::follow(model.string(), options);
+      },
+      ReleaseGil());
   module.def("check_options", check_options);
   module.def("check_config", [](const std::string& json, const EngineOptions& options) {
     const ModelConfig config = parse_config(json, options.hf_overrides);
     check_cache_options(config, options);
+    check_divides(config, options.tensor_parallel);
     check_runs_on(config, options.n_gpu_layers == 0 ? "cpu" : options.device);
   });
   module.def("context_limit", [](const std::filesystem::path& model, const EngineOptions& options) {

@@ -1,6 +1,7 @@
 #include "inspect_binding.hpp"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -36,11 +37,21 @@ void bind_plan(nb::module_& module) {
       .def_ro("cols", &MatrixReaders::cols)
       .def_ro("patches", &MatrixReaders::patches);
 
+  nb::class_<RanksReport>(module, "RanksReport")
+      .def_ro("algorithm", &RanksReport::algorithm)
+      .def_ro("all_reduces", &RanksReport::all_reduces)
+      .def_ro("message_bytes", &RanksReport::message_bytes)
+      .def_ro("mesh_us", &RanksReport::mesh_us)
+      .def_ro("ring_us", &RanksReport::ring_us)
+      .def_ro("mesh_step_ms", &RanksReport::mesh_step_ms)
+      .def_ro("ring_step_ms", &RanksReport::ring_step_ms);
+
   nb::class_<PlanReport>(module, "PlanReport")
       .def_ro("placement", &PlanReport::placement)
       .def_ro("die_workers", &PlanReport::die_workers)
       .def_ro("traffic", &PlanReport::traffic)
-      .def_ro("matrices", &PlanReport::matrices);
+      .def_ro("matrices", &PlanReport::matrices)
+      .def_ro("ranks", &PlanReport::ranks);
 
   module.def("report_plan", report_plan, ReleaseGil());
 }

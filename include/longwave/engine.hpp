@@ -22,7 +22,10 @@ using RequestId = int64_t;
 struct EngineOptions {
   /// "auto", "cpu", "cuda[:N]", "hip[:N]" or "emu:TARGET". One that is named is never replaced.
   std::string device = "auto";
-  /// CPU threads; 0 takes one for each core that the process may use.
+  /// Ranks that divide the model: on the device and the next ones, or on a list, as in "cuda:0,2".
+  /// Under mpirun they are its processes; see Engine::follow().
+  int tensor_parallel = 1;
+  /// CPU threads of each rank; 0 takes one for each core that the process may use.
   int threads = 0;
   /// Longest sequence, prompt and answer together; 0 takes the model's limit.
   int max_seq_length = 0;
@@ -156,6 +159,11 @@ class Engine {
   ~Engine();
   Engine(Engine&&) noexcept;
   Engine& operator=(Engine&&) noexcept;
+
+  /// Under mpirun, rank 0 makes the Engine, and every process for which follows() holds calls
+  /// follow() instead. That runs its share of the model until rank 0's process ends.
+  static bool follows(const EngineOptions& options);
+  static void follow(const std::string& model, const EngineOptions& options);
 
   /// Queues a request. It joins the batch between steps, once there is room.
   RequestId submit(std::span<const TokenId> prompt, const SamplingParams& params = {});

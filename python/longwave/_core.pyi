@@ -13,6 +13,7 @@ MAX_TOP_LOGPROBS: int
 
 class EngineOptions:
     device: str
+    tensor_parallel: int
     threads: int
     max_seq_length: int
     max_num_batched_requests: int
@@ -169,11 +170,21 @@ class MatrixReaders:
     cols: int
     patches: list[WeightPatch]
 
+class RanksReport:
+    algorithm: str
+    all_reduces: int
+    message_bytes: int
+    mesh_us: float
+    ring_us: float
+    mesh_step_ms: float
+    ring_step_ms: float
+
 class PlanReport:
     placement: str
     die_workers: list[int]
     traffic: Traffic
     matrices: list[MatrixReaders]
+    ranks: RanksReport | None
 
 class TraceEvent:
     die: int
@@ -218,6 +229,8 @@ def emulate(
 def components() -> Components: ...
 def describe_machine() -> Machine: ...
 def measure_read_rate(device: str, threads: int, /) -> float: ...
+def follows(options: EngineOptions, /) -> bool: ...
+def follow(model: str, options: EngineOptions, /) -> None: ...
 def check_options(options: EngineOptions, /) -> None: ...
 def check_config(json: str, options: EngineOptions, /) -> None: ...
 def context_limit(model: str, options: EngineOptions, /) -> int: ...

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ._chat_template import Message
 from ._options import engine_options
 from ._request import Prompt, Result
-from ._runner import Runner, load_engine
+from ._runner import Runner, follow_and_exit, load_engine
 from ._sampling import SamplingParams
 from ._source import locate_model
 from ._text_front import TextFront
@@ -47,6 +47,7 @@ class LLM:
         **options: Any,
     ) -> None:
         checked = engine_options(options)
+        follow_and_exit(model, revision, checked)
         source = locate_model(model, revision, checked)
         self._text = TextFront(source, chat_template)
         self._runner = Runner(load_engine(source, checked), self._text)

@@ -23,7 +23,8 @@ _CACHE_TYPES = "bf16 (the default), q8_0, turbo4, turbo3 or turbo2, or by layer:
 
 ENGINE_OPTIONS = (
     Option("device", str, "auto (the default), cpu, cuda[:N], hip[:N] or emu:TARGET"),
-    Option("threads", int, "CPU threads (default: one for each core)"),
+    Option("tensor_parallel", int, "ranks that divide the model", "tensor_parallel_size", "-tp"),
+    Option("threads", int, "CPU threads of each rank (default: one for each core)"),
     Option("max_seq_length", int, "longest prompt and answer together", "max_model_len"),
     Option("max_num_batched_requests", int, "sequences in one step", "max_num_seqs"),
     Option("max_num_batched_tokens", int, "tokens in one step"),
@@ -53,7 +54,6 @@ ENGINE_OPTIONS = (
 # vLLM's options, with those of their values that describe what Longwave does anyway.
 FIXED_OPTIONS = {
     "dtype": ("auto", "bfloat16"),
-    "tensor_parallel_size": ("1",),
 }
 
 

@@ -6,11 +6,13 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from os import PathLike
 from typing import TYPE_CHECKING
 
 from . import _checks, _core
 from ._request import Prompt, Request, Result
 from ._sampling import SamplingParams, stop_strings
+from ._source import locate_model
 from ._text_front import TextFront
 
 if TYPE_CHECKING:
@@ -18,6 +20,16 @@ if TYPE_CHECKING:
     import numpy.typing as npt
 
 logger = logging.getLogger("longwave")
+
+
+def follow_and_exit(
+    model: str | PathLike[str], revision: str | None, options: _core.EngineOptions
+) -> None:
+    """Under mpirun only rank 0 comes back from this. The others run their shares until it ends."""
+    if _core.follows(options):
+        options.speculate = "off"  # Drafts are rank 0's own.
+        _core.follow(locate_model(model, revision, options), options)
+        raise SystemExit(0)
 
 
 def load_engine(

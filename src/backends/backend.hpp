@@ -16,6 +16,10 @@
 
 namespace longwave {
 
+namespace collective {
+class Peers;
+}
+
 struct BackendOptions {
   int device_index = 0;
   int workers = 0;   ///< Threads or workgroups; 0 takes what suits the device.
@@ -32,6 +36,8 @@ struct BackendOptions {
   Policy policy;
   kv::Scheme kv;
   WeightFormat weights = WeightFormat::kAuto;
+  collective::Peers* peers =
+      nullptr;  ///< For a model that is one rank's share; it must outlive it.
   std::function<void(int64_t done_bytes, int64_t total_bytes)> on_progress;
 };
 

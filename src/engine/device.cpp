@@ -112,6 +112,16 @@ DeviceChoice chosen(const Device& device) {
   return {device, {}};
 }
 
+/// Empty unless it is a list such as "0,2".
+std::vector<int> parse_indices(std::string_view text) {
+  std::vector<int> indices;
+  for (const char *end = text.data() + text.size(), *next = text.data();; ++next) {
+    next = std::from_chars(next, end, indices.emplace_back(-1)).ptr;
+    if (indices.back() < 0 || (next != end && *next != ',')) return {};
+    if (next == end) return indices;
+  }
+}
+
 Device parse_emulated(const std::string& name, const std::string& target) {
   const bool amd = target.starts_with("mi") || target.starts_with("gfx");
   if (!amd) {
@@ -139,9 +149,12 @@ std::optional<Device> parse_device(const std::string& name) {
   const std::string rest = name.substr(std::min(name.size(), kind.size() + 1));
   if (kind == "emu") return parse_emulated(name, rest);
   if (kind == "cuda" || kind == "hip") {
-    Device gpu{.kind = kind == "cuda" ? kCuda : kHip, .index = name == kind ? 0 : -1};
-    const auto parsed = std::from_chars(rest.data(), rest.data() + rest.size(), gpu.index);
-    if (parsed.ptr == rest.data() + rest.size() && gpu.index >= 0) return gpu;
+    const std::vector<int> indices = parse_indices(name == kind ? "0" : rest);
+    if (!indices.empty()) {
+      return Device{.kind = kind == "cuda" ? kCuda : kHip,
+                    .index = indices[0],
+                    .listed = indices.size() > 1 ? indices : std::vector<int>{}};
+    }
   }
   throw std::invalid_argument("device '" + name +
                               "' is unknown; use auto, cpu, cuda[:N], hip[:N] or emu:TARGET");

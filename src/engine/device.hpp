@@ -19,7 +19,8 @@ enum class DeviceKind : uint8_t { kCpu, kCuda, kHip, kEmulator };
 struct Device {
   DeviceKind kind = DeviceKind::kCpu;
   int index = 0;
-  std::string target{};  ///< What the emulator emulates.
+  std::string target{};       ///< What the emulator emulates.
+  std::vector<int> listed{};  ///< A GPU for each rank, as in "cuda:0,2"; `index` is the first.
 };
 
 /// The GPUs that this build can see.

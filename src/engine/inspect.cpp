@@ -5,8 +5,10 @@
 #include <stdexcept>
 
 #include "backends/gpu/backend.hpp"
+#include "collective/cost_model.hpp"
 #include "engine/checks.hpp"
 #include "engine/device.hpp"
+#include "model/shard.hpp"
 #include "model/synthetic.hpp"
 
 namespace longwave {
@@ -50,6 +52,35 @@ MatrixReaders readers_of(TaskKind kind, const Plan& plan, const ModelConfig& con
   return matrix;
 }
 
+/// A card's reads, its workers' meetings and the collectives, with none overlapping another.
+RanksReport model_ranks(const Plan& plan, const ModelConfig& share, const Traffic& traffic,
+                        const std::string& target) {
+  using collective::Method;
+  constexpr double kMeetingSeconds = 1.9e-6;  // on an H100
+  const collective::Node node = collective::named_node(target);
+  const collective::CostModel costs(node.links, share.ranks);
+  const int meetings = share.layers * (plan.shape.splits > 1 ? 6 : 5);
+  const double alone =
+      static_cast<double>(traffic.bottleneck_bytes) / node.memory_bytes_per_second +
+      meetings * kMeetingSeconds;
+
+  const int all_reduces = 2 * share.layers;
+  const int64_t bytes = int64_t{sizeof(wave::Bf16)} * plan.shape.rows * share.hidden;
+  const int64_t logit_bytes = int64_t{sizeof(float)} * plan.shape.outputs * share.head_rows();
+  const Method own = costs.one_shot_or(Method::kTwoShotPackets, bytes);
+  const auto step_ms = [&](Method method) {
+    return 1e3 * (alone + all_reduces * costs.seconds(method, bytes) +
+                  costs.gather_seconds(method == Method::kRing, logit_bytes));
+  };
+  return {.algorithm = own == Method::kOneShot ? "one-shot" : "two-shot",
+          .all_reduces = all_reduces,
+          .message_bytes = bytes,
+          .mesh_us = 1e6 * costs.seconds(own, bytes),
+          .ring_us = 1e6 * costs.seconds(Method::kRing, bytes),
+          .mesh_step_ms = step_ms(own),
+          .ring_step_ms = step_ms(Method::kRing)};
+}
+
 /// Gives each sequence its pages and its prompt, and returns the rows of the step after that.
 std::vector<Row> read_prompts(Backend& backend, int vocab, int batch, int cached_tokens) {
   std::vector<int32_t> pages(SplitRule::pages(cached_tokens));
@@ -75,11 +106,12 @@ std::vector<Row> read_prompts(Backend& backend, int vocab, int batch, int cached
 PlanReport report_plan(const std::string& model, const EngineOptions& options,
                        const std::string& target, int batch, int cached_tokens) {
   using enum TaskKind;
-  const ModelConfig config = parse_config(
-      model.starts_with(kSyntheticPrefix) ? synthetic_config(model.substr(kSyntheticPrefix.size()))
-                                          : model,
-      options.hf_overrides);
+  ModelConfig config = parse_config(model.starts_with(kSyntheticPrefix)
+                                        ? synthetic_config(model.substr(kSyntheticPrefix.size()))
+                                        : model,
+                                    options.hf_overrides);
   check_step(config, batch, cached_tokens);
+  if (options.tensor_parallel != 1) config = shard(config, 0, options.tensor_parallel);
   const Plan plan =
       make_plan(config, gpu::decode_shape(config, batch, cached_tokens), named_topology(target),
                 parse_policy(options.placement, options.window, options.sync));
@@ -90,12 +122,16 @@ PlanReport report_plan(const std::string& model, const EngineOptions& options,
   for (const TaskKind kind : {kQkv, kOut, kGateUp, kDown, kHead}) {
     report.matrices.push_back(readers_of(kind, plan, config));
   }
+  if (config.sharded()) report.ranks = model_ranks(plan, config, report.traffic, target);
   return report;
 }
 
 Trace trace_step(const std::string& model, const EngineOptions& options, int batch,
                  int cached_tokens) {
   check_options(options);
+  if (options.tensor_parallel != 1) {
+    throw std::invalid_argument("a trace is of one GPU; leave tensor_parallel out");
+  }
   const Model opened = load_model(model, options.hf_overrides);
   check_step(opened.config, batch, cached_tokens);
   const Device device = choose_device(parse_device(options.device), &opened.config).device;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,11 +30,24 @@ struct MatrixReaders {
   std::vector<WeightPatch> patches;
 };
 
+/// A step on several cards, modelled. The ring's figures leave out its launches.
+struct RanksReport {
+  std::string algorithm;  ///< The mesh's choice.
+  int all_reduces = 0;
+  int64_t message_bytes = 0;
+  double mesh_us = 0;  ///< One all-reduce,
+  double ring_us = 0;
+  double mesh_step_ms = 0;  ///< and the whole step.
+  double ring_step_ms = 0;
+};
+
+/// With several ranks, it is rank 0's.
 struct PlanReport {
   std::string placement;  ///< What "auto" came to.
   std::vector<int> die_workers;
   Traffic traffic;
   std::vector<MatrixReaders> matrices;  ///< The first layer's, and the head.
+  std::optional<RanksReport> ranks{};
 };
 
 /// `model` is "synthetic:NAME" or the text of a config.json. It needs no device.

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "backends/hybrid/hybrid.hpp"
+#include "engine/ranks.hpp"
 #include "kv/key_means.hpp"
 #include "kv/page_pool.hpp"
 
@@ -87,9 +88,12 @@ std::unique_ptr<Backend> load_backend(const Device& device, const Model& model,
   backend.kv = scheme_of(config, options, false, cpu_layers, config.layers);
   std::unique_ptr<Backend> loaded;
   if (cpu_layers == config.layers) {
-    loaded = make_backend({}, model, on_cpu);
+    loaded = make_ranks({}, model, options.tensor_parallel, on_cpu);
   } else if (cpu_layers == 0) {
-    loaded = make_backend(device, model, backend);
+    loaded = make_ranks(device, model, options.tensor_parallel, backend);
+  } else if (options.tensor_parallel != 1 || !device.listed.empty()) {
+    throw std::invalid_argument(
+        "ranks cannot leave some layers to the CPU; drop n_gpu_layers or tensor_parallel");
   } else {
     const auto [first, last] = hybrid::split_model(model, cpu_layers);
     on_cpu.policy = {};

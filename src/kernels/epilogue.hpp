@@ -49,8 +49,10 @@ class Epilogue {
   /// Fetches what does not depend on the step, so it may come before the task's wait.
   LONGWAVE_DEVICE Epilogue(const Launch& launch, const Task& task, int first_tile)
       : launch_(launch),
+        task_(task),
         kind_(task.kind == TaskKind::kSumOut    ? TaskKind::kOut
               : task.kind == TaskKind::kSumDown ? TaskKind::kDown
+              : task.kind == TaskKind::kGather  ? TaskKind::kHead
                                                 : task.kind),
         feature_(first_tile * kTileRows + 2 * team_lane()),
         end_row_(feature_ < (task.first + task.count) * kTileRows ? end_row(launch, task) : 0) {
@@ -78,19 +80,32 @@ class Epilogue {
     return adds && covers(row) ? load<2>(launch_.buffers.residual + hidden_index(row)) : Pair{};
   }
 
-  /// Finishes rows first_row + i * kTeams.
+  /// Which of the step's outputs a row is, or -1.
+  [[nodiscard]] LONGWAVE_DEVICE int output_of(int row) const {
+    return covers(row) ? launch_.step.rows[row].output : -1;
+  }
+
+  /// The sums of kOut or kDown over the ranks, for the rows that finish() takes.
+  template <int kRows>
+  LONGWAVE_DEVICE void receive(int first_row, Pair (&sums)[kRows]) const {
+    const Exchange& exchange = launch_.exchange;
+    receive_sums<Side>(exchange, exchange.round(kind_, Arch::reread(task_).layer), first_row,
+                       kTeams, end_row_, feature_, sums);
+  }
+
+  /// Finishes rows first_row + i * kTeams. What other ranks have a part in is only sent to them.
   template <int kRows>
   LONGWAVE_DEVICE void finish(int first_row, const Pair (&scaled_sums)[kRows],
                               const Pair (&residuals)[kRows]) const {
     const auto for_each_row = [&](auto write) {
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        write(first_row + i * kTeams, scaled_sums[i].at[0] + bias_.at[0] + residuals[i].at[0],
-              scaled_sums[i].at[1] + bias_.at[1] + residuals[i].at[1]);
-      }
+      visit_rows(first_row, scaled_sums, residuals, write);
     };
-    if (writes_residual(kind_)) {
-      for_each_row([&](int row, float low, float high) { write_residual(row, low, high); });
+    const bool divided =
+        kind_ == TaskKind::kOut || kind_ == TaskKind::kDown || kind_ == TaskKind::kHead;
+    if (divided && launch_.exchange.mesh.ranks > 0) {
+      send(first_row, scaled_sums);
+    } else if (writes_residual(kind_)) {
+      finish_residual(first_row, scaled_sums, residuals);
     } else if (kind_ == TaskKind::kQkv) {
       for_each_row([&](int row, float low, float high) { write_qkv(row, low, high); });
     } else if (kind_ == TaskKind::kGateUp) {
@@ -100,6 +115,25 @@ class Epilogue {
     }
   }
 
+  template <int kRows>
+  LONGWAVE_DEVICE void finish_residual(int first_row, const Pair (&sums)[kRows],
+                                       const Pair (&residuals)[kRows]) const {
+    visit_rows(first_row, sums, residuals,
+               [&](int row, float low, float high) { write_residual(row, low, high); });
+  }
+
+  LONGWAVE_DEVICE void write_logits(int row, float low, float high) const {
+    if (feature_ >= launch_.model.vocab) low = -kInfinity;
+    if (feature_ + 1 >= launch_.model.vocab) high = -kInfinity;
+    const float larger = low != low || high != high ? kInfinity : wave::max(low, high);
+    const float largest = wave::reduce<Arch, kTileRows / 2>(larger, wave::Max{});
+    const int output = output_of(row);
+    if (output < 0) return;
+    const int at = output * launch_.model.product(TaskKind::kHead).layer_rows + feature_;
+    store(launch_.buffers.logits + at, Pair{{low, high}});
+    if (feature_ % kTileRows == 0) store(launch_.buffers.tile_maxima + at / kTileRows, largest);
+  }
+
  private:
   /// The features that share one sum of squares.
   static constexpr int kSquared = kWide ? wave::kWideRows : kTileRows;
@@ -107,6 +141,38 @@ class Epilogue {
   static LONGWAVE_DEVICE int end_row(const Launch& launch, const Task& task) {
     const RowRange rows = rows_of(launch, task);
     return kWide ? rows.first + rows.count : launch.step.row_count;
+  }
+
+  /// One row at a time, and the rest move up, which takes far fewer registers than all at once.
+  template <int kRows>
+  LONGWAVE_DEVICE void send(int first_row, const Pair (&sums)[kRows]) const {
+    Pair left[kRows];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) left[i] = sums[i];
+#pragma unroll 1
+    for (int done = 0; done < kRows; ++done) {
+      const Exchange& exchange = Arch::reread(launch_).exchange;
+      const int row = first_row + done * kTeams;
+      if (kind_ != TaskKind::kHead) {
+        if (covers(row))
+          send_sums<Side>(exchange, exchange.round(kind_, Arch::reread(task_).layer), row, feature_,
+                          left[0]);
+      } else if (const int output = output_of(row); output >= 0) {
+        send_logits<Side>(exchange, output, feature_, left[0]);
+      }
+#pragma unroll
+      for (int i = 1; i < kRows; ++i) left[i - 1] = left[i];
+    }
+  }
+
+  template <int kRows, class Write>
+  LONGWAVE_DEVICE void visit_rows(int first_row, const Pair (&sums)[kRows],
+                                  const Pair (&residuals)[kRows], Write write) const {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      write(first_row + i * kTeams, sums[i].at[0] + bias_.at[0] + residuals[i].at[0],
+            sums[i].at[1] + bias_.at[1] + residuals[i].at[1]);
+    }
   }
 
   LONGWAVE_DEVICE void write_residual(int row, float low, float high) const {
@@ -132,19 +198,8 @@ class Epilogue {
       store(launch_.buffers.gated + row * width + feature_ / 2, to_bf16(silu(gate) * up));
   }
 
-  LONGWAVE_DEVICE void write_logits(int row, float low, float high) const {
-    if (feature_ >= launch_.model.vocab) low = -kInfinity;
-    if (feature_ + 1 >= launch_.model.vocab) high = -kInfinity;
-    const float larger = low != low || high != high ? kInfinity : wave::max(low, high);
-    const float largest = wave::reduce<Arch, kTileRows / 2>(larger, wave::Max{});
-    const int output = covers(row) ? launch_.step.rows[row].output : -1;
-    if (output < 0) return;
-    const int at = output * launch_.model.product(TaskKind::kHead).layer_rows + feature_;
-    store(launch_.buffers.logits + at, Pair{{low, high}});
-    if (feature_ % kTileRows == 0) store(launch_.buffers.tile_maxima + at / kTileRows, largest);
-  }
-
   const Launch& launch_;
+  const Task& task_;
   TaskKind kind_;
   int feature_;
   int end_row_;

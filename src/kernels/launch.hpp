@@ -7,6 +7,7 @@
 
 #include "kv/format.hpp"
 #include "longwave/wave/tile.hpp"
+#include "plan/exchange.hpp"
 #include "plan/step.hpp"
 #include "plan/task.hpp"
 
@@ -213,6 +214,7 @@ struct Launch {
   KvPool kv;
   Schedule schedule;
   Step step;
+  Exchange exchange;
 };
 static_assert(sizeof(Launch) <= 4096, "the most that both vendors pass to a kernel");
 

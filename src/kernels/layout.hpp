@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "kernels/launch.hpp"
+#include "longwave/wave/device_side.hpp"
 #include "longwave/wave/wave.hpp"
 
 namespace longwave::kernels {
@@ -12,6 +13,7 @@ namespace longwave::kernels {
 using Arch = wave::Native;
 using Workgroup = Arch::Workgroup;
 using BlockProduct = Arch::BlockProduct;
+using Side = wave::DeviceSide<Arch, Workgroup::kThreads>;
 using wave::kBlockCols;
 using wave::kChunkValues;
 using wave::Vec;

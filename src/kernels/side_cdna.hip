@@ -3,10 +3,17 @@
 #include "kernels/pack.hpp"
 #include "kernels/redraw.hpp"
 #include "kernels/widen_pages.hpp"
+#include "longwave/wave/all_reduce.hpp"
 
 namespace longwave::kernels {
 
 LONGWAVE_CDNA_KERNEL longwave_pack(PackLaunch /*launch*/) { pack(argument<PackLaunch>()); }
+
+LONGWAVE_CDNA_KERNEL longwave_all_reduce(AllReduceLaunch /*launch*/) {
+  const auto& launch = argument<AllReduceLaunch>();
+  wave::all_reduce<wave::DeviceSide<Arch, kSideThreads>>(launch.mesh, launch.reduction,
+                                                         Arch::workgroup());
+}
 
 LONGWAVE_CDNA_KERNEL longwave_redraw(RedrawLaunch /*launch*/) {
   __attribute__((shared)) SampleScratch scratch;

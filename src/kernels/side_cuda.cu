@@ -2,6 +2,7 @@
 #include "kernels/redraw.hpp"
 #include "kernels/side_cuda.hpp"
 #include "kernels/widen_pages.hpp"
+#include "longwave/wave/all_reduce.hpp"
 
 namespace longwave::kernels {
 namespace {
@@ -23,8 +24,15 @@ __global__ void __launch_bounds__(kSideThreads) repack(const __grid_constant__ P
   pack(launch);
 }
 
+__global__ void __launch_bounds__(kSideThreads)
+    all_reduce(const __grid_constant__ AllReduceLaunch launch) {
+  wave::all_reduce<wave::DeviceSide<Arch, kSideThreads>>(launch.mesh, launch.reduction,
+                                                         Arch::workgroup());
+}
+
 }  // namespace
 
+const void* cuda_all_reduce_kernel() { return reinterpret_cast<const void*>(all_reduce); }
 const void* cuda_pack_kernel() { return reinterpret_cast<const void*>(repack); }
 const void* cuda_redraw_kernel() { return reinterpret_cast<const void*>(redraw); }
 const void* cuda_widen_kernel() { return reinterpret_cast<const void*>(widen); }

@@ -7,6 +7,8 @@ namespace longwave::kernels {
 
 /// Takes one PackLaunch.
 const void* cuda_pack_kernel();
+/// Takes one AllReduceLaunch.
+const void* cuda_all_reduce_kernel();
 /// Takes one RedrawLaunch.
 const void* cuda_redraw_kernel();
 /// Takes one WidenLaunch.

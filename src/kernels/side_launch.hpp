@@ -11,6 +11,12 @@ namespace longwave::kernels {
 /// Threads in a workgroup of any of them.
 inline constexpr int kSideThreads = 256;
 
+/// One round, as a kernel of its own.
+struct AllReduceLaunch {
+  wave::Mesh mesh;
+  wave::Reduction reduction;
+};
+
 /// An output that is marked or wants logprobs.
 struct RedrawJob {
   Sampling sampling;

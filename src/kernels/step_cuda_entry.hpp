@@ -1,6 +1,8 @@
 // The step kernel as CUDA launches it. Two files instantiate it, so that they compile side by side.
 #pragma once
 
+#define LONGWAVE_PERSISTENT
+
 #include <array>
 
 #include "kernels/step_cuda.hpp"

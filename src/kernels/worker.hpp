@@ -10,6 +10,7 @@
 #include "kernels/merge.hpp"
 #include "kernels/product.hpp"
 #include "kernels/product_tiles.hpp"
+#include "kernels/ranks.hpp"
 #include "kernels/residual.hpp"
 #include "kernels/sample.hpp"
 #include "kernels/task_list.hpp"
@@ -78,6 +79,9 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
         merge<kHeadDim>(launch, tasks);
       } else if (kind == TaskKind::kEmbed) {
         embed<kWide>(launch, tasks);
+      } else if (kind >= TaskKind::kSumOut && launch.exchange.mesh.ranks > 0) {
+        kind == TaskKind::kGather ? gather_logits<kWide>(launch, tasks)
+                                  : sum_ranks<kWide>(launch, tasks);
       } else if (kind == TaskKind::kSample) {
         sample(launch, tasks, shared.scratch.sample);
       } else if constexpr (kWide) {

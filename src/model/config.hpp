@@ -34,7 +34,16 @@ struct ModelConfig {
   bool mlp_bias = false;
   bool qk_norm = false;
   Rope rope;
+  /// With ranks, this is one rank's share (see shard.hpp): `heads`, `kv_heads` and `mlp` are its
+  /// own, and `vocab` is still the whole model's.
+  int rank = 0;
+  int ranks = 0;
 
+  [[nodiscard]] bool sharded() const { return ranks > 0; }
+  /// Every share has the same number, in whole blocks of 64, so the last may be partly padding.
+  [[nodiscard]] int head_rows() const {
+    return sharded() ? (vocab + 64 * ranks - 1) / (64 * ranks) * 64 : vocab;
+  }
   [[nodiscard]] int query_width() const { return heads * head_dim; }
   [[nodiscard]] int kv_width() const { return kv_heads * head_dim; }
   [[nodiscard]] int qkv_width() const { return query_width() + 2 * kv_width(); }

@@ -24,4 +24,15 @@ constexpr float f16_to_float(uint16_t bits) {
   return std::bit_cast<float>(sign | magnitude);
 }
 
+/// Rounds to nearest even. A NaN stays a NaN.
+constexpr uint16_t float_to_f16(float value) {
+  const uint32_t sign = std::bit_cast<uint32_t>(value) >> 16 & 0x8000U;
+  const uint32_t rest = std::bit_cast<uint32_t>(value) & 0x7FFFFFFFU;
+  uint32_t magnitude = (rest - ((127U - 15U) << 23) + 0xFFFU + (rest >> 13 & 1U)) >> 13;
+  // Beside 0.5, a float's last bit is worth what a subnormal f16's is.
+  if (rest < 0x38800000U) magnitude = std::bit_cast<uint32_t>(std::bit_cast<float>(rest) + 0.5F);
+  if (rest >= 0x47800000U) magnitude = rest > 0x7F800000U ? 0x7E00U : 0x7C00U;
+  return static_cast<uint16_t>(sign | magnitude);
+}
+
 }  // namespace longwave

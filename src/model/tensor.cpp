@@ -35,10 +35,8 @@ void widen_gaussian(const Gaussian& recipe, int64_t first, std::span<float> out)
   }
 }
 
-}  // namespace
-
-void read_f32(const Tensor& tensor, int64_t first, std::span<float> out) {
-  assert(first >= 0 && first + std::ssize(out) <= tensor.elements());
+/// These two read adjacent elements, counted as they are stored.
+void read_run(const Tensor& tensor, int64_t first, std::span<float> out) {
   if (tensor.data == nullptr) {
     widen_gaussian(tensor.recipe, first, out);
   } else if (tensor.dtype == DType::kBf16) {
@@ -50,8 +48,7 @@ void read_f32(const Tensor& tensor, int64_t first, std::span<float> out) {
   }
 }
 
-void read_bf16(const Tensor& tensor, int64_t first, std::span<uint16_t> out) {
-  assert(first >= 0 && first + std::ssize(out) <= tensor.elements());
+void read_run(const Tensor& tensor, int64_t first, std::span<uint16_t> out) {
   if (tensor.data == nullptr) {
     fill_gaussian(tensor.recipe, first, out);
   } else if (tensor.dtype == DType::kBf16) {
@@ -62,6 +59,44 @@ void read_bf16(const Tensor& tensor, int64_t first, std::span<uint16_t> out) {
   } else {
     convert_each<float>(tensor, first, out, [](float value) { return float_to_bf16(value); });
   }
+}
+
+template <class Out>
+void read_runs(const Tensor& tensor, int64_t first, std::span<Out> out) {
+  assert(first >= 0 && first + std::ssize(out) <= tensor.elements());
+  if (tensor.row_gap == 0) return read_run(tensor, tensor.skipped + first, out);
+  while (!out.empty()) {
+    const int64_t count = std::min(std::ssize(out), tensor.cols - first % tensor.cols);
+    const int64_t gaps = first / tensor.cols * tensor.row_gap;
+    read_run(tensor, tensor.skipped + first + gaps, out.first(count));
+    first += count;
+    out = out.subspan(count);
+  }
+}
+
+}  // namespace
+
+Tensor Tensor::part(int64_t first_row, int64_t row_count, int64_t first_col,
+                    int64_t col_count) const {
+  const int64_t first = first_row * (cols + row_gap) + first_col;
+  Tensor view = *this;
+  view.rows = row_count;
+  view.cols = col_count;
+  view.row_gap += cols - col_count;
+  if (data != nullptr) {
+    view.data += first * dtype_bytes(dtype);
+  } else {
+    view.skipped += first;
+  }
+  return view;
+}
+
+void read_f32(const Tensor& tensor, int64_t first, std::span<float> out) {
+  read_runs(tensor, first, out);
+}
+
+void read_bf16(const Tensor& tensor, int64_t first, std::span<uint16_t> out) {
+  read_runs(tensor, first, out);
 }
 
 }  // namespace longwave

@@ -27,6 +27,13 @@ struct Tensor {
   /// made by the back end where it is needed.
   const std::byte* data = nullptr;
   Gaussian recipe;
+  /// Of a part of a larger tensor: the elements between one row and the next, and a synthetic
+  /// tensor's before the first.
+  int64_t row_gap = 0;
+  int64_t skipped = 0;
+
+  [[nodiscard]] Tensor part(int64_t first_row, int64_t row_count, int64_t first_col,
+                            int64_t col_count) const;
 
   [[nodiscard]] bool present() const { return rows > 0; }
   [[nodiscard]] int64_t elements() const { return rows * cols; }

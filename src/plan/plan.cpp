@@ -42,6 +42,26 @@ Placement choose_placement(ModelConfig config, StepShape shape, const Topology& 
   return candidates.at(std::ranges::min_element(costs) - costs.begin());
 }
 
+/// How many exchanges come before a task.
+int piece_of(const Task& task, int layers) {
+  using enum TaskKind;
+  switch (task.kind) {
+    case kSumOut:
+    case kGateUp:
+    case kDown:
+      return 2 * task.layer + 1;
+    case kSumDown:
+      return 2 * task.layer + 2;
+    case kHead:
+      return 2 * layers;
+    case kGather:
+    case kSample:
+      return 2 * layers + 1;
+    default:
+      return 2 * task.layer;
+  }
+}
+
 }  // namespace
 
 StepShape shape_of(std::span<const Row> rows, std::span<const Output> outputs,
@@ -64,17 +84,36 @@ Plan make_plan(const ModelConfig& config, const StepShape& shape, const Topology
   return plan;
 }
 
+std::vector<Plan> cut_at_exchanges(const Plan& plan, int layers) {
+  using enum TaskKind;
+  Plan empty = plan;
+  empty.tasks.clear();
+  empty.first_tasks = {0};
+  std::vector<Plan> pieces(2 * layers + (plan.shape.outputs > 0 ? 2 : 1), empty);
+  for (int worker = 0; worker < plan.workers(); ++worker) {
+    for (Task task : plan.tasks_of(worker)) {
+      if (task.kind == kSumOut || task.kind == kSumDown || task.kind == kGather) {
+        task.wait_counter = kNoCounter;
+      }
+      pieces[piece_of(task, layers)].tasks.push_back(task);
+    }
+    for (Plan& piece : pieces)
+      piece.first_tasks.push_back(static_cast<int32_t>(piece.tasks.size()));
+  }
+  return pieces;
+}
+
 const char* name_of(TaskKind kind) {
-  static constexpr std::array kNames = {"embedding", "QKV",      "KV append", "attention",
-                                        "merge",     "out",      "gate/up",   "down",
-                                        "head",      "sampling", "sum/out",   "sum/down"};
+  static constexpr std::array kNames = {
+      "embedding", "QKV",  "KV append", "attention", "merge",    "out",   "gate/up",
+      "down",      "head", "sampling",  "sum/out",   "sum/down", "gather"};
   return kNames.at(static_cast<size_t>(kind));
 }
 
 std::string describe(const Task& task) {
   std::string text = name_of(task.kind);
   if (task.kind != TaskKind::kEmbed && task.kind != TaskKind::kHead &&
-      task.kind != TaskKind::kSample) {
+      task.kind != TaskKind::kGather && task.kind != TaskKind::kSample) {
     text += " of layer " + std::to_string(task.layer);
   }
   if (takes_share(task.kind)) {

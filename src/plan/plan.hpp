@@ -51,6 +51,9 @@ struct Plan {
 Plan make_plan(const ModelConfig& config, const StepShape& shape, const Topology& topology,
                const Policy& policy = {});
 
+/// A sharded model's plan as pieces to run one after another, with a collective between each two.
+std::vector<Plan> cut_at_exchanges(const Plan& plan, int layers);
+
 /// As in "gate/up".
 const char* name_of(TaskKind kind);
 

@@ -20,6 +20,7 @@ enum Buffer : uint16_t {
   kGated = 1U << 7,
   kLogits = 1U << 8,
   kPartSums = 1U << 9,
+  kOwnLogits = 1U << 10,
 };
 constexpr unsigned kByHead = kProjected | kCache | kPartials | kAttended;
 
@@ -69,7 +70,7 @@ std::vector<Stage> sequential_program(const ModelConfig& config, const Plan& pla
   };
   const auto add_to_residual = [&](TaskKind product, TaskKind sum, int layer, unsigned input,
                                    int parts) {
-    if (parts == 1) {
+    if (parts == 1 && !c.sharded()) {
       return add_product(product, layer, c.hidden, input | kResidual, kResidual | kNormed);
     }
     add_product(product, layer, c.hidden, input, kPartSums, parts);
@@ -85,7 +86,8 @@ std::vector<Stage> sequential_program(const ModelConfig& config, const Plan& pla
     add_to_residual(kDown, kSumDown, l, kGated, plan.tiling.down_parts);
   }
   if (shape.outputs > 0) {
-    add_product(kHead, 0, c.vocab, kNormed, kLogits);
+    add_product(kHead, 0, c.head_rows(), kNormed, c.sharded() ? kOwnLogits : kLogits);
+    if (c.sharded()) stages.push_back({kGather, 0, c.vocab, kOwnLogits, kLogits});
     stages.push_back({kSample, 0, 0, kLogits, kTokens});
   }
   return stages;

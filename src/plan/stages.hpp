@@ -9,7 +9,7 @@
 
 namespace longwave::proof {
 
-inline constexpr int kBuffers = 10;
+inline constexpr int kBuffers = 11;
 
 /// One statement of the program. Its tasks write disjoint parts.
 struct Stage {

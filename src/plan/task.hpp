@@ -50,10 +50,13 @@ enum class TaskKind : uint8_t {
   kHead,
   /// A share of the step's outputs: logits -> tokens.
   kSample,
-  /// Tiles of hidden. Where kOut or kDown is split along its columns, each part only writes its
-  /// sums, and these finish it: sums, residual -> residual, normed, squares.
+  /// Tiles of hidden. Where kOut or kDown is split along its columns, among workers or among ranks,
+  /// each part only writes its sums, and these finish it: sums, residual -> residual, normed,
+  /// squares.
   kSumOut,
   kSumDown,
+  /// Tiles of the vocabulary, where ranks divide it: each rank's logits -> logits.
+  kGather,
 };
 
 /// Whether a task names a share of work that the step's lengths decide, and not a range of tiles.
@@ -80,7 +83,7 @@ inline constexpr uint8_t kStaysOnDie = 0xFF;     ///< Only adds; whoever waits i
 struct alignas(16) Task {
   TaskKind kind = TaskKind::kEmbed;
   uint8_t part = 0;    ///< Of a split product's columns.
-  uint16_t layer = 0;  ///< 0 for kEmbed, kHead and kSample.
+  uint16_t layer = 0;  ///< 0 for kEmbed, kHead, kGather and kSample.
   /// Tiles [first, first + count), or share `first` of `count`.
   uint16_t first = 0;
   uint16_t count = 0;

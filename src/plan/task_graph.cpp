@@ -24,7 +24,7 @@ int choose_parts(int outputs, int inputs) {
 }  // namespace
 
 Tiling choose_tiling(const ModelConfig& config, const StepShape& shape) {
-  if (!shape.wide) return {};
+  if (!shape.wide || config.sharded()) return {};
   return {choose_parts(config.hidden, config.query_width()),
           choose_parts(config.hidden, config.mlp)};
 }
@@ -50,13 +50,18 @@ std::vector<Operator> task_graph(const ModelConfig& config, const StepShape& sha
         2 * kValueBytes * kTypicalSplitPositions * config.head_dim);
     if (shape.splits > 1) add(TaskKind::kMerge, layer, shape.rows * config.kv_heads, 0);
     add_tiles(TaskKind::kOut, layer, config.hidden, config.query_width());
-    if (tiling.out_parts > 1) add_tiles(TaskKind::kSumOut, layer, config.hidden, 0);
+    if (config.sharded() || tiling.out_parts > 1) {
+      add_tiles(TaskKind::kSumOut, layer, config.hidden, 0);
+    }
     add_tiles(TaskKind::kGateUp, layer, 2 * config.mlp, config.hidden);
     add_tiles(TaskKind::kDown, layer, config.hidden, config.mlp);
-    if (tiling.down_parts > 1) add_tiles(TaskKind::kSumDown, layer, config.hidden, 0);
+    if (config.sharded() || tiling.down_parts > 1) {
+      add_tiles(TaskKind::kSumDown, layer, config.hidden, 0);
+    }
   }
   if (shape.outputs > 0) {
-    add_tiles(TaskKind::kHead, 0, config.vocab, config.hidden);
+    add_tiles(TaskKind::kHead, 0, config.head_rows(), config.hidden);
+    if (config.sharded()) add_tiles(TaskKind::kGather, 0, config.vocab, 0);
     add(TaskKind::kSample, 0, shape.outputs, 0);
   }
   return graph;

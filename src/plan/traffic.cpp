@@ -141,7 +141,7 @@ ProductShape product_shape(const ModelConfig& config, TaskKind kind) {
     case kDown:
       return {config.hidden, config.mlp};
     case kHead:
-      return {config.vocab, config.hidden};
+      return {config.head_rows(), config.hidden};
     default:
       return {};
   }

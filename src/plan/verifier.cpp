@@ -10,7 +10,7 @@
 namespace longwave::proof {
 namespace {
 
-constexpr int kKinds = static_cast<int>(TaskKind::kSumDown) + 1;
+constexpr int kKinds = static_cast<int>(TaskKind::kGather) + 1;
 
 /// For each worker, how many of its tasks are known to be over, with their stores in sight. A clock
 /// leaves its die only with a write-back, which puts all that it counts in everyone's sight.

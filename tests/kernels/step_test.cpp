@@ -116,6 +116,9 @@ class MissingWorker : public gpu::Driver {
 
   [[nodiscard]] gpu::DeviceProperties properties() const override { return real_->properties(); }
   gpu::Allocation allocate(size_t bytes) override { return real_->allocate(bytes); }
+  gpu::Allocation allocate_shared(size_t bytes) override { return real_->allocate_shared(bytes); }
+  void all_reduce(const kernels::AllReduceLaunch& launch) override { real_->all_reduce(launch); }
+  void with_stream(const std::function<void(void*)>& use) override { real_->with_stream(use); }
   gpu::Allocation allocate_host(size_t bytes) override { return real_->allocate_host(bytes); }
   void describe(wave::Matrix& matrix) override { real_->describe(matrix); }
   void upload(void* target, const void* source, size_t bytes) override {

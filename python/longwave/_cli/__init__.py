@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import _core
+from .._runner import follow_and_exit
 from . import (
     bench,
     chat,
@@ -23,7 +24,7 @@ from . import (
     tiles,
     trace,
 )
-from .arguments import Parser
+from .arguments import Parser, model_of, options_of
 
 _COMMANDS = {
     "generate": generate,
@@ -39,6 +40,7 @@ _COMMANDS = {
     "selftest": selftest,
     "info": info,
 }
+_SHARDED_COMMANDS = ("generate", "chat", "serve", "bench", "eval")
 
 
 def _parser() -> Parser:
@@ -61,6 +63,9 @@ def main(argv: Sequence[str]) -> int:
                 f"{unknown[0].partition('=')[0]} is not supported; "
                 f"`longwave {arguments.command} --help` lists the options"
             )
+        if arguments.command in _SHARDED_COMMANDS and arguments.tensor_parallel:
+            options = options_of(arguments, placement=None, window=None)
+            follow_and_exit(model_of(arguments), arguments.revision, options)
         _COMMANDS[arguments.command].run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:

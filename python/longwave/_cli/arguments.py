@@ -59,8 +59,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar = _METAVARS.get(option.kind)
         group.add_argument(*flags, type=option.kind, metavar=metavar, help=option.help)
     for name in FIXED_OPTIONS:
-        short = ["-tp"] if name == "tensor_parallel_size" else []
-        group.add_argument(_flag(name), *short, help=argparse.SUPPRESS)
+        group.add_argument(_flag(name), help=argparse.SUPPRESS)
 
 
 def model_of(arguments: argparse.Namespace) -> str:

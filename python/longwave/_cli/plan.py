@@ -31,12 +31,39 @@ _COLUMNS = {
     "of compulsory": 13,
     "L2 hits": 7,
 }
+_RANK_FIGURES = (
+    "algorithm",
+    "all_reduces",
+    "message_bytes",
+    "mesh_us",
+    "ring_us",
+    "mesh_step_ms",
+    "ring_step_ms",
+)
+_RANK_COLUMNS = {
+    "batch": 5,
+    "placement": 13,
+    "all-reduces": 14,
+    "algorithm": 9,
+    "each": 8,
+    "by a ring": 9,
+    "step": 8,
+    "with a ring": 11,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model = flags.add_model_name(parser)
     model.add_argument("--hf-overrides", help="a JSON object that amends the model's config.json")
     parser.add_argument("--target", default="mi350x", help="the card (default: %(default)s)")
+    parser.add_argument(
+        "--tensor-parallel",
+        "--tensor-parallel-size",
+        "-tp",
+        type=int,
+        metavar="N",
+        help="model a step on N cards, with the mesh's all-reduce and with a ring",
+    )
     parser.add_argument(
         "--batch", type=flags.integers, default="1", metavar="N", help="batch sizes, as in 1,64"
     )
@@ -65,13 +92,27 @@ def _cells(batch: int, label: str, traffic: _core.Traffic) -> tuple[object, ...]
     )
 
 
+def _rank_cells(batch: int, label: str, ranks: _core.RanksReport) -> tuple[object, ...]:
+    return (
+        batch,
+        label,
+        f"{ranks.all_reduces} x {ranks.message_bytes / 1024:.4g} KiB",
+        ranks.algorithm,
+        f"{ranks.mesh_us:.1f} us",
+        f"{ranks.ring_us:.1f} us",
+        f"{ranks.mesh_step_ms:.2f} ms",
+        f"{ranks.ring_step_ms:.2f} ms",
+    )
+
+
 def run(arguments: argparse.Namespace) -> None:
     model = flags.model_of(arguments)
     context = _checks.integer("--context", arguments.context, 0)
-    modes = [
-        engine_options(mode | {"sync": arguments.sync, "hf_overrides": arguments.hf_overrides})
-        for mode in flags.placements_of(arguments)
-    ]
+    shared = {
+        name: getattr(arguments, name) for name in ("sync", "hf_overrides", "tensor_parallel")
+    }
+    modes = [engine_options(mode | shared) for mode in flags.placements_of(arguments)]
+    cards = modes[0].tensor_parallel
     if arguments.html:
         check_writable(arguments.html)
     config = read_config(model, arguments.revision)
@@ -83,13 +124,12 @@ def run(arguments: argparse.Namespace) -> None:
 
     workers = plans[0][2].die_workers
     dies = f"{len(workers)} dies" if len(workers) > 1 else "one die"
-    title = (
-        f"{model} on {arguments.target}: {sum(workers)} workers on {dies}, {context} cached tokens"
-    )
+    card = f"each of {cards} {arguments.target}" if cards > 1 else arguments.target
+    title = f"{model} on {card}: {sum(workers)} workers on {dies}, {context} cached tokens"
     if not arguments.json:
         print(f"{title}; reads are modelled", file=sys.stderr)
         print_row(_COLUMNS, list(_COLUMNS.values()))
-    labelled = []
+    labelled, rank_rows = [], []
     for batch, mode, plan in plans:
         label = f"auto ({plan.placement})" if mode.placement == "auto" else mode.placement
         labelled.append((f"batch {batch}, {label}", plan))
@@ -97,8 +137,18 @@ def run(arguments: argparse.Namespace) -> None:
             setting = {"model": model, "target": arguments.target, "batch": batch}
             setting |= {"context": context, "placement": mode.placement, "chosen": plan.placement}
             setting |= {"window": mode.window, "sync": mode.sync}
+            if plan.ranks:
+                setting |= {"tensor_parallel": cards}
+                setting |= {name: getattr(plan.ranks, name) for name in _RANK_FIGURES}
             print(json.dumps(setting | {name: getattr(plan.traffic, name) for name in _FIGURES}))
         else:
             print_row(_cells(batch, label, plan.traffic), list(_COLUMNS.values()))
+            if plan.ranks:
+                rank_rows.append(_rank_cells(batch, label, plan.ranks))
+    if rank_rows:
+        print(flush=True)
+        print("times are modelled; nothing has run on two real GPUs", file=sys.stderr)
+        for row in [_RANK_COLUMNS, *rank_rows]:
+            print_row(row, list(_RANK_COLUMNS.values()))
     if arguments.html:
         write_text(arguments.html, render(title, labelled))

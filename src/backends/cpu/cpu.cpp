@@ -9,13 +9,12 @@
 #include "backends/cpu/executor.hpp"
 #include "backends/cpu/host.hpp"
 #include "backends/cpu/tasks.hpp"
+#include "collective/peers.hpp"
 #include "model/float16.hpp"
 
 namespace longwave::cpu {
 namespace {
 
-/// Enough rows to hide the reading of the weights; more would only make streams pause for longer.
-constexpr int kMaxRows = 128;
 constexpr int kDefaultSlots = 8;
 /// Far longer than any task takes, even on a crowded machine.
 constexpr std::chrono::seconds kDefaultDeadline{60};
@@ -26,8 +25,9 @@ constexpr size_t kMaxCachedPlans = 256;
 
 /// In TaskKind's order.
 constexpr std::array kTaskFunctions{run_embed, run_qkv,     run_append, run_attend, run_merge,
-                                    run_out,   run_gate_up, run_down,   run_head,   run_sample};
-static_assert(kTaskFunctions.size() == static_cast<size_t>(TaskKind::kSample) + 1);
+                                    run_out,   run_gate_up, run_down,   run_head,   run_sample,
+                                    run_sum,   run_sum,     run_gather};
+static_assert(kTaskFunctions.size() == static_cast<size_t>(TaskKind::kGather) + 1);
 
 int64_t pages_that_fit(const BackendOptions& options, int64_t weight_bytes, int64_t page_bytes,
                        int64_t available_bytes) {
@@ -80,6 +80,7 @@ class CpuBackend final : public Backend, public ResidualSource {
   CpuBackend(const Model& model, const BackendOptions& options, const Kernels& kernels,
              const Host& host)
       : info_(make_info(model, options, host)),
+        peers_(options.peers),
         team_(options.workers > 0 ? options.workers : host.cores),
         work_(model.config, load_weights(model, team_, options.on_progress), kernels, info_,
               options),
@@ -110,7 +111,9 @@ class CpuBackend final : public Backend, public ResidualSource {
 
   void submit(std::span<const Row> rows, std::span<const Output> outputs) override {
     work_.begin_step(rows, outputs);
-    executor_.run(plan_for(shape_of(rows, outputs, kSplitRule, /*append_apart=*/true)));
+    const std::vector<Plan>& pieces =
+        plan_for(shape_of(rows, outputs, kSplitRule, /*append_apart=*/true));
+    peers_ == nullptr ? executor_.run(pieces.front()) : run_share(pieces);
     outputs_ = outputs.size();
     for (size_t i = 0; i < outputs_; ++i) {
       work_.last_sampled[rows[outputs[i].row].slot] = work_.tokens[i];
@@ -154,19 +157,40 @@ class CpuBackend final : public Backend, public ResidualSource {
   }
 
  private:
-  const Plan& plan_for(const StepShape& shape) {
+  void run_share(std::span<const Plan> pieces) {
+    const int layers = work_.config.layers;
+    const auto rows = static_cast<int>(work_.rows.size());
+    work_.exchange =
+        peers_->begin_step(work_.config, layers, rows, static_cast<int>(work_.outputs.size()));
+    // Two shots would spare links that threads do not have, and make each wait for every word.
+    work_.exchange.two_shot = false;
+    peers_->together([&] {
+      for (int piece = 0; piece < std::ssize(pieces); ++piece) {
+        if (piece > 0) peers_->carry_after(piece - 1, work_.exchange, layers, rows);
+        executor_.run(pieces[piece]);
+      }
+      peers_->throw_if_late();
+    });
+  }
+
+  /// One piece, unless a library carries a share's sums.
+  const std::vector<Plan>& plan_for(const StepShape& shape) {
     if (const auto found = plans_.find(shape); found != plans_.end()) return found->second;
     if (plans_.size() == kMaxCachedPlans) plans_.clear();
     const Topology topology = Topology::even(1, team_.workers());
-    return plans_.emplace(shape, make_plan(work_.config, shape, topology)).first->second;
+    const Plan plan = make_plan(work_.config, shape, topology);
+    const bool carried = peers_ != nullptr && peers_->carrier() != nullptr;
+    return plans_[shape] =
+               carried ? cut_at_exchanges(plan, work_.config.layers) : std::vector{plan};
   }
 
   BackendInfo info_;
+  collective::Peers* peers_;
   Team team_;
   Workspace work_;
   std::vector<Scratch> scratch_;  ///< By worker.
   Executor executor_;
-  std::map<StepShape, Plan> plans_;
+  std::map<StepShape, std::vector<Plan>> plans_;
   size_t outputs_ = 0;
 };
 

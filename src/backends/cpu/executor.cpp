@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "backends/cpu/wait.hpp"
+#include "collective/wait.hpp"
 
 namespace longwave::cpu {
 

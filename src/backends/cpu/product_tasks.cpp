@@ -3,9 +3,13 @@
 #include <algorithm>
 
 #include "backends/cpu/tasks.hpp"
+#include "collective/host_side.hpp"
 
 namespace longwave::cpu {
 namespace {
+
+using collective::HostSide;
+using enum TaskKind;
 
 /// Calls visit(first, count) for the panels of [first, end).
 template <class Visit>
@@ -71,17 +75,37 @@ void set_residual(Workspace& work, int row, int first, std::span<float> values,
   work.normed.write(row, first, values);
 }
 
-void add_to_residual(const Task& task, Workspace& work, Scratch& scratch,
-                     const Projection& projection, const Activations& from,
-                     const std::vector<float>& next_norm) {
+/// Adds a panel of kOut's or kDown's results.
+void add_to_residual(TaskKind kind, int layer, int first, int count, Workspace& work,
+                     Buffer<float>& panel) {
+  const Weights& weights = work.weights;
+  const bool last = layer + 1 == work.config.layers;
+  const std::vector<float>& next_norm = kind == kOut ? weights.layers[layer].mlp_norm
+                                        : last       ? weights.final_norm
+                                                     : weights.layers[layer + 1].attention_norm;
+  for (int row = 0; row < std::ssize(work.rows); ++row) {
+    const std::span values(panel[row], count);
+    const float* residual = work.residual[row] + first;
+    for (int i = 0; i < count; ++i) values[i] += residual[i];
+    set_residual(work, row, first, values, next_norm);
+  }
+}
+
+void project_to_residual(const Task& task, Workspace& work, Scratch& scratch,
+                         const Projection& projection, const Activations& from) {
   const Inputs inputs{.rows = from.rows().first(work.rows.size())};
   for_each_panel(task, kTileRows, work.config.hidden, [&](int first, int count) {
     project(work, projection, first, count, inputs, scratch.panel);
+    if (!work.config.sharded()) {
+      return add_to_residual(task.kind, task.layer, first, count, work, scratch.panel);
+    }
+    // A last feature with no partner takes the spare place after it.
+    const uint32_t round = work.exchange.round(task.kind, task.layer);
     for (int row = 0; row < std::ssize(work.rows); ++row) {
-      const std::span values(scratch.panel[row], count);
-      const float* residual = work.residual[row] + first;
-      for (int i = 0; i < count; ++i) values[i] += residual[i];
-      set_residual(work, row, first, values, next_norm);
+      const float* sums = scratch.panel[row];
+      for (int i = 0; i < count; i += 2) {
+        send_sums<HostSide>(work.exchange, round, row, first + i, {{sums[i], sums[i + 1]}});
+      }
     }
   });
 }
@@ -119,8 +143,7 @@ void run_qkv(const Task& task, Workspace& work, Scratch& scratch) {
 }
 
 void run_out(const Task& task, Workspace& work, Scratch& scratch) {
-  const Layer& layer = work.weights.layers[task.layer];
-  add_to_residual(task, work, scratch, layer.out, work.attended, layer.mlp_norm);
+  project_to_residual(task, work, scratch, work.weights.layers[task.layer].out, work.attended);
 }
 
 void run_gate_up(const Task& task, Workspace& work, Scratch& scratch) {
@@ -138,10 +161,26 @@ void run_gate_up(const Task& task, Workspace& work, Scratch& scratch) {
 }
 
 void run_down(const Task& task, Workspace& work, Scratch& scratch) {
-  const Weights& weights = work.weights;
-  const bool last = task.layer + 1 == work.config.layers;
-  add_to_residual(task, work, scratch, weights.layers[task.layer].down, work.gated,
-                  last ? weights.final_norm : weights.layers[task.layer + 1].attention_norm);
+  project_to_residual(task, work, scratch, work.weights.layers[task.layer].down, work.gated);
+}
+
+void run_sum(const Task& task, Workspace& work, Scratch& scratch) {
+  const TaskKind kind = task.kind == kSumOut ? kOut : kDown;
+  const Layer& layer = work.weights.layers[task.layer];
+  const std::vector<float>& bias = kind == kOut ? layer.out_bias : layer.down_bias;
+  const uint32_t round = work.exchange.round(kind, task.layer);
+  for_each_panel(task, kTileRows, work.config.hidden, [&](int first, int count) {
+    for (int row = 0; row < std::ssize(work.rows); ++row) {
+      float* values = scratch.panel[row];
+      for (int i = 0; i < count; i += 2) {
+        HostSide::Pair sums[1];
+        receive_sums<HostSide>(work.exchange, round, row, 1, row + 1, first + i, sums);
+        std::ranges::copy(sums[0].at, values + i);
+      }
+      for (int i = 0; i < count; ++i) values[i] += bias[first + i];
+    }
+    add_to_residual(kind, task.layer, first, count, work, scratch.panel);
+  });
 }
 
 void run_head(const Task& task, Workspace& work, Scratch& scratch) {
@@ -149,10 +188,30 @@ void run_head(const Task& task, Workspace& work, Scratch& scratch) {
   for (size_t i = 0; i < outputs; ++i) scratch.scales[i] = norm_scale(work, work.outputs[i].row);
   const Inputs inputs{.rows = std::span(work.output_rows).first(outputs),
                       .scales = scratch.scales.data()};
-  for_each_panel(task, kTileRows, work.config.vocab, [&](int first, int count) {
+  const auto tokens = static_cast<int>(work.weights.head.matrix.rows);
+  for_each_panel(task, kTileRows, tokens, [&](int first, int count) {
     project(work, work.weights.head, first, count, inputs, scratch.panel);
-    for (size_t i = 0; i < outputs; ++i)
-      std::copy_n(scratch.panel[i], count, work.logits[i] + first);
+    for (int output = 0; output < std::ssize(work.outputs); ++output) {
+      const float* logits = scratch.panel[output];
+      if (!work.config.sharded()) {
+        std::copy_n(logits, count, work.logits[output] + first);
+        continue;
+      }
+      for (int i = 0; i < count; i += 2) {
+        send_logits<HostSide>(work.exchange, output, first + i, {{logits[i], logits[i + 1]}});
+      }
+    }
+  });
+}
+
+void run_gather(const Task& task, Workspace& work, Scratch& /*scratch*/) {
+  for_each_panel(task, kTileRows, work.config.vocab, [&](int first, int count) {
+    for (int output = 0; output < std::ssize(work.outputs); ++output) {
+      for (int i = 0; i < count; i += 2) {
+        const HostSide::Pair pair = receive_logits<HostSide>(work.exchange, output, first + i);
+        std::copy_n(pair.at, std::min(2, count - i), work.logits[output] + first + i);
+      }
+    }
   });
 }
 

@@ -17,6 +17,8 @@ void run_out(const Task& task, Workspace& work, Scratch& scratch);
 void run_gate_up(const Task& task, Workspace& work, Scratch& scratch);
 void run_down(const Task& task, Workspace& work, Scratch& scratch);
 void run_head(const Task& task, Workspace& work, Scratch& scratch);
+void run_sum(const Task& task, Workspace& work, Scratch& scratch);
+void run_gather(const Task& task, Workspace& work, Scratch& scratch);
 
 // sample_task.cpp
 void run_sample(const Task& task, Workspace& work, Scratch& scratch);

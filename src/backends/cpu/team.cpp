@@ -4,7 +4,7 @@
 #include <string>
 #include <system_error>
 
-#include "backends/cpu/wait.hpp"
+#include "collective/wait.hpp"
 
 namespace longwave::cpu {
 

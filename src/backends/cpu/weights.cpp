@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 namespace longwave::cpu {
 namespace {
@@ -24,9 +25,9 @@ class Loader {
   }
 
   Tensor matrix(Tensor tensor) {
-    uint16_t* made = nullptr;
-    if (tensor.data == nullptr) {
-      made = static_cast<uint16_t*>(weights_.made.emplace_back(tensor.bytes()).data());
+    std::byte* made = nullptr;
+    if (tensor.data == nullptr || tensor.row_gap > 0) {
+      made = static_cast<std::byte*>(weights_.made.emplace_back(tensor.bytes()).data());
     }
     const auto value_bytes = static_cast<int64_t>(dtype_bytes(tensor.dtype));
     for (int64_t piece = 0; piece < tensor.elements(); piece += kPieceBytes / value_bytes) {
@@ -35,7 +36,7 @@ class Loader {
         const int64_t first = piece + size * worker / team_.workers();
         const int64_t end = piece + size * (worker + 1) / team_.workers();
         if (made != nullptr) {
-          read_bf16(tensor, first, {made + first, made + end});
+          copy(tensor, first, end, made);
         } else {
           page_in({tensor.data + first * value_bytes, tensor.data + end * value_bytes});
         }
@@ -43,8 +44,12 @@ class Loader {
       done_bytes_ += size * value_bytes;
       report();
     }
-    if (made != nullptr) tensor.data = reinterpret_cast<const std::byte*>(made);
-    return tensor;
+    if (made == nullptr) return tensor;
+    return {.dtype = tensor.dtype,
+            .rows = tensor.rows,
+            .cols = tensor.cols,
+            .data = made,
+            .recipe = {}};
   }
 
   Projection projection(const Tensor& loaded, const Tensor& bias) {
@@ -63,6 +68,21 @@ class Loader {
   }
 
  private:
+  /// Elements [first, end), to their places in a matrix with no gaps.
+  static void copy(const Tensor& tensor, int64_t first, int64_t end, std::byte* matrix) {
+    if (tensor.data == nullptr) {
+      auto* values = reinterpret_cast<uint16_t*>(matrix);
+      return read_bf16(tensor, first, {values + first, values + end});
+    }
+    const size_t value_bytes = dtype_bytes(tensor.dtype);
+    while (first < end) {
+      const int64_t count = std::min(end - first, tensor.cols - first % tensor.cols);
+      const Tensor run = tensor.part(first / tensor.cols, 1, first % tensor.cols, count);
+      std::copy_n(run.data, run.bytes(), matrix + first * value_bytes);
+      first += count;
+    }
+  }
+
   static void page_in(std::span<const std::byte> bytes) {
     for (size_t i = 0; i < bytes.size(); i += kSmallestPageBytes) {
       // Volatile, so that a read whose value nobody uses is still made.
@@ -113,6 +133,13 @@ Weights load_weights(const Model& model, Team& team,
                               .down = load.projection(layer.down)});
   }
   weights.final_norm = load.vector(model.final_norm);
+  if (model.config.sharded()) {
+    // These biases are added once, after the sum over the ranks.
+    for (Layer& layer : weights.layers) {
+      layer.out_bias = std::exchange(layer.out.bias, std::vector<float>(model.config.hidden));
+      layer.down_bias = std::exchange(layer.down.bias, std::vector<float>(model.config.hidden));
+    }
+  }
   weights.head =
       load.projection(model.config.tied_head ? weights.embedding : load.matrix(model.head), {});
   load.report();

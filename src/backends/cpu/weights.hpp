@@ -22,6 +22,7 @@ struct Layer {
   std::vector<float> attention_norm, mlp_norm;
   std::vector<float> query_norm, key_norm;  ///< Empty without qk_norm.
   Projection query, key, value, out, gate, up, down;
+  std::vector<float> out_bias{}, down_bias{};  ///< Of a share, whose projections then have zeros.
 };
 
 struct Weights {
@@ -32,7 +33,7 @@ struct Weights {
   bool all_bf16 = true;  ///< Of the matrices.
 
   std::shared_ptr<const void> files;
-  std::vector<Allocation> made;  ///< The synthetic matrices.
+  std::vector<Allocation> made;  ///< The synthetic matrices, and a share's columns of others.
 };
 
 struct WeightBytes {

@@ -12,6 +12,7 @@
 #include "backends/cpu/sampler.hpp"
 #include "backends/cpu/weights.hpp"
 #include "model/config.hpp"
+#include "plan/exchange.hpp"
 #include "plan/step.hpp"
 
 namespace longwave::cpu {
@@ -82,6 +83,7 @@ struct Workspace {
 
   std::span<const Row> rows;
   std::span<const Output> outputs;
+  Exchange exchange{};
   Buffer<float> rotations;                    ///< [row, cosines then sines]
   std::vector<const std::byte*> output_rows;  ///< Of `normed`.
 

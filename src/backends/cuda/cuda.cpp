@@ -54,6 +54,17 @@ Survey survey() {
   return result;
 }
 
+bool reach_peer(int device_index, int peer_index) {
+  const OnDevice on(device_index);
+  int can = 0;
+  check(cudaDeviceCanAccessPeer(&can, device_index, peer_index), "to look for a peer");
+  if (can == 0) return false;
+  const cudaError_t error = cudaDeviceEnablePeerAccess(peer_index, 0);
+  if (error != cudaErrorPeerAccessAlreadyEnabled) check(error, "to reach a peer");
+  cudaGetLastError();
+  return true;
+}
+
 std::string unsupported(const ModelConfig& config) { return gpu::unsupported(config); }
 
 std::unique_ptr<Backend> make_backend(const Model& model, const BackendOptions& options) {

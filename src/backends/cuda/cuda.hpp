@@ -27,6 +27,9 @@ struct Survey {
 /// Never throws, with or without a driver.
 Survey survey();
 
+/// Lets one card store into another's memory, or returns false if it cannot.
+bool reach_peer(int device_index, int peer_index);
+
 /// How fast the card reads its memory, in bytes a second.
 double measure_read_rate(int device_index);
 

@@ -19,7 +19,7 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>,
 
 class CudaDriver final : public gpu::Driver {
  public:
-  explicit CudaDriver(int index) : index_(index) {
+  CudaDriver(int index, int sharers) : index_(index), sharers_(sharers) {
     const OnDevice on(index_);
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "to open the device");
@@ -34,6 +34,10 @@ class CudaDriver final : public gpu::Driver {
                                  kernel.shared_bytes),
             "to load the step kernel");
     }
+    // Loading it later would wait for the whole card, on which another rank may be waiting for it.
+    cudaFuncAttributes unused{};
+    check(cudaFuncGetAttributes(&unused, kernels::cuda_all_reduce_kernel()),
+          "to load the all-reduce");
   }
 
   [[nodiscard]] gpu::DeviceProperties properties() const override {
@@ -49,9 +53,9 @@ class CudaDriver final : public gpu::Driver {
     // A workgroup takes all of a multiprocessor's shared memory.
     return {.device = "cuda:" + std::to_string(index_),
             .name = device.name,
-            .resident_workers = device.multiProcessorCount,
-            .total_bytes = static_cast<int64_t>(total),
-            .free_bytes = static_cast<int64_t>(free),
+            .resident_workers = device.multiProcessorCount / sharers_,
+            .total_bytes = static_cast<int64_t>(total) / sharers_,
+            .free_bytes = static_cast<int64_t>(free) / sharers_,
             .gains_by_packing = true,
             .peak_bytes_per_ns = 2e-6 * memory_khz * device.memoryBusWidth / 8};
   }
@@ -62,6 +66,8 @@ class CudaDriver final : public gpu::Driver {
     check(cudaMalloc(&memory, bytes), "to allocate device memory");
     return {memory, once_idle(cudaFree)};
   }
+
+  gpu::Allocation allocate_shared(size_t bytes) override { return allocate(bytes); }
 
   gpu::Allocation allocate_host(size_t bytes) override {
     const OnDevice on(index_);
@@ -91,10 +97,20 @@ class CudaDriver final : public gpu::Driver {
     const kernels::CudaKernel& kernel =
         *std::ranges::find(kernels::cuda_step_kernels(), choice, &kernels::CudaKernel::choice);
     void* argument = const_cast<kernels::Launch*>(&launch);
-    // Cooperative, so that the workers are all resident or the launch fails.
-    check(cudaLaunchCooperativeKernel(kernel.entry, dim3(workers), dim3(kernel.threads), &argument,
-                                      kernel.shared_bytes, stream_.get()),
+    // Cooperative, so that the workers are all resident or the launch fails. But nothing promises
+    // that two such launches run side by side.
+    const auto start = sharers_ == 1 ? cudaLaunchCooperativeKernel : cudaLaunchKernel;
+    check(start(kernel.entry, dim3(workers), dim3(kernel.threads), &argument, kernel.shared_bytes,
+                stream_.get()),
           "to launch a step");
+  }
+
+  void all_reduce(const kernels::AllReduceLaunch& launch) override {
+    const OnDevice on(index_);
+    void* argument = const_cast<kernels::AllReduceLaunch*>(&launch);
+    check(cudaLaunchKernel(kernels::cuda_all_reduce_kernel(), dim3(launch.reduction.workgroups),
+                           dim3(kernels::kSideThreads), &argument, 0, stream_.get()),
+          "to launch an all-reduce");
   }
 
   void redraw(const kernels::RedrawLaunch& launch) override {
@@ -126,6 +142,11 @@ class CudaDriver final : public gpu::Driver {
     return make_prefill_kernels(*this, index_, stream_.get());
   }
 
+  void with_stream(const std::function<void(void*)>& use) override {
+    const OnDevice on(index_);
+    use(stream_.get());
+  }
+
   Mark mark() override {
     const OnDevice on(index_);
     check(cudaEventRecord(events_[marks_ % kLiveMarks].get(), stream_.get()), "to record an event");
@@ -147,6 +168,7 @@ class CudaDriver final : public gpu::Driver {
   }
 
   int index_;
+  int sharers_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   std::array<Owned<cudaEvent_t, cudaEventDestroy>, kLiveMarks> events_;
   Mark marks_ = 0;
@@ -154,8 +176,8 @@ class CudaDriver final : public gpu::Driver {
 
 }  // namespace
 
-std::unique_ptr<gpu::Driver> make_driver(int device_index) {
-  return std::make_unique<CudaDriver>(device_index);
+std::unique_ptr<gpu::Driver> make_driver(int device_index, int sharers) {
+  return std::make_unique<CudaDriver>(device_index, sharers);
 }
 
 }  // namespace longwave::cuda

@@ -45,6 +45,12 @@ int context_of(const ModelConfig& config, const BackendOptions& options) {
   return options.max_seq_length > 0 ? options.max_seq_length : config.max_positions;
 }
 
+/// The weights know a share's head by its rows alone.
+ModelConfig with_own_head(ModelConfig config) {
+  config.vocab = config.head_rows();
+  return config;
+}
+
 ModelConfig supported(const ModelConfig& config) {
   if (const std::string reason = unsupported(config); !reason.empty())
     throw std::invalid_argument(reason);
@@ -59,11 +65,11 @@ std::string unsupported(const ModelConfig& config) {
          std::to_string(config.head_dim);
 }
 
-GpuBackend::GpuBackend(std::unique_ptr<Driver> driver, const Model& model,
+GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Model& model,
                        const BackendOptions& options)
     : driver_(std::move(driver)),
       config_(supported(model.config)),
-      weights_(config_, model.embedding.present() ? config_.vocab : options.max_rows,
+      weights_(with_own_head(config_), model.embedding.present() ? config_.vocab : options.max_rows,
                options.weights == WeightFormat::kAuto
                    ? gains_by_packing(config_, driver_->properties())
                    : options.weights == WeightFormat::kPacked),
@@ -113,7 +119,7 @@ void GpuBackend::set_up_prefill(const BackendOptions& options) {
     return;
   }
   prefill_.emplace(*driver_, std::move(kernels), config_, weights_, info_.max_rows, info_.slots,
-                   buffers_);
+                   options.peers, buffers_);
   info_.prompt_rows = info_.max_rows;
   // Half a chunk costs a prompt little, and halves the pause of those who are being answered.
   info_.prompt_rows_between_decodes = options.max_rows > 0 ? info_.max_rows : kDefaultChunkRows / 2;

@@ -27,7 +27,7 @@ std::string unsupported(const ModelConfig& config);
 class GpuBackend final : public Backend, public ResidualSink {
  public:
   /// Copies the weights to the device; `model` may go afterwards.
-  GpuBackend(std::unique_ptr<Driver> driver, const Model& model, const BackendOptions& options);
+  GpuBackend(std::shared_ptr<Driver> driver, const Model& model, const BackendOptions& options);
 
   [[nodiscard]] const BackendInfo& info() const override { return info_; }
   void map_pages(int slot, int first_index, std::span<const int32_t> pages) override;
@@ -66,7 +66,7 @@ class GpuBackend final : public Backend, public ResidualSink {
   [[nodiscard]] int32_t* sampled(uint64_t step) const;
   [[nodiscard]] Logprobs* logprobs_of(uint64_t step) const;
 
-  std::unique_ptr<Driver> driver_;  // first, so that it outlives its allocations
+  std::shared_ptr<Driver> driver_;  // first, so that it outlives its allocations
   ModelConfig config_;
   BackendInfo info_;
   Weights weights_;

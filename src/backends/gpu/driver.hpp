@@ -90,6 +90,8 @@ class Driver {
   [[nodiscard]] virtual DeviceProperties properties() const = 0;
 
   virtual Allocation allocate(size_t bytes) = 0;
+  /// The same, for memory that peers store into while kernels run.
+  virtual Allocation allocate_shared(size_t bytes) = 0;
   /// Pinned host memory, which the device reaches at the same address.
   virtual Allocation allocate_host(size_t bytes) = 0;
 
@@ -101,6 +103,7 @@ class Driver {
   virtual void upload(void* target, const void* source, size_t bytes) = 0;
   virtual void clear(void* target, size_t bytes) = 0;
   virtual void launch(kernels::KernelChoice kernel, int workers, const kernels::Launch& launch) = 0;
+  virtual void all_reduce(const kernels::AllReduceLaunch& launch) = 0;
   virtual void redraw(const kernels::RedrawLaunch& launch) = 0;
   virtual void widen(const kernels::WidenLaunch& launch) = 0;
   virtual void pack(const kernels::PackLaunch& launch) = 0;
@@ -110,6 +113,9 @@ class Driver {
 
   /// Throws std::runtime_error if a library that they need is missing.
   virtual std::unique_ptr<PrefillKernels> prefill_kernels() = 0;
+
+  /// Calls `use` with the queue as the vendor's stream, and with the device current.
+  virtual void with_stream(const std::function<void(void* stream)>& use) = 0;
 
   virtual Mark mark() = 0;
   virtual void wait(Mark mark) = 0;

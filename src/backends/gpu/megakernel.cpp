@@ -42,7 +42,11 @@ StepShape decode_shape(const ModelConfig& config, int rows, int cached_tokens) {
 
 Megakernel::Megakernel(Driver& driver, const ModelConfig& config, const Weights& weights,
                        const BackendOptions& options, Arena& arena)
-    : driver_(driver), config_(config), weights_(weights), policy_(options.policy) {
+    : driver_(driver),
+      config_(config),
+      weights_(weights),
+      policy_(options.policy),
+      peers_(options.peers) {
   const DeviceProperties device = driver.properties();
   for (const bool wide : {false, true}) {
     variants_[wide ? 1 : 0].tuning =
@@ -86,7 +90,7 @@ void Megakernel::reserve_buffers(Arena& arena) {
   const auto reserve_rows = [&](auto*& pointer, int64_t width) {
     arena.reserve(pointer, kMaxRows * width);
   };
-  const int logits = model.product(TaskKind::kHead).layer_rows;
+  const int logits = round_up(config_.vocab, wave::kWideRows);
   reserve_rows(buffers.residual, model.hidden_stride);
   reserve_rows(buffers.normed, model.hidden_stride);
   for (Variant& variant : variants_) reserve_rows(variant.squares, model.hidden_stride / kTileRows);
@@ -114,6 +118,10 @@ void Megakernel::reserve_buffers(Arena& arena) {
 void Megakernel::bind(const kernels::KvPool& kv) {
   launch_.kv = kv;
   launch_.model = weights_.view();
+  // A share's head has fewer rows, but its one layer starts at 0, and the logits are everyone's.
+  launch_.model.vocab = config_.vocab;
+  launch_.model.products[kernels::product_index(TaskKind::kHead)].layer_rows =
+      round_up(config_.vocab, wave::kWideRows);
   for (kernels::Product& product : launch_.model.products) product.input = launch_.buffers.normed;
   launch_.model.products[kernels::product_index(TaskKind::kOut)].input = launch_.buffers.attended;
   launch_.model.products[kernels::product_index(TaskKind::kDown)].input = launch_.buffers.gated;
@@ -156,14 +164,20 @@ const Megakernel::DevicePlan& Megakernel::plan_for(StepShape shape, int layers) 
   assert(plan.counters + kernels::kDieIds <= launch_.schedule.counter_count);
   DevicePlan laid;
   laid.tiling = plan.tiling;
-  for (int worker = 0; worker < plan.workers(); ++worker) {
-    laid.task_stride =
-        std::max(laid.task_stride, static_cast<int>(plan.tasks_of(worker).size()) + 2);
+  const bool carried = peers_ != nullptr && peers_->carrier() != nullptr;
+  const std::vector<Plan> pieces = carried ? cut_at_exchanges(plan, layers) : std::vector{plan};
+  laid.pieces = static_cast<int>(pieces.size());
+  for (const Plan& piece : pieces) {
+    for (int worker = 0; worker < plan.workers(); ++worker) {
+      laid.task_stride =
+          std::max(laid.task_stride, static_cast<int>(piece.tasks_of(worker).size()) + 2);
+    }
   }
-  laid.tasks.resize(static_cast<size_t>(plan.workers()) * laid.task_stride);
-  for (int worker = 0; worker < plan.workers(); ++worker) {
-    std::ranges::copy(plan.tasks_of(worker),
-                      laid.tasks.begin() + ptrdiff_t{worker} * laid.task_stride);
+  for (const Plan& piece : pieces) {
+    for (int worker = 0; worker < plan.workers(); ++worker) {
+      laid.tasks.resize(laid.tasks.size() + laid.task_stride);
+      std::ranges::copy(piece.tasks_of(worker), laid.tasks.end() - laid.task_stride);
+    }
   }
   const size_t bytes = std::span(laid.tasks).size_bytes();
   laid.memory = driver_.allocate(bytes);
@@ -227,16 +241,30 @@ void Megakernel::launch(std::span<const Row> rows, std::span<const Output> outpu
   kernels::Schedule& schedule = launch_.schedule;
   schedule.pacing = variant.tuning.pacing;
   schedule.tiling = plan.tiling;
-  schedule.tasks = static_cast<const Task*>(plan.memory.get());
   schedule.task_stride = plan.task_stride;
   if (tracing_ && traced_plan_ != &plan) {
     times_ = driver_.allocate(plan.tasks.size() * sizeof(kernels::TaskTimes));
     traced_plan_ = &plan;
   }
   schedule.times = tracing_ ? static_cast<kernels::TaskTimes*>(times_.get()) : nullptr;
-  driver_.launch({config_.head_dim, wide, tracing_, launch_.kv.parts != nullptr}, workgroups_,
-                 launch_);
-  std::swap(schedule.counters, schedule.next_counters);
+  if (peers_ == nullptr) return launch_pieces(plan, layers);
+  launch_.exchange =
+      peers_->begin_step(config_, layers, launch_.step.row_count, launch_.step.output_count);
+  peers_->together([&] { launch_pieces(plan, layers); });
+}
+
+void Megakernel::launch_pieces(const DevicePlan& plan, int layers) {
+  kernels::Schedule& schedule = launch_.schedule;
+  const int rows = launch_.step.row_count;
+  const kernels::KernelChoice kernel{config_.head_dim, rows > kNarrowRows, tracing_,
+                                     launch_.kv.parts != nullptr};
+  for (int piece = 0; piece < plan.pieces; ++piece) {
+    if (piece > 0) peers_->carry_after(piece - 1, launch_.exchange, layers, rows);
+    schedule.tasks = static_cast<const Task*>(plan.memory.get()) +
+                     ptrdiff_t{piece} * schedule.workers * plan.task_stride;
+    driver_.launch(kernel, workgroups_, launch_);
+    std::swap(schedule.counters, schedule.next_counters);
+  }
 }
 
 void Megakernel::submit(std::span<const Row> rows, std::span<const Output> outputs,
@@ -266,6 +294,7 @@ void Megakernel::submit_head(const wave::Bf16* residuals, std::span<const Row> r
 }
 
 void Megakernel::throw_if_stalled() const {
+  if (peers_ != nullptr) peers_->throw_if_late();
   // Counters are numbered in the order of the step, so the lowest is the cause of the rest.
   const std::span stalls(launch_.schedule.stalls, launch_.schedule.workers);
   const auto first = std::ranges::min_element(

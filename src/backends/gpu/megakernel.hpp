@@ -13,6 +13,7 @@
 #include "backends/gpu/driver.hpp"
 #include "backends/gpu/tuning.hpp"
 #include "backends/gpu/weights.hpp"
+#include "collective/peers.hpp"
 #include "kernels/launch.hpp"
 #include "plan/plan.hpp"
 
@@ -50,7 +51,8 @@ class Megakernel {
   void submit_head(const wave::Bf16* residuals, std::span<const Row> rows,
                    std::span<const Output> outputs, int32_t* tokens);
 
-  /// Throws std::runtime_error, naming the task and the counter, if a worker ever gave up waiting.
+  /// Throws std::runtime_error, naming the task and the counter, or the rank, if a worker ever gave
+  /// up waiting.
   void throw_if_stalled() const;
   void read_logits(std::span<float> logits);
   [[nodiscard]] const int32_t* last_tokens() const { return launch_.buffers.last_tokens; }
@@ -69,7 +71,8 @@ class Megakernel {
 
  private:
   struct DevicePlan {
-    std::vector<Task> tasks;  // as kernels::Schedule lays them out
+    std::vector<Task> tasks;  // piece after piece, as kernels::Schedule lays each out
+    int pieces = 1;           // launches; more only where a library carries a share's sums
     int task_stride = 0;
     Tiling tiling;
     Allocation memory;
@@ -87,11 +90,13 @@ class Megakernel {
   void describe_step(std::span<const Row> rows, std::span<const Output> outputs,
                      const SplitRule& rule);
   void launch(std::span<const Row> rows, std::span<const Output> outputs, int layers);
+  void launch_pieces(const DevicePlan& plan, int layers);
 
   Driver& driver_;
   const ModelConfig& config_;
   const Weights& weights_;
   Policy policy_;
+  collective::Peers* peers_;  // null for a whole model
   Topology topology_;
   int workgroups_ = 0;  // launched; those that their dies have no list for leave at once
   kernels::Launch launch_{};

@@ -3,14 +3,21 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/gpu/all_reduce.hpp"
+
 namespace longwave::gpu {
 
 using enum TaskKind;
 using kernels::ProductEnding;
 
 Prefill::Prefill(Driver& driver, std::unique_ptr<PrefillKernels> kernels, const ModelConfig& config,
-                 const Weights& weights, int max_rows, int slots, Arena& arena)
-    : driver_(driver), kernels_(std::move(kernels)), config_(config), weights_(weights) {
+                 const Weights& weights, int max_rows, int slots, collective::Peers* peers,
+                 Arena& arena)
+    : driver_(driver),
+      kernels_(std::move(kernels)),
+      config_(config),
+      weights_(weights),
+      peers_(peers) {
   const kernels::DeviceModel& model = weights.view();
   const int64_t rows = max_rows;
   arena.reserve(launch_.residual, rows * model.hidden_stride);
@@ -55,7 +62,8 @@ void Prefill::finish(TaskKind kind) {
 }
 
 bool Prefill::may_add_to_residual(TaskKind kind) const {
-  return (kind == kOut || kind == kDown) && launch_.model.product(kind).bias == nullptr;
+  return (kind == kOut || kind == kDown) && peers_ == nullptr &&
+         launch_.model.product(kind).bias == nullptr;
 }
 
 ProductEnding Prefill::multiply_packed(TaskKind kind, const LargeProduct& product) {
@@ -101,8 +109,15 @@ void Prefill::multiply(TaskKind kind, const wave::Bf16* input) {
   const ProductEnding ending = product.packs(launch_.layer) && widened_ == nullptr
                                    ? multiply_packed(kind, large)
                                    : multiply_plain(kind, large);
+  if (peers_ != nullptr && (kind == kOut || kind == kDown)) sum_over_ranks(large);
   launch_.in_residual = ending == ProductEnding::kAdds;
   if (ending != ProductEnding::kGates) finish(kind);
+}
+
+void Prefill::sum_over_ranks(const LargeProduct& product) {
+  const int64_t count = int64_t{product.rows} * product.outputs;
+  if (peers_->carrier() != nullptr) return peers_->carrier()->sum_bf16(product.output, count);
+  all_reduce(driver_, *peers_, product.output, count, ValueType::kBf16);
 }
 
 void Prefill::attend(int rows) {

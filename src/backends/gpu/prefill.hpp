@@ -10,6 +10,7 @@
 #include "backends/gpu/arena.hpp"
 #include "backends/gpu/driver.hpp"
 #include "backends/gpu/weights.hpp"
+#include "collective/peers.hpp"
 #include "kernels/prefill_launch.hpp"
 #include "model/config.hpp"
 
@@ -19,7 +20,7 @@ class Prefill {
  public:
   /// Reserves scratch for chunks of `max_rows` in `arena`; it does not depend on a prompt's length.
   Prefill(Driver& driver, std::unique_ptr<PrefillKernels> kernels, const ModelConfig& config,
-          const Weights& weights, int max_rows, int slots, Arena& arena);
+          const Weights& weights, int max_rows, int slots, collective::Peers* peers, Arena& arena);
   Prefill(const Prefill&) = delete;
   Prefill& operator=(const Prefill&) = delete;
 
@@ -37,12 +38,14 @@ class Prefill {
   kernels::ProductEnding multiply_packed(TaskKind kind, const LargeProduct& product);
   kernels::ProductEnding multiply_plain(TaskKind kind, LargeProduct product);
   [[nodiscard]] bool may_add_to_residual(TaskKind kind) const;
+  void sum_over_ranks(const LargeProduct& product);
   void attend(int rows);
 
   Driver& driver_;
   std::unique_ptr<PrefillKernels> kernels_;
   const ModelConfig& config_;
   const Weights& weights_;
+  collective::Peers* peers_;  // null for a whole model
   kernels::PrefillLaunch launch_{};
   wave::Bf16* widened_ = nullptr;  // one packed layer, for kernels that take none
   Row* device_rows_ = nullptr;

@@ -39,6 +39,9 @@ class HipDriver final : public gpu::Driver {
   gpu::Allocation allocate(size_t bytes) override {
     return device_.shares_host_memory ? runtime_->allocate_host(bytes) : runtime_->allocate(bytes);
   }
+  gpu::Allocation allocate_shared(size_t bytes) override {
+    return runtime_->allocate_shared(bytes);
+  }
   gpu::Allocation allocate_host(size_t bytes) override { return runtime_->allocate_host(bytes); }
 
   /// The tile stream reads a matrix's plain fields.
@@ -60,6 +63,9 @@ class HipDriver final : public gpu::Driver {
                    launch);
   }
 
+  void all_reduce(const kernels::AllReduceLaunch& launch) override {
+    run_side_kernel(all_reduce_, "longwave_all_reduce", launch.reduction.workgroups, launch);
+  }
   void redraw(const kernels::RedrawLaunch& launch) override {
     run_side_kernel(redraw_, "longwave_redraw", launch.job_count, launch);
   }
@@ -73,6 +79,8 @@ class HipDriver final : public gpu::Driver {
   std::unique_ptr<gpu::PrefillKernels> prefill_kernels() override {
     return make_prefill_kernels(*runtime_, best_products(*runtime_));
   }
+
+  void with_stream(const std::function<void(void*)>& use) override { runtime_->with_stream(use); }
 
   Mark mark() override { return runtime_->mark(); }
   void wait(Mark mark) override { runtime_->wait(mark); }
@@ -101,6 +109,7 @@ class HipDriver final : public gpu::Driver {
   DeviceDescription device_;
   std::vector<int> die_workers_;
   std::vector<std::pair<kernels::KernelChoice, Kernel>> steps_;
+  std::optional<Kernel> all_reduce_;
   std::optional<Kernel> redraw_;
   std::optional<Kernel> widen_;
   std::optional<Kernel> pack_;

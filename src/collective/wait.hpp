@@ -5,7 +5,7 @@
 #include <chrono>
 #include <thread>
 
-namespace longwave::cpu {
+namespace longwave {
 
 /// Waits up to this long never sleep, since waking takes longer than most of them last.
 inline constexpr std::chrono::microseconds kWakefulTime{2000};
@@ -43,4 +43,4 @@ bool wait_until(const Condition& ready, std::chrono::nanoseconds patience) {
   return true;
 }
 
-}  // namespace longwave::cpu
+}  // namespace longwave

@@ -1,0 +1,18 @@
+// A sharded model whose ranks are the processes that mpirun started. Engine::follow() is the work
+// of all but the first.
+#pragma once
+
+#include <memory>
+
+#include "backends/backend.hpp"
+#include "collective/mpi.hpp"
+#include "engine/device.hpp"
+#include "model/model.hpp"
+
+namespace longwave {
+
+/// On rank 0: has every process load its share.
+std::unique_ptr<Backend> lead_processes(const Device& device, const Model& model, int ranks,
+                                        const BackendOptions& options);
+
+}  // namespace longwave
