@@ -87,7 +87,7 @@ def test_a_cut_answer_is_reported(greeter, flags, cause):
         (["generate", TINY, "--prompt-ids", "1", "--top-p", 7], "top_p"),
         (["generate", TINY, "--prompt-ids", "1", "--device", "cuda:99"], "cuda"),
         (["generate", "--quantization", "fp8", TINY], "--quantization is not supported"),
-        (["generate", TINY, "--speculate=ngram"], "--speculate is not supported"),
+        (["generate", TINY, "--swap-space=4"], "--swap-space is not supported"),
         (["generate", TINY, "--prompt-ids", "1", "-tp", 3], "must be 1, 2 or 4"),
         (["chat", TINY], "tokenizer.json"),
         (["bench", TINY, "--batch", "0"], "--batch is 0"),
