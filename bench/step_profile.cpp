@@ -35,7 +35,7 @@ Workload decode_step(Backend& backend, int batch, int context) {
     std::iota(pages.begin(), pages.end(), slot * static_cast<int>(pages.size()));
     backend.map_pages(slot, 0, pages);
     work.rows.push_back({.token = slot, .slot = slot, .position = context - 1});
-    work.outputs.push_back({.sampling = {}, .row = slot});
+    work.outputs.push_back({.sampling = {}, .row = slot, .token_only = true});
   }
   return work;
 }

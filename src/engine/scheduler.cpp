@@ -256,7 +256,8 @@ void Scheduler::add_rows(Sequence& sequence, int count, std::vector<Owner>& owne
                         .penalties = request.penalties,
                         .marked = prompt_token == kDrawnToken && request.marked(),
                         .top_logprobs = request.top_logprobs,
-                        .prompt_token = prompt_token});
+                        .prompt_token = prompt_token,
+                        .token_only = true});
     owners.push_back({sequence.id, prompt_token});
   };
   for (const int end = sequence.fed + count; sequence.fed < end; ++sequence.fed) {

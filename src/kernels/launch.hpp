@@ -66,11 +66,33 @@ constexpr int product_index(TaskKind kind) {
 }
 static_assert(product_index(TaskKind::kHead) == kProducts - 1);
 
+/// A row of the head's screen. A byte under kHighByte is a bf16 level, within kReach of kZero, and
+/// stands for a weight of `step` x (level - kZero).
+struct alignas(8) ScreenRow {
+  static constexpr uint8_t kHighByte = 0x43;
+  static constexpr float kZero = 319;
+  static constexpr float kReach = 191;
+
+  float step;
+  float error;  ///< Bounds a logit's error for an input of norm 1.
+};
+
+/// What the workers that screen tell each other, for each row, as ordered keys.
+struct ScreenMarks {
+  static constexpr int kLeader = 0;  ///< The largest upper bound of those nominated.
+  static constexpr int kFloor = 1;   ///< The largest logit is no less.
+
+  uint32_t keys[2][kNarrowRows];
+};
+
 struct DeviceModel {
   const wave::Matrix*
       matrices;  ///< [product]: the plain ones, tiled for the kernel that is launched.
   Product products[kProducts];
   const Bf16* embedding;  ///< [vocab][hidden_stride], or null if it is the packed head.
+  /// [strip][block] and [the head's rows]; null unless this step screens its head.
+  const wave::BytePlane* screen;
+  const ScreenRow* screen_rows;
   const float* norms;     ///< [2 * layers + 1][hidden_stride], in the order that a step meets them.
   const float* qk_norms;  ///< [layer][query, key][head_dim], or null.
   /// [head_dim / 2]: RoPE's turns a position, as 64-bit fractions. A product with the position
@@ -120,6 +142,7 @@ struct Buffers {
   float* logits;         ///< [output][the head's rows]; -infinity past the vocabulary.
   float* tile_maxima;    ///< [output][tile]: the largest logit, or +infinity for a NaN.
   int32_t* last_tokens;  ///< [slot]
+  ScreenMarks* screen_marks;
   int32_t max_splits;
 };
 

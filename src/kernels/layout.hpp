@@ -47,6 +47,7 @@ inline constexpr int kBankPadding = 4;
 
 struct ProductScratch {
   alignas(16) float sums[Workgroup::kWaves][kTeams][kPassTiles * kTileRows + kBankPadding];
+  uint32_t wanted[kTeams];  ///< A bit for each strip that passes the screen.
 };
 
 /// Wide tiles of the input while a pass runs, and then one wide tile's sums at a time.
@@ -131,6 +132,15 @@ LONGWAVE_DEVICE Vec<T, N> load(const T* pointer) {
 template <class T, class Value>
 LONGWAVE_DEVICE void store(T* pointer, const Value& value) {
   *Arch::global(reinterpret_cast<Value*>(pointer)) = value;
+}
+
+/// An unsigned key that orders as the float does, and back.
+LONGWAVE_DEVICE uint32_t ordered_key(float value) {
+  const auto bits = wave::bit_cast<uint32_t>(value);
+  return (bits >> 31) != 0 ? ~bits : bits | (1U << 31);
+}
+LONGWAVE_DEVICE float value_of_key(uint32_t key) {
+  return wave::bit_cast<float>((key >> 31) != 0 ? key ^ (1U << 31) : ~key);
 }
 
 LONGWAVE_DEVICE Bf16 to_bf16(float value) {

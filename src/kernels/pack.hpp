@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/layout.hpp"
+#include "kernels/make_screen.hpp"
 #include "kernels/pack_launch.hpp"
 
 namespace longwave::kernels {
@@ -58,7 +59,7 @@ class BlockPacker {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       store(block.low + first + r * PackedBlock::kRowWords, low_[r]);
-      if (spills()) store(spill->high + first + r * PackedBlock::kRowWords, high_[r]);
+      if (spills()) store(spill->words + first + r * PackedBlock::kRowWords, high_[r]);
     }
     if (lane() == 0) store(&block.header, header);
   }
@@ -160,6 +161,7 @@ LONGWAVE_DEVICE void widen_blocks(const PackLaunch& launch) {
 }
 
 LONGWAVE_DEVICE void pack(const PackLaunch& launch) {
+  if (launch.job == PackLaunch::Job::kScreen) return make_screen(launch);
   launch.job == PackLaunch::Job::kWiden ? widen_blocks(launch) : pack_strips(launch);
 }
 

@@ -26,6 +26,7 @@ struct PackLaunch {
     kSurvey,  ///< plain -> surveys
     kPack,    ///< plain, first_spills -> blocks, spills
     kWiden,   ///< blocks, spills -> plain
+    kScreen,  ///< blocks, spills -> screen, screen_rows
   };
 
   Job job;
@@ -36,8 +37,11 @@ struct PackLaunch {
   wave::Spill* spills;
   StripSurvey* surveys;         ///< [strip]
   const int32_t* first_spills;  ///< [strip]
+  wave::BytePlane* screen;
+  ScreenRow* screen_rows;
 
   [[nodiscard]] constexpr int workgroups() const {
+    if (job == Job::kScreen) return strips * wave::kBlockRows / (kSideThreads / kStripLanes);
     return job == Job::kWiden ? ceil_div(strips * strip_blocks, kSideThreads / kBlockThreads)
                               : ceil_div(strips, kSideThreads / kStripLanes);
   }

@@ -51,21 +51,30 @@ class ProductTiles {
 
   LONGWAVE_DEVICE bool next(const Launch& launch, wave::TileCopy& copy) {
     if (pass_row_ >= end_row_) return false;
-    copy.matrix = launch.model.matrices + index_;
+    const bool screens =
+        !kWide && index_ == product_index(TaskKind::kHead) && launch.model.screen != nullptr;
+    const uint32_t block =
+        static_cast<uint32_t>(row_) / kTileRows * strip_blocks_ + blocks_in(col_);
+    const int blocks = blocks_in(wave::min(kCols, cols_.end - col_));
+    copy.matrix = screens ? nullptr : launch.model.matrices + index_;
     copy.row = row_;
     copy.col = col_;
-    if (strip_blocks_ != 0) {
-      const auto blocks_in = [](int cols) { return static_cast<uint32_t>(cols) / kBlockCols; };
-      copy.packed = {
-          .first = launch.model.products[index_].packed.blocks +
-                   (static_cast<uint32_t>(row_) / kTileRows * strip_blocks_ + blocks_in(col_)),
-          .blocks = static_cast<int32_t>(blocks_in(wave::min(kCols, cols_.end - col_))),
-          .strip_blocks = kWide ? strip_blocks_ : 0};
+    if (screens) {
+      // A tile has room for two strips of it.
+      const bool two = row_ + kTileRows < end_row_;
+      copy.runs[0] = launch.model.screen + block;
+      copy.runs[1] = launch.model.screen + block + (two ? strip_blocks_ : 0);
+      copy.run_bytes[0] = blocks * static_cast<int>(sizeof(wave::BytePlane));
+      copy.run_bytes[1] = two ? copy.run_bytes[0] : 0;
+    } else if (strip_blocks_ != 0) {
+      copy.packed = {.first = launch.model.products[index_].packed.blocks + block,
+                     .blocks = blocks,
+                     .strip_blocks = kWide ? strip_blocks_ : 0};
     }
 
     col_ += kCols;
     if (col_ < wave::min(window_col_ + kWindow, cols_.end)) return true;
-    row_ += kRows;
+    row_ += screens ? 2 * kRows : kRows;
     if (row_ >= wave::min(pass_row_ + kPass, end_row_)) {
       window_col_ += kWindow;
       if (window_col_ >= cols_.end) {
@@ -83,6 +92,10 @@ class ProductTiles {
   static constexpr int kCols = kWide ? kWideCols : kPanelCols;
   static constexpr int kPass = kRows * (kWide ? Arch::WideProduct::kUnits : kPassTiles);
   static constexpr int kWindow = kWide ? kWideCols : kWindowCols;
+
+  static LONGWAVE_DEVICE int blocks_in(uint32_t cols) {
+    return static_cast<int>(cols / kBlockCols);
+  }
 
   int index_ = 0;
   int strip_blocks_ = 0;  // 0 unless the layer is packed

@@ -18,6 +18,9 @@ LONGWAVE_DEVICE void embed(const Launch& launch, Tasks& tasks) {
   constexpr int kRows = kTeamRows<kWide>;
   const Task& task = tasks.task();
   int32_t tokens[kRows] = {};
+  if (!kWide && task.first == 0 && Arch::thread() < 2 * kNarrowRows) {
+    store(launch.buffers.screen_marks->keys[0] + Arch::thread(), uint32_t{0});
+  }
   tasks.wait();
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {

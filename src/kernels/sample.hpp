@@ -42,15 +42,6 @@ class Sampler {
   static constexpr int kDigitBits = 8;
   static_assert(SampleScratch::kBins == 1 << kDigitBits);
 
-  /// An unsigned key that orders as the float does, and back.
-  static LONGWAVE_DEVICE uint32_t key_of(float value) {
-    const auto bits = wave::bit_cast<uint32_t>(value);
-    return (bits >> 31) != 0 ? ~bits : bits | (1U << 31);
-  }
-  static LONGWAVE_DEVICE float value_of(uint32_t key) {
-    return wave::bit_cast<float>((key >> 31) != 0 ? key ^ (1U << 31) : ~key);
-  }
-
   /// -log(1 - u), which the plain formula would round away for small u.
   static LONGWAVE_DEVICE float exponential(float u) {
     return u < 0x1p-5F ? u * (1 + u * (1.0F / 2 + u * (1.0F / 3 + u / 4)))
@@ -153,7 +144,7 @@ class Sampler {
       Workgroup::barrier();
       if (bin == 0) scratch_.chosen_bin = 0;
       each([&](float value) {
-        const uint32_t digit = (key_of(value) ^ prefix) >> shift;
+        const uint32_t digit = (ordered_key(value) ^ prefix) >> shift;
         if (digit < SampleScratch::kBins) Arch::shared_increment(&scratch_.histogram[digit]);
       });
       Workgroup::barrier();
@@ -171,7 +162,7 @@ class Sampler {
       prefix |= static_cast<uint32_t>(scratch_.chosen_bin) << shift;
       rank = scratch_.rank_in_bin;
     }
-    return __builtin_fmaxf(value_of(prefix), kLowest);
+    return __builtin_fmaxf(value_of_key(prefix), kLowest);
   }
 
   /// The k-th largest maximum is a floor under the k-th largest logit, which leaves about k tiles.
@@ -217,7 +208,7 @@ class Sampler {
       const float logit = Arch::global(logits_)[winner];
       if (!(logit < largest && logit >= floor)) return winner;
       if (kept_weight < 0) kept_weight = sampling.top_p * combine(weight_sum, wave::Sum{});
-      floor = value_of(key_of(logit) + 1);
+      floor = value_of_key(ordered_key(logit) + 1);
       float above = 0;
       for_each_logit(floor, [&](int32_t /*token*/, float other) { above += weight_of(other); });
       if (combine(above, wave::Sum{}) < kept_weight) return winner;

@@ -13,6 +13,7 @@
 #include "kernels/ranks.hpp"
 #include "kernels/residual.hpp"
 #include "kernels/sample.hpp"
+#include "kernels/screen.hpp"
 #include "kernels/task_list.hpp"
 #include "kernels/wide_product.hpp"
 
@@ -71,7 +72,9 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
     while (tasks.advance()) {
       const Launch& launch = Arch::reread(argument);
       const TaskKind kind = tasks.task().kind;
-      if (is_product(kind)) {
+      if (!kWide && kind == TaskKind::kHead && launch.model.screen != nullptr) {
+        if constexpr (!kWide) screen(launch, tasks, stream, shared.scratch.product);
+      } else if (is_product(kind)) {
         multiply(launch, tasks, stream, shared.scratch.product);
       } else if (kind == TaskKind::kAttend) {
         attend(launch, tasks, stream, shared.scratch.attention);

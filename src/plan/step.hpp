@@ -49,6 +49,7 @@ struct Output {
   bool marked = false;
   int32_t top_logprobs = kNoLogprobs;  ///< With 0, only the token's own.
   int32_t prompt_token = kDrawnToken;  ///< Whose logprob is wanted.
+  bool token_only = false;  ///< Whether Backend::read_logits() will not be asked for its logits.
 };
 
 /// How attention is cut along a context. The cuts depend on the row's position alone, so its bits

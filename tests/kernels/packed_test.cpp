@@ -1,6 +1,7 @@
 // Packed weights: that they hold every bit, and that the kernels' results do not change.
 #include <gmock/gmock.h>
 
+#include <cstdlib>
 #include <numeric>
 #include <random>
 #include <tuple>
@@ -123,10 +124,42 @@ TEST_P(Packing, LeavesLayersPlainThatPackBadlyOrLiePastTheLast) {
   EXPECT_EQ(report.packed_matrices, kLayers - 5 - 2);
 }
 
+// Of the folder in LONGWAVE_TEST_MODEL, or else of a tiny one.
+TEST_P(Packing, KeepsEveryBitOfACheckpoint) {
+  const char* named = std::getenv("LONGWAVE_TEST_MODEL");
+  const Model model = load_model(named != nullptr ? named : LONGWAVE_TEST_DATA "/llama3");
+  const auto driver = open();
+  gpu::Weights plain(model.config, model.config.vocab, false);
+  gpu::Weights packed(model.config, model.config.vocab, true);
+  plain.upload(*driver, model, {});
+  packed.upload(*driver, model, {});
+  EXPECT_GT(packed.packing().packed_matrices, 0);
+  using enum TaskKind;
+  for (const TaskKind kind : {kQkv, kOut, kGateUp, kDown, kHead}) {
+    const kernels::Product& product = plain.view().product(kind);
+    const size_t values = static_cast<size_t>(product.layer_rows) * product.cols;
+    const gpu::Allocation scratch = driver->allocate(values * 2);
+    const auto bits_of = [&](const gpu::Weights& weights, int layer) {
+      Bits bits(values);
+      auto* place = static_cast<wave::Bf16*>(scratch.get());
+      driver->download(bits.data(), weights.stack(kind).plain_layer(*driver, layer, place),
+                       values * 2);
+      return bits;
+    };
+    for (int layer = 0; layer < (kind == kHead ? 1 : model.config.layers); ++layer) {
+      EXPECT_TRUE(bits_of(packed, layer) == bits_of(plain, layer)) << name_of(kind) << layer;
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Gpus, Packing, testing::Values("cuda", "hip", "gfx90a", "gfx950"),
                          [](const auto& test) { return test.param; });
 
 class PackedStep : public GpuTest<std::tuple<std::string, Case>> {};
+
+std::string name_of(const testing::TestParamInfo<PackedStep::ParamType>& test) {
+  return std::get<0>(test.param) + "_" + std::get<1>(test.param).name;
+}
 
 /// Makes `tensor` a view of `values`, with the first `zeros` of them cleared.
 void plant_zeros(Tensor& tensor, Bits& values, int zeros) {
@@ -183,9 +216,85 @@ INSTANTIATE_TEST_SUITE_P(Gpus, PackedStep,
                                          std::tuple{"gfx90a", kRagged},
                                          std::tuple{"gfx942", kRagged},
                                          std::tuple{"gfx950", kRagged}),
-                         [](const auto& test) {
-                           return std::get<0>(test.param) + "_" + std::get<1>(test.param).name;
-                         });
+                         name_of);
+
+class Screen : public PackedStep {};
+
+TEST_P(Screen, GivesTheWholeHeadsTokensFromFewOfItsStrips) {
+  const Case& c = std::get<Case>(GetParam());
+  Model model = make_model(c);
+  // Rows in threes: one, the same again, and one a unit of the last place away in one weight, which
+  // no screen can tell apart.
+  Bits head;
+  plant_zeros(model.head, head, 0);
+  const int third = c.vocab / 3 * c.hidden;
+  std::copy_n(head.begin(), third, head.begin() + third);
+  std::copy_n(head.begin(), third, head.begin() + 2 * int64_t{third});
+  for (int at = third; at < 2 * third; at += c.hidden) head[at] ^= 1;
+  BackendOptions options;
+  options.weights = WeightFormat::kPacked;
+  const auto backend = make_backend(model, c, open(), options);
+  ASSERT_NE(backend->weights().view().screen, nullptr);
+
+  const std::vector<int32_t> tokens = random_tokens(c);
+  for (int first = 0, count = 1; first + count <= c.tokens; first += count, count = 9 - count) {
+    std::vector<Row> rows;
+    std::vector<Output> outputs;
+    for (int row = 0; row < count; ++row) {
+      rows.push_back({tokens[first + row], 0, first + row});
+      if (row % 3 != 1) outputs.push_back({.sampling = {}, .row = row});
+    }
+    const auto step = [&](std::vector<float>& logits) {
+      backend->submit(rows, outputs);
+      const std::span<const int32_t> drawn = backend->collect();
+      logits.resize(outputs.size() * c.vocab);
+      backend->read_logits(logits);
+      return std::vector(drawn.begin(), drawn.end());
+    };
+    std::vector<float> exact;
+    std::vector<float> bounds;
+    const std::vector<int32_t> expected = step(exact);
+    for (Output& output : outputs) output.token_only = true;
+    ASSERT_EQ(step(bounds), expected);
+    size_t multiplied = 0;
+    for (size_t i = 0; i < exact.size(); ++i) {
+      ASSERT_GE(bounds[i], exact[i]) << i;
+      multiplied += bounds[i] == exact[i] ? 1 : 0;
+    }
+    if (count == 1) {
+      EXPECT_LT(multiplied, exact.size() * 3 / 4);
+    }
+  }
+}
+
+TEST_P(Screen, PassesAWeightThatIsNotFinite) {
+  const Case& c = std::get<Case>(GetParam());
+  for (const uint16_t bits : {0x7FC0, 0x7F80}) {
+    Model model = make_model(c);
+    Bits head;
+    plant_zeros(model.head, head, 0);
+    // Infinities of both signs, so that the logit is a NaN or one of them is +infinity.
+    head[size_t{100} * c.hidden] = bits;
+    head[size_t{101} * c.hidden] = bits | 0x8000;
+    BackendOptions options;
+    options.weights = WeightFormat::kPacked;
+    const auto backend = make_backend(model, c, open(), options);
+    ASSERT_NE(backend->weights().view().screen, nullptr);
+    backend->submit(std::array{Row{}}, std::array{Output{.sampling = {}, .token_only = true}});
+    EXPECT_EQ(backend->collect()[0], kNonFiniteLogits);
+  }
+}
+
+// A worker has several passes, the last of an odd number of strips; on the card, several windows.
+constexpr Case kManyStrips{"strips", 64, 64, 1, 1, 64, 1920, 10, 7, 2};
+constexpr Case kManyWindows{"windows", 4160, 64, 1, 1, 128, 19968, 37, 3, 2};
+
+INSTANTIATE_TEST_SUITE_P(
+    Gpus, Screen,
+    testing::Values(std::tuple{"cuda", kManyStrips}, std::tuple{"cuda", kManyWindows},
+                    std::tuple{"hip", kManyStrips}, std::tuple{"hip", kManyWindows},
+                    std::tuple{"gfx90a", kManyStrips}, std::tuple{"gfx942", kManyStrips}),
+    name_of);
 
 class PackedPrefill : public GpuTest<std::string> {};
 

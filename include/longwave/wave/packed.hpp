@@ -56,9 +56,12 @@ struct alignas(16) PackedBlock {
 };
 static_assert(sizeof(PackedBlock) == 1552);
 
-struct alignas(16) Spill {
-  uint32_t high[2 * PackedBlock::kRowWords];
+/// A byte for each value of a block, laid out as its low bytes are.
+struct alignas(16) BytePlane {
+  uint32_t words[2 * PackedBlock::kRowWords];
 };
+
+using Spill = BytePlane;
 
 /// A matrix as strips of 16 rows, each a run of blocks.
 struct PackedMatrix {
@@ -77,7 +80,7 @@ constexpr uint32_t packed_pair(const PackedMatrix& matrix, int strip_blocks, int
     if (PackedBlock::word_of(outlier) == word) high ^= PackedBlock::flips_of(outlier);
   }
   if (PackedBlock::count_of(header.at[0]) == PackedBlock::kSpilled) {
-    high = matrix.spills[header.at[1]].high[word];
+    high = matrix.spills[header.at[1]].words[word];
   }
   const uint32_t low = block.low[word] >> (col & 32) / 2;
   high >>= (col & 32) / 2;
@@ -168,6 +171,20 @@ LONGWAVE_DEVICE WidenedWords<kRows> widen_quarter(const PackedBlock& block, cons
     words.low[i] = chunk(block.low[words.first + i * PackedBlock::kRowWords]);
   }
   words.template find_high_bytes<Arch>(spills);
+  return words.template zip<Arch>();
+}
+
+/// The same chunks, of values whose low bytes are in `plane` and whose high bytes are all `high`.
+template <class Arch, int kRows>
+LONGWAVE_DEVICE WidenedWords<kRows> widen_quarter(const BytePlane& plane, uint8_t high, int row,
+                                                  int quarter) {
+  PackedWords<kRows, 1> words;
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    words.low[i] = *reinterpret_cast<const Chunk*>(
+        plane.words + PackedBlock::word(row, quarter, 0) + i * PackedBlock::kRowWords);
+    for (uint32_t& word : words.high[i].at) word = high * 0x01010101;
+  }
   return words.template zip<Arch>();
 }
 

@@ -50,6 +50,14 @@ kernels::PackLaunch MatrixStack::launch_for(Job job) const {
   return launch;
 }
 
+kernels::PackLaunch MatrixStack::launch_on(Job job, int layer) const {
+  const wave::PackedMatrix packed = packed_layer(layer);
+  kernels::PackLaunch launch = launch_for(job);
+  launch.blocks = const_cast<wave::PackedBlock*>(packed.blocks);
+  launch.spills = const_cast<wave::Spill*>(packed.spills);
+  return launch;
+}
+
 void MatrixStack::upload(Driver& driver, Uploader& uploader, const Uploader::FillRow& fill) {
   plain_ = driver.allocate(values() * kValueBytes);
   uploader.upload(plain(), int64_t{layers_} * view_.layer_rows, view_.cols, fill);
@@ -131,13 +139,18 @@ wave::PackedMatrix MatrixStack::packed_layer(int layer) const {
 
 const wave::Bf16* MatrixStack::plain_layer(Driver& driver, int layer, wave::Bf16* scratch) const {
   if (!view_.packs(layer)) return plain() + int64_t{view_.first_row(layer)} * view_.cols;
-  const wave::PackedMatrix packed = packed_layer(layer);
-  kernels::PackLaunch launch = launch_for(Job::kWiden);
+  kernels::PackLaunch launch = launch_on(Job::kWiden, layer);
   launch.plain = scratch;
-  launch.blocks = const_cast<wave::PackedBlock*>(packed.blocks);
-  launch.spills = const_cast<wave::Spill*>(packed.spills);
   driver.pack(launch);
   return scratch;
+}
+
+void MatrixStack::make_screen(Driver& driver, wave::BytePlane* screen,
+                              kernels::ScreenRow* rows) const {
+  kernels::PackLaunch launch = launch_on(Job::kScreen, 0);
+  launch.screen = screen;
+  launch.screen_rows = rows;
+  driver.pack(launch);
 }
 
 }  // namespace longwave::gpu

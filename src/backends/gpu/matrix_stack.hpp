@@ -42,6 +42,9 @@ class MatrixStack {
   /// Any layer. For a packed one this queues its widening into `scratch`, and returns that.
   const wave::Bf16* plain_layer(Driver& driver, int layer, wave::Bf16* scratch) const;
 
+  /// Queues the rounding of the first layer, which must be packed, to a screen.
+  void make_screen(Driver& driver, wave::BytePlane* screen, kernels::ScreenRow* rows) const;
+
   [[nodiscard]] int64_t values() const { return layers_ * layer_values(); }
   /// Until upload(), it takes it that every layer packs well.
   [[nodiscard]] int64_t bytes() const;
@@ -54,6 +57,8 @@ class MatrixStack {
   [[nodiscard]] int64_t packed_bytes() const;
   /// For one layer, with the pointers left to set.
   [[nodiscard]] kernels::PackLaunch launch_for(kernels::PackLaunch::Job job) const;
+  /// The same, for a job that reads a packed layer.
+  [[nodiscard]] kernels::PackLaunch launch_on(kernels::PackLaunch::Job job, int layer) const;
 
   /// Chooses the layers to pack, and returns where each strip's spills will start.
   std::vector<int32_t> survey(Driver& driver);

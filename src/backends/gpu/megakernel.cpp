@@ -26,6 +26,11 @@ int checked_workers(const DeviceProperties& device, int asked) {
                               std::to_string(device.resident_workers));
 }
 
+bool needs_only_the_largest(const Output& output) {
+  return output.token_only && output.sampling.temperature == 0 && !output.marked &&
+         output.top_logprobs == kNoLogprobs;
+}
+
 int max_splits(const ModelConfig& config) {
   const int head_blocks = config.kv_heads * ceil_div(config.heads / config.kv_heads, kNarrowRows);
   return static_cast<int>(
@@ -103,6 +108,7 @@ void Megakernel::reserve_buffers(Arena& arena) {
   reserve_rows(buffers.logits, logits);
   reserve_rows(buffers.tile_maxima, logits / kTileRows);
   reserve_rows(buffers.last_tokens, 1);
+  arena.reserve(buffers.screen_marks, 1);
   arena.reserve(wide_inputs_, int64_t{kMaxRows / wave::kInputRowStep} * kernels::kProducts);
   arena.reserve(row_tile_inputs_, int64_t{kMaxRows / kRowTileRows} * kernels::kProducts);
 
@@ -237,6 +243,8 @@ void Megakernel::launch(std::span<const Row> rows, std::span<const Output> outpu
   launch_.buffers.wide_inputs =
       wide_inputs_ + (rows.size() - 1) / wave::kInputRowStep * kernels::kProducts;
   launch_.buffers.squares = variant.squares;
+  launch_.model.screen =
+      std::ranges::all_of(outputs, needs_only_the_largest) ? weights_.view().screen : nullptr;
 
   kernels::Schedule& schedule = launch_.schedule;
   schedule.pacing = variant.tuning.pacing;
@@ -284,7 +292,8 @@ void Megakernel::submit_head(const wave::Bf16* residuals, std::span<const Row> r
   for (int i = 0; i < std::ssize(outputs); ++i) {
     const Row& row = rows[outputs[i].row];
     head_rows[i] = {.token = outputs[i].row, .slot = row.slot, .position = row.position};
-    head_outputs[i] = {.sampling = outputs[i].sampling, .row = i};
+    head_outputs[i] = outputs[i];
+    head_outputs[i].row = i;
   }
   launch_.model.embedding = residuals;
   launch_.model.norms = weights_.view().next_norm(TaskKind::kDown, config_.layers - 1);

@@ -33,7 +33,7 @@ Tuning default_tuning(const ModelConfig& config, const DeviceProperties& device,
   wave::Pacing pacing{.reserve_tiles = 4, .tiles_in_flight = streams ? 2 : 1, .feeders = 1};
   if (step.packed) {
     // Its tiles are smaller, so they come faster, and a ring of them no longer outlasts attention.
-    pacing.feeders = 2;
+    pacing.feeders = streams ? 3 : 2;
     if (streams) pacing.tiles_in_flight = 3;
     if (device.peak_bytes_per_ns > 0) {
       pacing.prefetch_tiles = 14;

@@ -80,6 +80,10 @@ Weights::Weights(const ModelConfig& config, int embedding_rows, bool packs) : pa
   reserve_product(kGateUp, layers, 2 * config.mlp, config.hidden, config.mlp_bias);
   reserve_product(kDown, layers, config.hidden, config.mlp, config.mlp_bias);
   reserve_product(kHead, 1, config.vocab, config.hidden, false);
+  if (packs) {
+    screen_arena_.reserve(screen_, stack(kHead).values() / int64_t{sizeof(wave::BytePlane)});
+    screen_arena_.reserve(screen_rows_, view_.product(kHead).layer_rows);
+  }
   if (!config.tied_head) arena_.reserve(embedding_, int64_t{embedding_rows} * view_.hidden_stride);
   arena_.reserve(norms_, (2 * int64_t{layers} + 1) * view_.hidden_stride);
   if (config.qk_norm) arena_.reserve(qk_norms_, 2 * int64_t{layers} * config.head_dim);
@@ -97,6 +101,10 @@ void Weights::reserve_product(TaskKind kind, int layers, int rows, int cols, boo
 }
 
 int64_t Weights::bytes_per_step() const {
+  return stack_bytes() + (screen_bytes() > 0 ? screen_bytes() - stack(kHead).bytes() : 0);
+}
+
+int64_t Weights::stack_bytes() const {
   int64_t bytes = 0;
   for (const MatrixStack& stack : stacks_) bytes += stack.bytes();
   return bytes;
@@ -124,6 +132,14 @@ void Weights::upload(Driver& driver, const Model& model, const Uploader::Progres
                   });
   view_.embedding = embedding_ != nullptr ? embedding_ : stack(kHead).plain();
   upload_vectors(driver, model);
+  if (!view_.product(kHead).packs(0)) {
+    screen_arena_ = {};
+    return;
+  }
+  screen_arena_.commit(driver);
+  stack(kHead).make_screen(driver, screen_, screen_rows_);
+  view_.screen = screen_;
+  view_.screen_rows = screen_rows_;
 }
 
 void Weights::write_embedding(Driver& driver, std::span<const uint16_t> rows, int hidden) {

@@ -41,18 +41,24 @@ class Weights {
   [[nodiscard]] PackingReport packing() const;
 
   /// Until upload(), these take it that every matrix packs well.
-  [[nodiscard]] int64_t bytes() const { return arena_.bytes() + bytes_per_step(); }
+  [[nodiscard]] int64_t bytes() const { return arena_.bytes() + stack_bytes() + screen_bytes(); }
+  /// What a step must read at the least, which is when it screens its head.
   [[nodiscard]] int64_t bytes_per_step() const;
 
  private:
   void reserve_product(TaskKind kind, int layers, int rows, int cols, bool has_bias);
   void upload_product(Driver& driver, Uploader& uploader, const Model& model, TaskKind kind);
+  [[nodiscard]] int64_t stack_bytes() const;
+  [[nodiscard]] int64_t screen_bytes() const { return screen_arena_.bytes(); }
   void upload_vectors(Driver& driver, const Model& model);
 
   kernels::DeviceModel view_{};
   std::array<wave::Matrix*, 2> tiled_{};
   Arena arena_;
   std::array<MatrixStack, kernels::kProducts> stacks_;
+  Arena screen_arena_;
+  wave::BytePlane* screen_ = nullptr;
+  kernels::ScreenRow* screen_rows_ = nullptr;
   std::array<float*, kernels::kProducts> biases_{};
   wave::Bf16* embedding_ = nullptr;  // unless the head is tied to it
   float* norms_ = nullptr;

@@ -111,6 +111,16 @@ struct Cdna {
   }
   static LONGWAVE_DEVICE void acquire() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent"); }
 
+  /// A maximum that the whole device shares. These order nothing.
+  static LONGWAVE_DEVICE void raise(uint32_t* maximum, uint32_t value) {
+    __hip_atomic_fetch_max(global(maximum), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  }
+  static LONGWAVE_DEVICE uint32_t peek(const uint32_t* maximum) { return poll(maximum); }
+
+  /// CDNA has no instruction for this hint.
+  static LONGWAVE_DEVICE void fetch_to_cache(const void* /*start*/, int /*bytes*/,
+                                             int /*threads*/) {}
+
   /// Each die has an L2 of its own, which the others see only once it is written back.
   static constexpr bool kHasDies = true;
 

@@ -41,6 +41,13 @@ struct Cdna::BlockProduct {
     for (int i = 0; i < 2; ++i) multiply_chunks(c, a.chunks[i], b.chunks[i]);
   }
 
+  static LONGWAVE_DEVICE void multiply_bytes(Accumulator& c, const BytePlane& low, uint8_t high,
+                                             const Operand& b) {
+    const WidenedWords<1> a = widen_quarter<Cdna, 1>(low, high, lane() % 16, quarter());
+#pragma unroll
+    for (int i = 0; i < 2; ++i) multiply_chunks(c, a.at[0][i], b.chunks[i]);
+  }
+
   /// This lane's two chunks of A.
   static LONGWAVE_DEVICE Operand widen(const PackedBlock& block, const Spill* spills) {
     return bit_cast<Operand>(widen_quarter<Cdna, 1>(block, spills, lane() % 16, quarter()));

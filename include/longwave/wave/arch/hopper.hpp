@@ -109,6 +109,26 @@ struct Hopper {
   }
   static LONGWAVE_DEVICE void acquire() {}
 
+  /// A maximum that the whole device shares. These order nothing.
+  static LONGWAVE_DEVICE void raise(uint32_t* maximum, uint32_t value) {
+    asm volatile("red.relaxed.gpu.global.max.u32 [%0], %1;" ::"l"(maximum), "r"(value) : "memory");
+  }
+  static LONGWAVE_DEVICE uint32_t peek(const uint32_t* maximum) {
+    uint32_t value;
+    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(maximum) : "memory");
+    return value;
+  }
+
+  /// A hint that the workgroup's `threads`, which all call, will soon read these bytes.
+  static LONGWAVE_DEVICE void fetch_to_cache(const void* start, int bytes, int threads) {
+    constexpr int kPieceBytes = 4096;
+    for (int at = thread() * kPieceBytes; at < bytes; at += threads * kPieceBytes) {
+      asm volatile(
+          "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char*>(start) + at),
+          "r"(wave::min(kPieceBytes, bytes - at)));
+    }
+  }
+
   /// The hardware keeps the halves of the L2 coherent, so the chip acts as one die.
   static constexpr bool kHasDies = false;
 

@@ -53,6 +53,14 @@ struct Hopper::BlockProduct {
     for (int i = 0; i < 2; ++i) multiply_chunks(c, a.at[0][i], a.at[1][i], b.chunks[i]);
   }
 
+  /// The same for an A whose high bytes are all `high`. Its C counts as a packed block's.
+  static LONGWAVE_DEVICE void multiply_bytes(Accumulator& c, const BytePlane& low, uint8_t high,
+                                             const Operand& b) {
+    const WidenedWords<2> a = widen_quarter<Hopper, 2>(low, high, lane() / 4 * 2, lane() % 4);
+#pragma unroll
+    for (int i = 0; i < 2; ++i) multiply_chunks(c, a.at[0][i], a.at[1][i], b.chunks[i]);
+  }
+
   /// A is the transpose of 16 rows of two chunks. `column` points at 16 values of this lane's
   /// column of B, in shared memory. Successive calls should alternate `chain`, a constant 0 or 1.
   template <class ChunkAt>
