@@ -42,8 +42,8 @@ struct EngineOptions {
   double gpu_memory_utilization = 0.92;
   /// Requests reuse the pages of earlier ones that started with the same tokens.
   bool enable_prefix_caching = false;
-  /// How a GPU stores the matrices: "bf16"; "packed", the same values in about 12 bits; or "auto",
-  /// which packs them where that is faster.
+  /// How the device stores the matrices: "bf16"; "packed", the same values in about 12 bits; or
+  /// "auto", which packs them where that is faster.
   std::string weights = "auto";
   /// The KV cache's types for keys and for values: "bf16", "q8_0", "turbo4", "turbo3" or "turbo2",
   /// or by layer, as in "0-1:bf16,turbo4".

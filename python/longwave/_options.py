@@ -31,7 +31,7 @@ ENGINE_OPTIONS = (
     Option("gpu_memory_utilization", float, "share of the card's memory that may be taken"),
     Option("kv_cache_tokens", int, "size of the pool of KV pages"),
     Option("enable_prefix_caching", bool, "reuse the pages of prompts that start alike"),
-    Option("weights", str, "on a GPU: auto (the default), bf16, or packed losslessly in 12 bits"),
+    Option("weights", str, "auto (the default), bf16, or packed losslessly in 12 bits"),
     Option("placement", str, "of a GPU's work: auto (the default), m-tile, m-split or flat"),
     Option("window", int, "row tiles that read a weight together under m-tile (default: all)"),
     Option("sync", str, "between a GPU's dies: hierarchical (the default) or flat"),

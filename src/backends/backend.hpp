@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "backends/weight_format.hpp"
 #include "kv/scheme.hpp"
+#include "model/weight_format.hpp"
 #include "plan/policy.hpp"
 #include "plan/step.hpp"
 

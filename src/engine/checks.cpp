@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "backends/weight_format.hpp"
+#include "model/weight_format.hpp"
 #include "plan/penalties.hpp"
 #include "plan/policy.hpp"
 

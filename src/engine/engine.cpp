@@ -114,9 +114,6 @@ Engine::Engine(const std::string& model, const EngineOptions& options) {
 
   EngineInfo info = engine_info(opened, backend->info(), context);
   info.notes.insert(info.notes.begin(), choice.notes.begin(), choice.notes.end());
-  if (limits.weights == WeightFormat::kPacked && choice.device.kind == DeviceKind::kCpu) {
-    info.notes.emplace_back("weights are packed only on a GPU; the CPU reads them as bf16");
-  }
   note_if_cut("the context", context, info.max_seq_length,
               options.kv_cache_tokens > 0 ? "the tokens that kv_cache_tokens allows"
                                           : "the tokens whose KV cache fits in memory",

@@ -72,7 +72,7 @@ class ScreenedHead {
       best_upper = wave::max(best_upper, upper.at[i]);
       best_lower = wave::max(best_lower, (middle - error) * scale_);
     }
-    epilogue.finish<1>(team(), {upper}, {});
+    epilogue.write_logits(team(), upper.at[0], upper.at[1]);
     if (nominates) raise(ScreenMarks::kLeader, best_upper);
     raise(ScreenMarks::kFloor, best_lower);
     Arch::finish_stores();
@@ -160,7 +160,7 @@ class ScreenedHead {
     const Epilogue<false> epilogue(launch(), one, strip);
     const Pair sums = total_sums(scratch_);
     const Pair logits{{sums.at[0] * scale_, sums.at[1] * scale_}};
-    epilogue.finish<1>(team(), {logits}, {});
+    epilogue.write_logits(team(), logits.at[0], logits.at[1]);
     raise(ScreenMarks::kFloor, wave::Max{}(counts(epilogue, 0) ? logits.at[0] : -kInfinity,
                                            counts(epilogue, 1) ? logits.at[1] : -kInfinity));
     Workgroup::barrier();

@@ -3,5 +3,5 @@ find_path(NLOHMANN_JSON_INCLUDE nlohmann/json.hpp PATH_SUFFIXES nlohmann_json/in
 
 longwave_layer(longwave_model
   checkpoint.cpp config.cpp gaussian.cpp json.cpp mapped_file.cpp model.cpp rope.cpp
-  safetensors.cpp shard.cpp synthetic.cpp tensor.cpp)
+  safetensors.cpp shard.cpp synthetic.cpp tensor.cpp weight_format.cpp)
 target_include_directories(longwave_model SYSTEM PRIVATE ${NLOHMANN_JSON_INCLUDE})

@@ -24,7 +24,7 @@ class Packing : public GpuTest<std::string> {
  protected:
   /// Packs `layers` of `cols` columns, and expects the device, and the host's reading of each
   /// packed one, to give back every bit.
-  gpu::PackingReport round_trip(const Bits& values, int layers, int cols) {
+  PackingReport round_trip(const Bits& values, int layers, int cols) {
     const auto driver = open();
     const int64_t layer_values = std::ssize(values) / layers;
     kernels::Product shape{};
@@ -35,7 +35,7 @@ class Packing : public GpuTest<std::string> {
     stack.upload(*driver, uploader, [&](int64_t row, std::span<uint16_t> target) {
       std::copy_n(&values[row * cols], cols, target.begin());
     });
-    gpu::PackingReport report;
+    PackingReport report;
     stack.add_to(report);
 
     std::vector<wave::Chunk> copy(report.bytes / sizeof(wave::Chunk));
@@ -72,7 +72,7 @@ TEST_P(Packing, KeepsEveryPatternThatTheCodesReach) {
   // One block wide, so each block has 1,024 patterns in a row.
   Bits patterns(1 << 16);
   std::iota(patterns.begin(), patterns.end(), 0);
-  const gpu::PackingReport report = round_trip(patterns, 1, kBlockCols);
+  const PackingReport report = round_trip(patterns, 1, kBlockCols);
   EXPECT_EQ(report.packed_matrices, 1);
   EXPECT_EQ(report.outliers, 0);
   EXPECT_EQ(report.bytes, 64 * sizeof(wave::PackedBlock));
@@ -85,7 +85,7 @@ TEST_P(Packing, KeepsEveryPatternInBlocksThatSpill) {
   const std::span patterns = std::span(values).last(1 << 16);
   std::iota(patterns.begin(), patterns.end(), 0);
   std::ranges::shuffle(patterns, std::mt19937(1));
-  const gpu::PackingReport report = round_trip(values, 1, kBlockCols);
+  const PackingReport report = round_trip(values, 1, kBlockCols);
   EXPECT_EQ(report.bytes, kBlocks * sizeof(wave::PackedBlock) + kSpilled * sizeof(wave::Spill));
 }
 
@@ -104,7 +104,7 @@ TEST_P(Packing, KeepsAnOutlierAtEveryPlaceWithEveryHighByte) {
     }
   }
   ASSERT_GE(outliers, kBlockValues);
-  const gpu::PackingReport report = round_trip(values, 1, kBlockCols);
+  const PackingReport report = round_trip(values, 1, kBlockCols);
   EXPECT_EQ(report.outliers, outliers);
   EXPECT_EQ(report.bytes, kBlocks * sizeof(wave::PackedBlock));
 }
@@ -119,7 +119,7 @@ TEST_P(Packing, LeavesLayersPlainThatPackBadlyOrLiePastTheLast) {
   for (const int layer : {0, 5, 63, 64, 100}) {
     std::fill_n(values.begin() + int64_t{layer} * kLayerValues + kBlockCols, 5, 0);
   }
-  const gpu::PackingReport report = round_trip(values, kLayers, kCols);
+  const PackingReport report = round_trip(values, kLayers, kCols);
   EXPECT_EQ(report.matrices, kLayers);
   EXPECT_EQ(report.packed_matrices, kLayers - 5 - 2);
 }

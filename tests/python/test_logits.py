@@ -31,7 +31,7 @@ def test_every_family_matches(family, stepwise, device):
 def test_packed_weights_give_the_same_bits_and_tokens(family, device, caplog):
     tokens = Reference.committed(family).tokens[:12]
     plain, packed = (LLM(DATA / family, device=device, weights=w) for w in ("bf16", "packed"))
-    assert ("only on a GPU" if device == "cpu" else "bits a weight") in caplog.text
+    assert "matrices are packed" in caplog.text
     assert np.array_equal(*(llm.logits(tokens, stepwise=True) for llm in (plain, packed)))
     params = SamplingParams(temperature=0, max_tokens=8, ignore_eos=True)
     expected, actual = (llm.generate([tokens[:5]], params)[0] for llm in (plain, packed))

@@ -74,6 +74,14 @@ BackendInfo make_info(const Model& model, const BackendOptions& options, const H
   return info;
 }
 
+/// Weights that stay in the cache would only pay for their widening.
+bool packs(const BackendOptions& options, const BackendInfo& info, const Host& host) {
+  constexpr int64_t kLeastCacheBytes = int64_t{32} << 20;
+  return options.weights == WeightFormat::kAuto
+             ? info.weight_bytes_per_step > std::max(host.cache_bytes, kLeastCacheBytes)
+             : options.weights == WeightFormat::kPacked;
+}
+
 /// The caller is one of the workers, so a step runs within submit() and the queue is one deep.
 class CpuBackend final : public Backend, public ResidualSource {
  public:
@@ -82,14 +90,27 @@ class CpuBackend final : public Backend, public ResidualSource {
       : info_(make_info(model, options, host)),
         peers_(options.peers),
         team_(options.workers > 0 ? options.workers : host.cores),
-        work_(model.config, load_weights(model, team_, options.on_progress), kernels, info_,
-              options),
+        work_(model.config,
+              load_weights(model, team_,
+                           packs(options, info_, host) && kernels.packed_product != nullptr
+                               ? kernels.lanes
+                               : 0,
+                           options.on_progress),
+              kernels, info_, options),
         executor_(team_,
                   options.deadline_ns > 0 ? std::chrono::nanoseconds(options.deadline_ns)
                                           : kDefaultDeadline,
                   [this](const Task& task, int worker) {
                     kTaskFunctions[static_cast<size_t>(task.kind)](task, work_, scratch_[worker]);
                   }) {
+    const Weights& weights = work_.weights;
+    const int64_t saved =
+        weights.packing.values * int64_t{sizeof(uint16_t)} - weights.packing.bytes;
+    info_.weight_bytes_per_step -= saved;
+    // A tied embedding stays beside its packed head.
+    const bool both = model.config.tied_head && weights.head.packed;
+    info_.weight_bytes += (both ? static_cast<int64_t>(weights.embedding.bytes()) : 0) - saved;
+    if (options.weights == WeightFormat::kPacked) info_.notes.push_back(describe(weights.packing));
     scratch_.reserve(team_.workers());
     for (int worker = 0; worker < team_.workers(); ++worker) {
       scratch_.emplace_back(model.config, info_.max_rows, kernels);

@@ -12,7 +12,8 @@ namespace longwave::cpu {
 /// Enough rows to hide the reading of the weights; more would only make streams pause for longer.
 inline constexpr int kMaxRows = 128;
 
-/// Uses the weights where they are mapped, and keeps them so; `model` may go afterwards.
+/// Uses weights that it does not pack where they are mapped, and keeps them so; `model` may go
+/// afterwards.
 std::unique_ptr<Backend> make_backend(const Model& model, const BackendOptions& options,
                                       const Kernels& kernels = available_kernels().front());
 

@@ -45,15 +45,18 @@ Inputs normed_inputs(const Workspace& work, Scratch& scratch) {
 void project(const Workspace& work, const Projection& projection, int first, int count,
              const Inputs& inputs, Buffer<float>& panel) {
   const Tensor& matrix = projection.matrix;
-  const ProductKernel multiply = work.bf16_inputs
-                                     ? work.kernels.bf16_product
-                                     : work.kernels.product[static_cast<size_t>(matrix.dtype)];
-  multiply({.weights = matrix.data + first * matrix.cols * dtype_bytes(matrix.dtype),
-            .rows = count,
-            .cols = static_cast<int>(matrix.cols),
-            .inputs = inputs.rows,
-            .out = panel[0],
-            .out_stride = panel.stride()});
+  Product product{.rows = count,
+                  .cols = static_cast<int>(matrix.cols),
+                  .inputs = inputs.rows,
+                  .out = panel[0],
+                  .out_stride = panel.stride()};
+  if (projection.packed) {
+    work.kernels.packed_product(product, &projection.packed->pairs[first / 2]);
+  } else {
+    product.weights = matrix.data + first * matrix.cols * dtype_bytes(matrix.dtype);
+    (work.bf16_inputs ? work.kernels.bf16_product
+                      : work.kernels.product[static_cast<size_t>(matrix.dtype)])(product);
+  }
   const float* bias = &projection.bias[first];
   for (size_t row = 0; row < inputs.rows.size(); ++row) {
     const float scale = inputs.scales != nullptr ? inputs.scales[row] : 1.0F;

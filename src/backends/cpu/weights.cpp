@@ -13,9 +13,13 @@ constexpr int64_t kSmallestPageBytes = 4096;
 
 class Loader {
  public:
-  Loader(Weights& weights, Team& team, int64_t total_bytes,
+  Loader(Weights& weights, Team& team, int packing_lanes, int64_t total_bytes,
          const std::function<void(int64_t, int64_t)>& on_progress)
-      : weights_(weights), team_(team), total_bytes_(total_bytes), on_progress_(on_progress) {}
+      : weights_(weights),
+        team_(team),
+        packing_lanes_(packing_lanes),
+        total_bytes_(total_bytes),
+        on_progress_(on_progress) {}
 
   std::vector<float> vector(const Tensor& tensor) {
     std::vector<float> values(tensor.elements());
@@ -52,15 +56,26 @@ class Loader {
             .recipe = {}};
   }
 
-  Projection projection(const Tensor& loaded, const Tensor& bias) {
-    weights_.all_bf16 = weights_.all_bf16 && loaded.dtype == DType::kBf16;
-    Projection result{.matrix = loaded, .bias = vector(bias)};
-    result.bias.resize(loaded.rows);
+  /// `loaded` says that matrix() has had the weight already.
+  Projection projection(const Linear& linear, bool loaded = false) {
+    const Tensor& weight = linear.weight;
+    weights_.all_bf16 = weights_.all_bf16 && weight.dtype == DType::kBf16;
+    Projection result{.matrix = weight, .bias = vector(linear.bias)};
+    result.bias.resize(weight.rows);
+    if (packing_lanes_ > 0) result.packed = pack(weight, packing_lanes_, team_);
+    PackingReport& packing = weights_.packing;
+    ++packing.matrices;
+    if (!result.packed) {
+      if (!loaded) result.matrix = matrix(weight);
+      return result;
+    }
+    ++packing.packed_matrices;
+    packing.values += weight.elements();
+    packing.outliers += result.packed->outliers;
+    packing.bytes += result.packed->bytes;
+    if (!loaded) done_bytes_ += static_cast<int64_t>(weight.bytes());
+    report();
     return result;
-  }
-
-  Projection projection(const Linear& linear) {
-    return projection(matrix(linear.weight), linear.bias);
   }
 
   void report() const {
@@ -92,6 +107,7 @@ class Loader {
 
   Weights& weights_;
   Team& team_;
+  int packing_lanes_;
   int64_t done_bytes_ = 0;
   int64_t total_bytes_;
   const std::function<void(int64_t, int64_t)>& on_progress_;
@@ -113,11 +129,11 @@ WeightBytes weight_bytes(const Model& model) {
   return {.total = static_cast<int64_t>(total), .per_step = static_cast<int64_t>(per_step)};
 }
 
-Weights load_weights(const Model& model, Team& team,
+Weights load_weights(const Model& model, Team& team, int packing_lanes,
                      const std::function<void(int64_t, int64_t)>& on_progress) {
   Weights weights;
   weights.files = model.storage;
-  Loader load(weights, team, weight_bytes(model).total, on_progress);
+  Loader load(weights, team, packing_lanes, weight_bytes(model).total, on_progress);
   weights.embedding = load.matrix(model.embedding);
   for (const LayerWeights& layer : model.layers) {
     weights.layers.push_back({.attention_norm = load.vector(layer.attention_norm),
@@ -140,8 +156,8 @@ Weights load_weights(const Model& model, Team& team,
       layer.down_bias = std::exchange(layer.down.bias, std::vector<float>(model.config.hidden));
     }
   }
-  weights.head =
-      load.projection(model.config.tied_head ? weights.embedding : load.matrix(model.head), {});
+  const bool tied = model.config.tied_head;
+  weights.head = load.projection({tied ? weights.embedding : model.head, {}}, tied);
   load.report();
   return weights;
 }

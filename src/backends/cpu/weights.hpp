@@ -4,18 +4,22 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "backends/cpu/buffer.hpp"
+#include "backends/cpu/packed_matrix.hpp"
 #include "backends/cpu/team.hpp"
 #include "model/model.hpp"
+#include "model/weight_format.hpp"
 
 namespace longwave::cpu {
 
-/// The matrix stays in its own type, and has data even if it is synthetic.
+/// The matrix stays in its own type, and unless it is packed has data even if it is synthetic.
 struct Projection {
   Tensor matrix;
   std::vector<float> bias;  ///< Zeros where the model has none.
+  std::optional<PackedMatrix> packed{};
 };
 
 struct Layer {
@@ -31,6 +35,7 @@ struct Weights {
   std::vector<float> final_norm;
   Projection head;
   bool all_bf16 = true;  ///< Of the matrices.
+  PackingReport packing;
 
   std::shared_ptr<const void> files;
   std::vector<Allocation> made;  ///< The synthetic matrices, and a share's columns of others.
@@ -43,8 +48,9 @@ struct WeightBytes {
 
 WeightBytes weight_bytes(const Model& model);
 
-/// Makes synthetic matrices and pages mapped ones in, so that no step waits for a disk.
-Weights load_weights(const Model& model, Team& team,
+/// Makes synthetic matrices and pages mapped ones in, so that no step waits for a disk. Unless
+/// `packing_lanes` is 0, it packs those that pack well, for vectors of that many lanes.
+Weights load_weights(const Model& model, Team& team, int packing_lanes,
                      const std::function<void(int64_t, int64_t)>& on_progress);
 
 }  // namespace longwave::cpu

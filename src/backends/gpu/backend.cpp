@@ -24,19 +24,6 @@ std::string gigabytes(int64_t bytes) {
   return text.str();
 }
 
-std::string describe(const PackingReport& report) {
-  std::ostringstream text;
-  text << report.packed_matrices << " of " << report.matrices << " matrices are packed";
-  if (report.values > 0) {
-    const auto values = static_cast<double>(report.values);
-    text << std::setprecision(4) << ", in " << 8 * static_cast<double>(report.bytes) / values
-         << " bits a weight, with " << std::setprecision(3)
-         << 100 * static_cast<double>(report.outliers) / values << "% outliers";
-  }
-  if (report.packed_matrices < report.matrices) text << "; the rest pack badly, and stay bf16";
-  return text.str();
-}
-
 int slots_of(const BackendOptions& options) {
   return options.slots > 0 ? std::min(options.slots, kMaxRows) : kMaxRows;
 }

@@ -7,17 +7,9 @@
 #include "backends/gpu/driver.hpp"
 #include "backends/gpu/uploader.hpp"
 #include "kernels/launch.hpp"
+#include "model/weight_format.hpp"
 
 namespace longwave::gpu {
-
-struct PackingReport {
-  int matrices = 0;  ///< Four in each layer, and the head.
-  int packed_matrices = 0;
-  /// Of the packed matrices.
-  int64_t values = 0;
-  int64_t outliers = 0;
-  int64_t bytes = 0;
-};
 
 class MatrixStack {
  public:

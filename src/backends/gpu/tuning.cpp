@@ -4,10 +4,14 @@ namespace longwave::gpu {
 namespace {
 
 /// A large model's step is bound by memory, and a small one's by its meetings.
-bool is_large(const ModelConfig& config) {
+enum class Size : uint8_t { kTiny, kSmall, kMedium, kLarge };
+
+Size size_of(const ModelConfig& config) {
   const int64_t layer_values =
       int64_t{config.hidden} * (config.qkv_width() + config.query_width() + 3 * config.mlp);
-  return layer_values > 25'000'000;
+  if (layer_values > 100'000'000) return Size::kLarge;
+  if (layer_values > 25'000'000) return Size::kMedium;
+  return layer_values > 12'000'000 ? Size::kSmall : Size::kTiny;
 }
 
 /// The time of a whole tile at a worker's share of what memory can deliver. Asking any faster only
@@ -23,22 +27,23 @@ int prefetch_ns(const DeviceProperties& device) {
 
 int pages_per_split(const ModelConfig& config, bool wide, bool coded) {
   if (wide) return 24;  // Nine rows or more keep the workers busy, until contexts are long.
-  if (!is_large(config)) return 2;
-  return coded ? 3 : 5;
+  if (size_of(config) < Size::kMedium) return 2;
+  return coded || size_of(config) == Size::kMedium ? 3 : 5;
 }
 
 Tuning default_tuning(const ModelConfig& config, const DeviceProperties& device, StepTraits step) {
   // Memory needs two tiles in flight, and each delays a meeting.
-  const bool streams = step.wide || is_large(config);
+  const bool streams = step.wide || size_of(config) >= Size::kMedium;
   wave::Pacing pacing{.reserve_tiles = 4, .tiles_in_flight = streams ? 2 : 1, .feeders = 1};
   if (step.packed) {
     // Its tiles are smaller, so they come faster, and a ring of them no longer outlasts attention.
-    pacing.feeders = streams ? 3 : 2;
-    if (streams) pacing.tiles_in_flight = 3;
-    if (device.peak_bytes_per_ns > 0) {
+    if (step.wide || size_of(config) == Size::kLarge) pacing.tiles_in_flight = 3;
+    if (streams && device.peak_bytes_per_ns > 0) {
       pacing.prefetch_tiles = 14;
       pacing.prefetch_ns = prefetch_ns(device);
     }
+    constexpr int kLeastNsForTwoFeeders = 600;
+    pacing.feeders = step.wide || (streams && pacing.prefetch_ns < kLeastNsForTwoFeeders) ? 3 : 2;
   }
   // A compressed cache's tiles are used up faster still.
   if (step.coded) pacing.feeders = 3;
@@ -46,7 +51,7 @@ Tuning default_tuning(const ModelConfig& config, const DeviceProperties& device,
 }
 
 bool gains_by_packing(const ModelConfig& config, const DeviceProperties& device) {
-  return device.gains_by_packing && is_large(config);
+  return device.gains_by_packing && size_of(config) >= Size::kSmall;
 }
 
 }  // namespace longwave::gpu

@@ -80,7 +80,7 @@ Weights::Weights(const ModelConfig& config, int embedding_rows, bool packs) : pa
   reserve_product(kGateUp, layers, 2 * config.mlp, config.hidden, config.mlp_bias);
   reserve_product(kDown, layers, config.hidden, config.mlp, config.mlp_bias);
   reserve_product(kHead, 1, config.vocab, config.hidden, false);
-  if (packs) {
+  if (packs && !config.sharded()) {
     screen_arena_.reserve(screen_, stack(kHead).values() / int64_t{sizeof(wave::BytePlane)});
     screen_arena_.reserve(screen_rows_, view_.product(kHead).layer_rows);
   }
@@ -132,7 +132,7 @@ void Weights::upload(Driver& driver, const Model& model, const Uploader::Progres
                   });
   view_.embedding = embedding_ != nullptr ? embedding_ : stack(kHead).plain();
   upload_vectors(driver, model);
-  if (!view_.product(kHead).packs(0)) {
+  if (screen_bytes() == 0 || !view_.product(kHead).packs(0)) {
     screen_arena_ = {};
     return;
   }

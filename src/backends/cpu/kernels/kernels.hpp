@@ -34,6 +34,24 @@ struct Product {
   size_t out_stride = 0;
 };
 
+/// Two rows of packed weights. As on a GPU, a value keeps its low byte and its sign, and three bits
+/// count the rest of its exponent from a base. A group is four steps along the rows, in three
+/// vectors: each row's low bytes, and the codes. In each 16 bytes of a vector, byte i is of lane
+/// i / 2 % 4 and step i / 8 * 2 + i % 2, which is where interleaving low and high bytes puts it.
+struct PackedPair {
+  /// The first row's. The second's are there once each word is rotated left by four.
+  static constexpr uint8_t kCodeBits = 0x87;
+
+  /// A group with a value below its row's base has a spill: both rows' high bytes, and then the
+  /// next such group's number, or -1.
+  static constexpr int spill_bytes(int lanes) { return 8 * lanes + 4; }
+
+  const std::byte* groups = nullptr;
+  const std::byte* spills = nullptr;
+  int32_t first_spill = -1;
+  std::array<uint8_t, 2> bases{};
+};
+
 /// One KV head's part of one page, in bf16: keys as [head_dim, kPageTokens], so that a vector holds
 /// the scores of many positions, and then values as [kPageTokens, stride].
 struct HeadLayout {
@@ -68,6 +86,9 @@ struct Kernels {
   std::array<ProductKernel, 3> product{};
   /// For bf16 inputs and weights; null unless the machine has a faster instruction for that.
   ProductKernel bf16_product = nullptr;
+  /// For f32 inputs, and these pairs in place of the weights; null if packing would not gain.
+  void (*packed_product)(const Product&, const PackedPair* pairs) = nullptr;
+  int lanes = 0;  ///< Of its vectors.
   void (*attend)(const Attention&) = nullptr;
   /// gate = SiLU(gate) * up. Both are padded.
   void (*gate)(std::span<float> gate, const float* up) = nullptr;
