@@ -33,7 +33,9 @@ def main() -> int:
     arguments = parser.parse_args()
 
     cpu = LLM(arguments.model, device="cpu", max_seq_length=256)
-    gpu = LLM(arguments.model, device=arguments.device, weights=arguments.weights, max_seq_length=256)
+    gpu = LLM(
+        arguments.model, device=arguments.device, weights=arguments.weights, max_seq_length=256
+    )
     params = SamplingParams(max_tokens=arguments.tokens, temperature=0)
     (expected,), (answer,) = (llm.generate([arguments.prompt], params) for llm in (cpu, gpu))
     print(f"cpu: {expected.text!r}\n{arguments.device}: {answer.text!r}", flush=True)
