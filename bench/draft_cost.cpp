@@ -31,7 +31,7 @@ double step_ms(Backend& backend, int context, int guesses) {
   std::vector<Output> outputs;
   for (int row = 0; row <= guesses; ++row) {
     rows.push_back({.token = row, .slot = 0, .position = context + row});
-    outputs.push_back({.sampling = {}, .row = row});
+    outputs.push_back({.sampling = {}, .row = row, .token_only = true});
   }
   const int ahead = guesses == 0 ? backend.info().queue_depth : 1;
   for (int i = 0; i < ahead; ++i) backend.submit(rows, outputs);

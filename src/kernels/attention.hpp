@@ -44,9 +44,10 @@ class Attention {
     }
   }
 
-  /// Each head has a team.
-  LONGWAVE_DEVICE void weigh(int count, float score_scale) {
-    if (Arch::wave() * Arch::kWaveSize >= item_.heads * kTeamLanes) return;
+  /// Each query has a team.
+  LONGWAVE_DEVICE void weigh(int begin, int end, float score_scale) {
+    if (Arch::wave() * Arch::kWaveSize >= item_.queries() * kTeamLanes) return;
+    const int count = wave::min(end, item_.position + 1 - item_.rows_back(team())) - begin;
     const float rescale = softmax_.weigh(scratch_.scores[team()], count, score_scale);
     if (team_lane() == 0) {
       scratch_.rescales[team()] = rescale;
@@ -79,13 +80,13 @@ class Attention {
 
   LONGWAVE_DEVICE void write(const Launch& launch) const {
     const Buffers& buffers = launch.buffers;
-    if (item_.splits > 1 && team() < item_.heads && team_lane() == 0)
+    if (item_.splits > 1 && team() < item_.queries() && team_lane() == 0)
       write_partial_weight(launch, item_, team(), softmax_.largest(), softmax_.sum());
 #pragma unroll
     for (int i = 0; i < kValueStrips; ++i) {
       if (first_feature(i) >= kHeadDim) break;
       BlockProduct::for_each_transposed(sums_[i], [&](int row, int head, float sum) {
-        if (head >= item_.heads) return;
+        if (head >= item_.queries()) return;
         const float value = sum * scratch_.inverse_sums[head];
         const int feature = first_feature(i) + row;
         if (item_.splits > 1) {
@@ -136,7 +137,7 @@ class Attention {
     }
   }
 
-  const AttentionItem& item_;
+  const AttentionItem item_;
   AttentionScratch<kHeadDim>& scratch_;
   Softmax<kTeamLanes, kRoundPositions> softmax_;
   BlockProduct::Accumulator sums_[kValueStrips] = {};
@@ -148,7 +149,7 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
                             AttentionScratch<kHeadDim>& scratch) {
   const Task& task = tasks.task();
   for (int index = task.first; index < launch.step.attention_items; index += task.count) {
-    const AttentionItem item = attention_item(launch, index);
+    const AttentionItem item = attention_item<true>(launch, index);
     if (index != task.first) Workgroup::barrier();
     const HeadCache<kHeadDim> cache(launch, task.layer, item);
     const int page = cache.page_of(item.position);
@@ -161,13 +162,13 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
           slice.write(Arch::global(cache.at(page, role.part, role.position)), role.position);
       };
     });
-    Attention<kHeadDim> attention(item, scratch);
+    Attention<kHeadDim> attention(per_lane(item), scratch);
     for (int begin = item.begin; begin < item.end; begin += kRoundPositions) {
       const int end = wave::min(begin + kRoundPositions, item.end);
       Workgroup::barrier();
       attention.score(stream, begin, end);
       Workgroup::barrier();
-      attention.weigh(end - begin, launch.model.score_scale);
+      attention.weigh(begin, end, launch.model.score_scale);
       Workgroup::barrier();
       attention.gather(stream, begin, end);
     }

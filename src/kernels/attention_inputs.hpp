@@ -96,7 +96,7 @@ struct InputRole {
   bool query;
   bool appends;  ///< Whether it falls to this item to put the vector in the cache.
   int part;      ///< kv::kKeys, for a query too, or kv::kValues.
-  int index;     ///< Among the item's heads, or its fresh rows.
+  int index;     ///< Among the item's queries, or its fresh rows.
   int position;
 };
 
@@ -115,25 +115,26 @@ LONGWAVE_DEVICE void prepare_inputs(const Launch& launch, Tasks& tasks, const At
   const int fresh_rows = item.end > item.cached ? item.position - item.cached + 1 : 0;
 
   // The vectors are the queries, then a key and a value for each fresh row.
-  const int vectors = item.heads + 2 * fresh_rows;
+  const int vectors = item.queries() + 2 * fresh_rows;
   for (int first = 0; first < vectors; first += Workgroup::kThreads / Slice::kLanes) {
     const int own_vector = first + Arch::thread() / Slice::kLanes;
     const int vector = wave::min(own_vector, vectors - 1);
-    const bool query = vector < item.heads;
-    const int fresh_row = (vector - item.heads) / 2;
-    const int part = query ? 0 : (vector - item.heads) % 2;
-    const int position = query ? item.position : item.cached + fresh_row;
+    const bool query = vector < item.queries();
+    const int fresh_row = (vector - item.queries()) / 2;
+    const int part = query ? 0 : (vector - item.queries()) % 2;
+    const int position = query ? item.position - item.rows_back(vector) : item.cached + fresh_row;
     const int head =
-        query ? item.first_head + vector : model.heads + part * model.kv_heads + item.kv_head;
+        query ? item.head_of(vector) : model.heads + part * model.kv_heads + item.kv_head;
     const float* norm = part == 0 ? model.qk_norm(layer, !query, kHeadDim) : nullptr;
     const int row = item.row - (item.position - position);
     const float* source =
         launch.buffers.qkv + row * model.product(TaskKind::kQkv).layer_rows + head * kHeadDim;
 
     Slice slice(model, norm, part == 0, position);
-    const auto place = placer(InputRole{own_vector < vectors, query,
-                                        appends && !query && position == item.position, part,
-                                        query ? vector : fresh_row, position});
+    const auto place =
+        placer(InputRole{own_vector < vectors, query,
+                         appends && !query && position >= item.position - item.joined_rows, part,
+                         query ? vector : fresh_row, position});
     tasks.wait();
     if (first + Arch::wave() * (Arch::kWaveSize / Slice::kLanes) >= vectors) continue;
     slice.transform(load<4>(source + Slice::feature(0)), load<4>(source + Slice::feature(1)),

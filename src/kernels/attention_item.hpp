@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 
 #include "kernels/layout.hpp"
 
 namespace longwave::kernels {
 
-/// One split of one row's context, for one KV head and up to kTeams of its query heads.
+/// One split of one row's context, for one KV head and up to kTeams of its query heads. Where
+/// those leave teams idle, it may serve the rows just before its own too: they read the same keys.
 struct AttentionItem {
   int row = 0;
   int slot = 0;
@@ -20,10 +22,31 @@ struct AttentionItem {
   int heads = 0;
   int begin = 0;  ///< Positions [begin, end).
   int end = 0;
+  int joined_rows = 0;
+
+  /// Its queries: the row's heads, then those of each row further back.
+  [[nodiscard]] LONGWAVE_DEVICE int queries() const { return heads * (1 + joined_rows); }
+  [[nodiscard]] LONGWAVE_DEVICE int rows_back(int query) const {
+    // query / heads, for the one to four heads that leave room, with no division.
+    constexpr uint32_t kEighths = 0x23480;
+    return wave::min(joined_rows, query * static_cast<int>(kEighths >> 4 * (heads & 7) & 15) >> 3);
+  }
+  [[nodiscard]] LONGWAVE_DEVICE int head_of(int query) const {
+    return first_head + query - rows_back(query) * heads;
+  }
 };
+
+/// The same item, once only its lanes' own arithmetic needs some of its fields.
+LONGWAVE_DEVICE AttentionItem per_lane(AttentionItem item) {
+  for (int* field : {&item.row, &item.split, &item.first_head, &item.heads}) {
+    *field = Arch::per_lane(*field);
+  }
+  return item;
+}
 
 /// Items are numbered by row, then split, then head. Share i of n takes i, i + n and so on, which
 /// spreads a long row over all the workers whatever else is in the batch.
+template <bool kJoins = false>
 LONGWAVE_DEVICE AttentionItem attention_item(const Launch& launch, int index) {
   const DeviceModel& model = launch.model;
   AttentionItem item;
@@ -38,6 +61,7 @@ LONGWAVE_DEVICE AttentionItem attention_item(const Launch& launch, int index) {
   item.position = row.position;
   item.cached = row.position - row.earlier_rows;
   item.splits = row.splits;
+  if constexpr (kJoins) item.joined_rows = Arch::per_lane(row.joined_rows);
 
   const int blocks = model.kv_heads * model.group_blocks;
   const int block = (index - row.first_item) % blocks;

@@ -8,9 +8,9 @@
 
 namespace longwave::kernels {
 
-/// Of one of an item's heads, among all the step's.
+/// Of one of an item's queries, among all the step's heads.
 LONGWAVE_DEVICE int head_index(const Launch& launch, const AttentionItem& item, int head) {
-  return item.row * launch.model.heads + item.first_head + head;
+  return (item.row - item.rows_back(head)) * launch.model.heads + item.head_of(head);
 }
 
 LONGWAVE_DEVICE int partial_index(const Launch& launch, const AttentionItem& item, int head) {
@@ -22,7 +22,7 @@ struct QueryOperands {
   LONGWAVE_DEVICE QueryOperands(const AttentionItem& item,
                                 const AttentionInputs<kHeadDim>& inputs) {
     const int head = BlockProduct::operand_column();
-    if (head >= item.heads) return;
+    if (head >= item.queries()) return;
 #pragma unroll
     for (int i = 0; i < kHeadDim / kBlockCols; ++i) {
       blocks[i] = BlockProduct::load_operand(inputs.queries[head] + i * kBlockCols);

@@ -190,7 +190,7 @@ class CodedAttention {
     return reinterpret_cast<const std::byte*>(scratch_.fresh[part][0] + rows * kHeadDim);
   }
 
-  const AttentionItem& item_;
+  const AttentionItem item_;
   typename Scratch::Rounds& scratch_;
   typename Scratch::Result (&results_)[Workgroup::kWaves][kTeams];
   Softmax<kHeadLanes, kWavePositions> softmax_;
@@ -266,7 +266,7 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
                                    scratch);
     });
     Workgroup::barrier();
-    CodedAttention<kHeadDim> attention(item, scratch);
+    CodedAttention<kHeadDim> attention(per_lane(item), scratch);
     for (int begin = item.begin; begin < item.end;) {
       const Round round = round_from(begin, item, launch.kv.exact);
       with_type(round.exact ? kv::Type::kBf16 : key_type, [&]<kv::Type kType>() {

@@ -171,7 +171,10 @@ struct StepRow {
   int32_t position;
   int32_t first_item;
   uint8_t slot;
-  uint8_t earlier_rows;  ///< Of its sequence in this step. All positions before them are cached.
+  uint8_t earlier_rows
+      : 4;  ///< Of its sequence in this step. All positions before them are cached.
+  uint8_t joined_rows
+      : 4;  ///< The last of those, which have no items, since this row's serve them.
   uint8_t splits;
   int8_t output;  ///< Which of the step's outputs it is, or -1.
 };

@@ -30,26 +30,28 @@ struct alignas(16) PackedBlock {
 
   /// Where the values at columns 8 * quarter + 2 * pair are. The quarters are swizzled, so that
   /// lanes meet in no bank whether each takes a quarter or each takes a pair.
-  static constexpr int word(int row, int quarter, int pair) {
+  static LONGWAVE_CONSTEXPR int word(int row, int quarter, int pair) {
     return row % 2 * kRowWords + row / 2 * 16 + (quarter ^ row / 4) * 4 + pair;
   }
 
   /// `flip` is what the high byte must be XORed with.
-  static constexpr uint32_t outlier(int word, int byte, uint32_t flip) {
+  static LONGWAVE_CONSTEXPR uint32_t outlier(int word, int byte, uint32_t flip) {
     return word << 10 | byte << 8 | flip;
   }
-  static constexpr int word_of(uint32_t outlier) { return static_cast<int>(outlier >> 10 & 0xFF); }
-  static constexpr uint32_t flips_of(uint32_t outlier) {
+  static LONGWAVE_CONSTEXPR int word_of(uint32_t outlier) {
+    return static_cast<int>(outlier >> 10 & 0xFF);
+  }
+  static LONGWAVE_CONSTEXPR uint32_t flips_of(uint32_t outlier) {
     return (outlier & 0xFF) << (outlier >> 5 & 24);
   }
 
-  static constexpr uint32_t summary(uint32_t base, uint32_t count) {
+  static LONGWAVE_CONSTEXPR uint32_t summary(uint32_t base, uint32_t count) {
     return base << 24 | count << 20;
   }
-  static constexpr uint32_t count_of(uint32_t summary) { return summary >> 20 & 15; }
+  static LONGWAVE_CONSTEXPR uint32_t count_of(uint32_t summary) { return summary >> 20 & 15; }
 
   /// A word's high bytes, but for its outliers.
-  static constexpr uint32_t high_bytes(uint32_t codes, bool odd_row, uint32_t summary) {
+  static LONGWAVE_CONSTEXPR uint32_t high_bytes(uint32_t codes, bool odd_row, uint32_t summary) {
     if (odd_row) codes = codes << 4 | codes >> 28;
     return (codes & kCodeBits) + (summary >> 24) * 0x01010101;
   }
@@ -70,7 +72,8 @@ struct PackedMatrix {
 };
 
 /// The values at an even `col` and the next, of the matrix whose strips have `strip_blocks`.
-constexpr uint32_t packed_pair(const PackedMatrix& matrix, int strip_blocks, int row, int col) {
+LONGWAVE_CONSTEXPR uint32_t packed_pair(const PackedMatrix& matrix, int strip_blocks, int row,
+                                        int col) {
   const PackedBlock& block = matrix.blocks[int64_t{row / 16} * strip_blocks + col / 64];
   const int word = PackedBlock::word(row % 16, col / 8 % 4, col / 2 % 4);
   const Chunk header = block.header;

@@ -14,6 +14,14 @@
 #define LONGWAVE_KERNEL(threads) __global__ void __launch_bounds__(threads)
 #endif
 
+// For host and device alike. Unless it is told otherwise, nvcc keeps constexpr functions to the
+// host.
+#ifdef __NVCC__
+#define LONGWAVE_CONSTEXPR __host__ __device__ constexpr
+#else
+#define LONGWAVE_CONSTEXPR constexpr
+#endif
+
 namespace longwave::wave {
 
 struct Bf16 {

@@ -214,12 +214,18 @@ void Megakernel::describe_step(std::span<const Row> rows, std::span<const Output
   step.attention_items = 0;
   for (size_t i = 0; i < rows.size(); ++i) {
     const bool follows = i > 0 && rows[i - 1].slot == rows[i].slot;
+    // Rows on one page have the same splits, so joining them changes no bit.
+    const bool joins =
+        follows && launch_.kv.parts == nullptr && rows[i].position % kPageTokens != 0 &&
+        (step.rows[i - 1].joined_rows + 2) * launch_.model.group_heads <= kNarrowRows;
+    if (joins) step.attention_items = step.rows[i - 1].first_item;
     step.rows[i] = {
         .token = rows[i].token,
         .position = rows[i].position,
         .first_item = step.attention_items,
         .slot = static_cast<uint8_t>(rows[i].slot),
         .earlier_rows = static_cast<uint8_t>(follows ? step.rows[i - 1].earlier_rows + 1 : 0),
+        .joined_rows = static_cast<uint8_t>(joins ? step.rows[i - 1].joined_rows + 1 : 0),
         .splits = static_cast<uint8_t>(rule.splits(rows[i].position)),
         .output = -1};
     step.attention_items += step.rows[i].splits * config_.kv_heads * launch_.model.group_blocks;

@@ -84,6 +84,12 @@ struct Cdna {
     return value;
   }
 
+  /// A value that all lanes agree on, moved out of the scalar registers, which are scarce.
+  static LONGWAVE_DEVICE int per_lane(int value) {
+    asm volatile("" : "+v"(value));
+    return value;
+  }
+
   /// The values are worked out before this, and what follows from them after it.
   static LONGWAVE_DEVICE void settle(Chunk& x) {
     asm volatile("" : "+v"(x.at[0]), "+v"(x.at[1]), "+v"(x.at[2]), "+v"(x.at[3]));

@@ -71,6 +71,7 @@ struct Hopper {
     return argument;
   }
   static LONGWAVE_DEVICE int reread(int value) { return value; }
+  static LONGWAVE_DEVICE int per_lane(int value) { return value; }
 
   /// The values are worked out before this, and what follows from them after it.
   static LONGWAVE_DEVICE void settle(Chunk& x) {
