@@ -54,15 +54,15 @@ class TwoShot {
           offset, [&](int peer) { return value(peer, offset); },
           [&](int peer) { return staged(peer, 0, own, offset); });
     });
-    meet(0);
+    const bool has_terms = meet(0);
     for_each_offset([&](int offset) {
-      if (!has(own, offset)) return;
+      if (!has_terms || !has(own, offset)) return;
       const Chunk sum = sum_of_terms(offset);
       for (int rank = 0; rank < mesh_.ranks; ++rank) {
         Side::store(rank == own ? value(own, offset) : staged(rank, 1, own, offset), sum);
       }
     });
-    meet(1);
+    if (!meet(1)) return;
     for_each_offset([&](int offset) {
       copy_for_peers(
           offset, [&](int peer) { return staged(own, 1, peer, offset); },
@@ -122,8 +122,9 @@ class TwoShot {
     return sum;
   }
 
-  /// With the same workgroup of every rank, whose stores this one then sees. A thread takes a rank.
-  LONGWAVE_EITHER_SIDE void meet(int shot) const {
+  /// With the same workgroup of every rank, whose stores this one then sees. A thread takes a rank,
+  /// and gets false if it gave up on that.
+  LONGWAVE_EITHER_SIDE bool meet(int shot) const {
     const auto flag = [&](int rank, int sender) {
       return &mesh_.inboxes[rank]->flags[shot][sender][workgroup_];
     };
@@ -132,13 +133,16 @@ class TwoShot {
       Side::release();  // Pairs with the acquire below, on that rank.
       Side::send(flag(rank, mesh_.rank), reduction_.round);
     }
-    for (int rank = Side::thread(); rank < mesh_.ranks; rank += Side::kThreads) {
+    bool heard = true;
+    for (int rank = Side::thread(); rank < mesh_.ranks && heard; rank += Side::kThreads) {
       await_ranks<Side>(mesh_, [&] {
-        return Side::receive(flag(mesh_.rank, rank)) == reduction_.round ? -1 : rank;
+        heard = Side::receive(flag(mesh_.rank, rank)) == reduction_.round;
+        return heard ? -1 : rank;
       });
       Side::acquire();
     }
     Side::barrier();
+    return heard;
   }
 
   const Mesh& mesh_;
