@@ -15,7 +15,7 @@ namespace {
 // for RCCL 2.22 on eight MI300X.
 constexpr double kPacketHopSeconds = 0.57e-6;
 constexpr double kFencedHopSeconds = 4.1e-6;
-// A trip of our packets with no link at all: 1.2 to 1.9 on an H200, up to 8 KiB.
+// A trip of our packets with no link at all: 1.1 to 1.8 on an H100, up to 16 KiB.
 constexpr double kPacketTripSeconds = 1.5e-6;
 // Half of a packet is its round's number.
 constexpr double kPacketBytesPerByte = 2;
