@@ -76,11 +76,11 @@ Mpi::Mpi() {
   if (initialized != 0) return;
   int provided = 0;
   open_mpi().init(nullptr, nullptr, OpenMpi::kThreadSerialized, &provided);
-  started_here_ = true;
+  finalize_ = open_mpi().finalize;
 }
 
 Mpi::~Mpi() {
-  if (started_here_ && !abandoned_) open_mpi().finalize();
+  if (finalize_ && !abandoned_) finalize_();
 }
 
 template <class Start>

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -57,7 +58,7 @@ class Mpi {
   void complete(Patience patience, const Start& start);
 
   Launched place_ = launched();
-  bool started_here_ = false;
+  std::function<void()> finalize_;  // empty if the program had started MPI itself
   bool abandoned_ = false;
 };
 

@@ -126,7 +126,8 @@ AllReduce::AllReduce(const std::string& device, int ranks, const AllReduceOption
                                 " ranks, not " + std::to_string(ranks));
   }
   constexpr double kLongestDeadlineSeconds = 1e6;
-  if (!(options.deadline_seconds >= 0 && options.deadline_seconds <= kLongestDeadlineSeconds)) {
+  const double seconds = options.deadline_seconds;
+  if (std::isnan(seconds) || seconds < 0 || seconds > kLongestDeadlineSeconds) {
     throw std::invalid_argument("deadline_seconds must be from 0 to a million");
   }
   const std::optional<Device> named = parse_device(device);
@@ -137,7 +138,7 @@ AllReduce::AllReduce(const std::string& device, int ranks, const AllReduceOption
   impl_ = std::make_unique<Impl>(
       open_ranks(*named, rank_indices(*named, ranks)),
       parallel::GroupOptions{.links = options.links.value_or(usual_links(named->kind)),
-                             .deadline_ns = std::llround(1e9 * options.deadline_seconds)});
+                             .deadline_ns = std::llround(1e9 * seconds)});
 }
 
 AllReduce::~AllReduce() = default;

@@ -48,8 +48,8 @@ std::vector<std::vector<float>> logits_of_steps(Backend& backend) {
     backend.read_logits(logits.emplace_back(outputs.size() * kVocab));
     EXPECT_EQ(logits.back()[token], std::ranges::max(std::span(logits.back()).first(kVocab)));
   };
-  std::vector<Row> rows;
-  for (int i = 0; i < kPrompt; ++i) rows.push_back({.token = 7 * i, .slot = 0, .position = i});
+  std::vector<Row> rows(kPrompt);
+  for (int i = 0; i < kPrompt; ++i) rows[i] = {.token = 7 * i, .slot = 0, .position = i};
   step(rows, kPrompt - 2);
   step({{5, 0, kPrompt}, {6, 0, kPrompt + 1}, {332, 0, kPrompt + 2}}, 1);
   rows = {{9, 0, kPrompt + 3}};

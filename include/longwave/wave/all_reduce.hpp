@@ -21,8 +21,10 @@ LONGWAVE_EITHER_SIDE void one_shot(const Mesh& mesh, const Reduction& reduction,
   const int stride = reduction.workgroups * Side::kThreads;
   const Packets<Side> packets(mesh, reduction.round);
   for (int i = first; i < words; i += stride) {
+    // NOLINTBEGIN(misc-redundant-expression): the two loads differ in their types.
     const uint32_t word = i < whole_words ? Side::template load<uint32_t>(bytes + 4 * i)
                                           : Side::template load<uint16_t>(bytes + 4 * i);
+    // NOLINTEND(misc-redundant-expression)
     packets.for_each_rank([&](int rank) { packets.send_term(rank, i, word); });
   }
   for (int i = first; i < words; i += stride) {
