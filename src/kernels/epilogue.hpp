@@ -102,7 +102,7 @@ class Epilogue {
     };
     const bool divided =
         kind_ == TaskKind::kOut || kind_ == TaskKind::kDown || kind_ == TaskKind::kHead;
-    if (divided && launch_.exchange.mesh.ranks > 0) {
+    if (__builtin_expect(divided && launch_.exchange.mesh.ranks > 0, false)) {
       send(first_row, scaled_sums);
     } else if (writes_residual(kind_)) {
       finish_residual(first_row, scaled_sums, residuals);

@@ -1,3 +1,4 @@
+#define LONGWAVE_PERSISTENT
 #include "kernels/step_cuda_entry.hpp"
 
 namespace longwave::kernels {

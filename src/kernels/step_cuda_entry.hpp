@@ -1,7 +1,7 @@
-// The step kernel as CUDA launches it. Two files instantiate it, so that they compile side by side.
+// The step kernel as CUDA launches it. Three files instantiate it, so that they compile side by
+// side, and so that the plain narrow kernels are spared LONGWAVE_PERSISTENT, which costs small
+// models 3%.
 #pragma once
-
-#define LONGWAVE_PERSISTENT
 
 #include <array>
 
@@ -28,6 +28,7 @@ CudaKernel describe() {
           .tile_values = Workgroup::kTileValues};
 }
 
+std::array<CudaKernel, 4> wide_step_kernels();
 std::array<CudaKernel, 4> coded_step_kernels();
 
 }  // namespace longwave::kernels

@@ -82,7 +82,8 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
         merge<kHeadDim>(launch, tasks);
       } else if (kind == TaskKind::kEmbed) {
         embed<kWide>(launch, tasks);
-      } else if (kind >= TaskKind::kSumOut && launch.exchange.mesh.ranks > 0) {
+      } else if (__builtin_expect(kind >= TaskKind::kSumOut && launch.exchange.mesh.ranks > 0,
+                                  false)) {
         kind == TaskKind::kGather ? gather_logits<kWide>(launch, tasks)
                                   : sum_ranks<kWide>(launch, tasks);
       } else if (kind == TaskKind::kSample) {

@@ -167,7 +167,8 @@ TEST_P(OnCard, RepeatsItsBitsAtEveryPacing) {
   const std::vector<float> wide = run_wide(*backend, kLarge, 40, 8);
   for (int repeat = 0; repeat < 100; ++repeat) {
     backend->megakernel().tune(
-        {{1 + repeat % 13, 1 + repeat % 12, 1 + repeat % 4}, kLarge.pages_per_split});
+        {{1 + repeat % 13, 1 + repeat % 12, 1 + repeat % 4, repeat % 3 * 9, repeat % 7 * 200},
+         kLarge.pages_per_split});
     ASSERT_TRUE(run(*backend, kLarge, 4 + repeat % 5) == logits) << repeat;
     ASSERT_TRUE(run_wide(*backend, kLarge, 8 + repeat % 49, 8) == wide) << repeat;
   }

@@ -20,8 +20,9 @@ struct Hopper {
   class AttentionCore;
 
   /// The mask changes nothing, but tells the compiler that divisions need not mind the sign.
-  /// A persistent kernel should define LONGWAVE_PERSISTENT. Otherwise much that follows from this
-  /// is worked out before the kernel's outer loop, and holds registers throughout.
+  /// A persistent kernel that is short of registers should define LONGWAVE_PERSISTENT. Otherwise
+  /// much that follows from this is worked out before the kernel's outer loop, and holds registers
+  /// throughout.
   static LONGWAVE_DEVICE int thread() {
     unsigned index = threadIdx.x;
 #ifdef LONGWAVE_PERSISTENT

@@ -86,6 +86,7 @@ class Hopper::TileStream {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
       if (lane() != 0) return;
       const int helper = wave() - Workgroup::kWaves;
+      pacing.feeders = wave::min(pacing.feeders, int{kMostFeeders});
       if (helper < pacing.feeders) {
         stream.feed(cursor, pacing, helper);
       } else if (helper == kMostFeeders && kStages) {
