@@ -7,13 +7,6 @@
 #include "../value_type.hpp"
 #include "types.hpp"
 
-// Only nvcc must be told that device code may call a constexpr function.
-#ifdef __CUDACC__
-#define LONGWAVE_MESH_CONSTEXPR __host__ __device__ constexpr
-#else
-#define LONGWAVE_MESH_CONSTEXPR constexpr
-#endif
-
 namespace longwave::wave {
 
 inline constexpr int kMaxRanks = 8;
@@ -39,21 +32,18 @@ struct Mesh {
   int32_t slice_chunks;  ///< A rank's part of the longest two-shot message.
 
   /// Even and odd rounds each have `words` packets from every sender, and as many for totals.
-  [[nodiscard]] LONGWAVE_MESH_CONSTEXPR int round_packets() const {
-    return 2 * (ranks + 1) * words;
-  }
-  [[nodiscard]] LONGWAVE_MESH_CONSTEXPR int packet_slot(uint32_t round, int sender,
-                                                        int index) const {
+  [[nodiscard]] LONGWAVE_CONSTEXPR int round_packets() const { return 2 * (ranks + 1) * words; }
+  [[nodiscard]] LONGWAVE_CONSTEXPR int packet_slot(uint32_t round, int sender, int index) const {
     return (static_cast<int>(round % 2) * (ranks + 1) + sender) * words + index;
   }
-  [[nodiscard]] LONGWAVE_MESH_CONSTEXPR int total_slot(uint32_t round, int index) const {
+  [[nodiscard]] LONGWAVE_CONSTEXPR int total_slot(uint32_t round, int index) const {
     return packet_slot(round, ranks, index);
   }
 
-  [[nodiscard]] LONGWAVE_MESH_CONSTEXPR size_t chunks_offset() const {
+  [[nodiscard]] LONGWAVE_CONSTEXPR size_t chunks_offset() const {
     return sizeof(InboxHeader) + (static_cast<size_t>(packets) + 31) / 32 * 32 * sizeof(uint64_t);
   }
-  [[nodiscard]] LONGWAVE_MESH_CONSTEXPR size_t inbox_bytes() const {
+  [[nodiscard]] LONGWAVE_CONSTEXPR size_t inbox_bytes() const {
     return chunks_offset() + sizeof(Chunk) * 2 * ranks * slice_chunks;
   }
 };
