@@ -126,7 +126,7 @@ TEST_P(Packing, LeavesLayersPlainThatPackBadlyOrLiePastTheLast) {
 
 // Of the folder in LONGWAVE_TEST_MODEL, or else of a tiny one.
 TEST_P(Packing, KeepsEveryBitOfACheckpoint) {
-  const char* named = std::getenv("LONGWAVE_TEST_MODEL");
+  const char* named = std::getenv("LONGWAVE_TEST_MODEL");  // NOLINT(concurrency-mt-unsafe)
   const Model model = load_model(named != nullptr ? named : LONGWAVE_TEST_DATA "/llama3");
   const auto driver = open();
   gpu::Weights plain(model.config, model.config.vocab, false);

@@ -148,7 +148,7 @@ def test_vllms_keywords_work():
     [
         ({"enforce_eager": True}, "enforce_eager is not supported"),
         ({"dtype": "float16"}, "dtype float16"),
-        ({"tensor_parallel_size": 3}, "must be 1, 2 or 4"),
+        ({"tensor_parallel_size": 3}, "7 heads and 1 KV heads it must be 1 or 7"),
         ({"max_model_len": 8, "max_seq_length": 9}, "give it once"),
         ({"max_seq_length": 10**6}, "limit is 2048"),
         ({"threads": 0}, "threads is 0"),
