@@ -43,7 +43,7 @@ Inputs normed_inputs(const Workspace& work, Scratch& scratch) {
 
 /// panel[i] = features [first, first + count) of the projection of input i.
 void project(const Workspace& work, const Projection& projection, int first, int count,
-             const Inputs& inputs, Buffer<float>& panel) {
+             const Inputs& inputs, Scratch& scratch, Buffer<float>& panel) {
   const Tensor& matrix = projection.matrix;
   Product product{.rows = count,
                   .cols = static_cast<int>(matrix.cols),
@@ -51,7 +51,7 @@ void project(const Workspace& work, const Projection& projection, int first, int
                   .out = panel[0],
                   .out_stride = panel.stride()};
   if (projection.packed) {
-    work.kernels.packed_product(product, &projection.packed->pairs[first / 2]);
+    work.kernels.packed_product(product, &projection.packed->pairs[first / 2], scratch.widened[0]);
   } else {
     product.weights = matrix.data + first * matrix.cols * dtype_bytes(matrix.dtype);
     (work.bf16_inputs ? work.kernels.bf16_product
@@ -98,7 +98,7 @@ void project_to_residual(const Task& task, Workspace& work, Scratch& scratch,
                          const Projection& projection, const Activations& from) {
   const Inputs inputs{.rows = from.rows().first(work.rows.size())};
   for_each_panel(task, kTileRows, work.config.hidden, [&](int first, int count) {
-    project(work, projection, first, count, inputs, scratch.panel);
+    project(work, projection, first, count, inputs, scratch, scratch.panel);
     if (!work.config.sharded()) {
       return add_to_residual(task.kind, task.layer, first, count, work, scratch.panel);
     }
@@ -136,7 +136,7 @@ void run_qkv(const Task& task, Workspace& work, Scratch& scratch) {
     for_each_panel(std::max(task.first * kTileRows - offset, 0),
                    std::min((task.first + task.count) * kTileRows - offset, features),
                    [&](int first, int count) {
-                     project(work, *projection, first, count, inputs, scratch.panel);
+                     project(work, *projection, first, count, inputs, scratch, scratch.panel);
                      for (size_t row = 0; row < work.rows.size(); ++row) {
                        std::copy_n(scratch.panel[row], count, work.qkv[row] + offset + first);
                      }
@@ -153,8 +153,8 @@ void run_gate_up(const Task& task, Workspace& work, Scratch& scratch) {
   const Layer& layer = work.weights.layers[task.layer];
   const Inputs inputs = normed_inputs(work, scratch);
   for_each_panel(task, kTileRows / 2, work.config.mlp, [&](int first, int count) {
-    project(work, layer.gate, first, count, inputs, scratch.panel);
-    project(work, layer.up, first, count, inputs, scratch.up_panel);
+    project(work, layer.gate, first, count, inputs, scratch, scratch.panel);
+    project(work, layer.up, first, count, inputs, scratch, scratch.up_panel);
     for (int row = 0; row < std::ssize(work.rows); ++row) {
       const std::span values(scratch.panel[row], count);
       work.kernels.gate(values, scratch.up_panel[row]);
@@ -193,7 +193,7 @@ void run_head(const Task& task, Workspace& work, Scratch& scratch) {
                       .scales = scratch.scales.data()};
   const auto tokens = static_cast<int>(work.weights.head.matrix.rows);
   for_each_panel(task, kTileRows, tokens, [&](int first, int count) {
-    project(work, work.weights.head, first, count, inputs, scratch.panel);
+    project(work, work.weights.head, first, count, inputs, scratch, scratch.panel);
     for (int output = 0; output < std::ssize(work.outputs); ++output) {
       const float* logits = scratch.panel[output];
       if (!work.config.sharded()) {

@@ -35,6 +35,7 @@ void Activations::write(int row, int first, std::span<const float> values) {
 Scratch::Scratch(const ModelConfig& config, int max_rows, const Kernels& kernels)
     : panel(max_rows, kPanelRows),
       up_panel(max_rows, kPanelRows),
+      widened(kWidenedRows, std::max({config.hidden, config.mlp, config.query_width()})),
       scales(max_rows),
       queries(run_queries(config), HeadLayout{config.head_dim}.stride()),
       sums(run_queries(config), queries.stride()),

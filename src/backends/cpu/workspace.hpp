@@ -47,6 +47,7 @@ struct Scratch {
   Scratch(const ModelConfig& config, int max_rows, const Kernels& kernels);
 
   Buffer<float> panel, up_panel;  ///< [row, kPanelRows]
+  Buffer<float> widened;          ///< Some rows of a packed matrix.
   std::vector<float> scales;      ///< By row of the product: 1 / rms.
   Buffer<float> queries, sums;    ///< [query of a run, head_dim]
   std::vector<float> maxima, totals;

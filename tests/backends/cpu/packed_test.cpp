@@ -55,7 +55,7 @@ TEST_P(CpuPacking, KeepsEveryPattern) {
       std::vector<float> out(kBatch + kMaxLanes);
       GetParam().packed_product(
           {.rows = kBatch, .cols = kCols, .inputs = inputs, .out = out.data()},
-          packed->pairs.data());
+          packed->pairs.data(), nullptr);
       for (int row = 0; row < kBatch; ++row) {
         const auto bits = static_cast<uint32_t>(first + row) << 16;
         // Arithmetic quiets a NaN, and a sum drops the sign of a zero.

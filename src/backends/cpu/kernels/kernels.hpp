@@ -78,6 +78,8 @@ struct Attention {
   float* totals = nullptr;  ///< [queries]: the sum of exp(score - maximum).
 };
 
+inline constexpr int kWidenedRows = 8;
+
 using ProductKernel = void (*)(const Product&);
 
 struct Kernels {
@@ -87,7 +89,8 @@ struct Kernels {
   /// For bf16 inputs and weights; null unless the machine has a faster instruction for that.
   ProductKernel bf16_product = nullptr;
   /// For f32 inputs, and these pairs in place of the weights; null if packing would not gain.
-  void (*packed_product)(const Product&, const PackedPair* pairs) = nullptr;
+  /// `widened` is scratch for kWidenedRows rows.
+  void (*packed_product)(const Product&, const PackedPair* pairs, float* widened) = nullptr;
   int lanes = 0;  ///< Of its vectors.
   void (*attend)(const Attention&) = nullptr;
   /// gate = SiLU(gate) * up. Both are padded.
