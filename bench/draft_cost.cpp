@@ -3,11 +3,10 @@
 //   draft_cost MODEL DEVICE [CONTEXT ...]
 //
 // A plain step is timed with the queue kept full. A step that checks guesses is timed as it runs
-// in the engine: alone, with the host's launch and wait. No time depends on what the weights or the
-// cache hold, and none here says how often guesses are right.
+// in the engine: alone, with the host's launch and wait. No time here says how often guesses are
+// right.
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstdio>
 #include <exception>
 #include <numeric>
@@ -19,6 +18,7 @@
 #include "engine/device.hpp"
 #include "engine/drafts/drafter.hpp"
 #include "kv/page_pool.hpp"
+#include "step_time.hpp"
 
 namespace longwave {
 namespace {
@@ -34,16 +34,7 @@ double step_ms(Backend& backend, int context, int guesses) {
     outputs.push_back({.sampling = {}, .row = row, .token_only = true});
   }
   const int ahead = guesses == 0 ? backend.info().queue_depth : 1;
-  for (int i = 0; i < ahead; ++i) backend.submit(rows, outputs);
-  backend.collect();
-  const auto start = std::chrono::steady_clock::now();
-  for (int i = 0; i < kStepsOfRound; ++i) {
-    backend.submit(rows, outputs);
-    backend.collect();
-  }
-  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
-  for (int i = 1; i < ahead; ++i) backend.collect();
-  return time.count() / kStepsOfRound;
+  return mean_step_ms(backend, rows, outputs, kStepsOfRound, ahead);
 }
 
 /// Medians over rounds, in which the kinds of step take turns.

@@ -5,7 +5,6 @@
 // Prints the step's time for each tuning, then a table from a traced step with the default one. A
 // tuning is RESERVE,IN_FLIGHT,FEEDERS,PREFETCH_TILES,PREFETCH_NS,PAGES_PER_SPLIT.
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <exception>
 #include <map>
@@ -18,6 +17,7 @@
 #include "backends/cuda/driver.hpp"
 #include "backends/gpu/backend.hpp"
 #include "longwave/engine.hpp"
+#include "step_time.hpp"
 
 namespace longwave {
 namespace {
@@ -43,17 +43,7 @@ Workload decode_step(Backend& backend, int batch, int context) {
 /// By the host's clock, with the queue kept full.
 double step_ms(Backend& backend, const Workload& work) {
   constexpr int kSteps = 30;
-  const int ahead = backend.info().queue_depth;
-  for (int i = 0; i < ahead; ++i) backend.submit(work.rows, work.outputs);
-  backend.collect();
-  const auto start = std::chrono::steady_clock::now();
-  for (int i = 0; i < kSteps; ++i) {
-    backend.submit(work.rows, work.outputs);
-    backend.collect();
-  }
-  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
-  for (int i = 1; i < ahead; ++i) backend.collect();
-  return time.count() / kSteps;
+  return mean_step_ms(backend, work.rows, work.outputs, kSteps, backend.info().queue_depth);
 }
 
 /// For each kind of task, means over the layers, in microseconds.
