@@ -74,12 +74,14 @@ BackendInfo make_info(const Model& model, const BackendOptions& options, const H
   return info;
 }
 
-/// Weights that stay in the cache would only pay for their widening.
-bool packs(const BackendOptions& options, const BackendInfo& info, const Host& host) {
+/// For load_weights(). Weights that stay in the cache would only pay for their widening.
+int packing_lanes(WeightFormat format, const Kernels& kernels, int64_t bytes_per_step,
+                  const Host& host) {
   constexpr int64_t kLeastCacheBytes = int64_t{32} << 20;
-  return options.weights == WeightFormat::kAuto
-             ? info.weight_bytes_per_step > std::max(host.cache_bytes, kLeastCacheBytes)
-             : options.weights == WeightFormat::kPacked;
+  const bool wanted = format == WeightFormat::kAuto
+                          ? bytes_per_step > std::max(host.cache_bytes, kLeastCacheBytes)
+                          : format == WeightFormat::kPacked;
+  return wanted && kernels.packed_product != nullptr ? kernels.lanes : 0;
 }
 
 /// The caller is one of the workers, so a step runs within submit() and the queue is one deep.
@@ -90,13 +92,12 @@ class CpuBackend final : public Backend, public ResidualSource {
       : info_(make_info(model, options, host)),
         peers_(options.peers),
         team_(options.workers > 0 ? options.workers : host.cores),
-        work_(model.config,
-              load_weights(model, team_,
-                           packs(options, info_, host) && kernels.packed_product != nullptr
-                               ? kernels.lanes
-                               : 0,
-                           options.on_progress),
-              kernels, info_, options),
+        work_(
+            model.config,
+            load_weights(model, team_,
+                         packing_lanes(options.weights, kernels, info_.weight_bytes_per_step, host),
+                         options.on_progress),
+            kernels, info_, options),
         executor_(team_,
                   options.deadline_ns > 0 ? std::chrono::nanoseconds(options.deadline_ns)
                                           : kDefaultDeadline,
