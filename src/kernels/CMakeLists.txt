@@ -10,9 +10,10 @@ endif()
 if(LONGWAVE_HAVE_HIP)
   # A step is one long function, and clang would stop inlining into it. The rest keep values from
   # being worked out long before their use, since they would not fit in the scalar registers.
-  set(long_kernel -mllvm=-amdgpu-inline-max-bb=0 -mllvm=-structurizecfg-skip-uniform-regions
-    -mllvm=-disable-machine-licm -mllvm=-enable-pre=false -mllvm=-enable-load-pre=false
-    -mllvm=-disable-machine-cse)
+  # -structurizecfg-skip-uniform-regions would spare a few more, but LLVM 22 then branches a whole
+  # wave one way after a loop that its lanes left for different reasons.
+  set(long_kernel -mllvm=-amdgpu-inline-max-bb=0 -mllvm=-disable-machine-licm
+    -mllvm=-enable-pre=false -mllvm=-enable-load-pre=false -mllvm=-disable-machine-cse)
   longwave_amd_kernels(longwave_step_code step_cdna.hip
     OPTIONS ${long_kernel} -DLONGWAVE_CODED=false)
   longwave_amd_kernels(longwave_coded_step_code step_cdna.hip

@@ -214,6 +214,9 @@ TEST_P(Mesh, NamesTheRankThatNeverCame) {
     });
     EXPECT_THAT([&] { group.finish(); },
                 ThrowsMessage<std::runtime_error>(HasSubstr("rank 0 gave up on rank 1")));
+    // Whichever came first had lanes that stopped waiting at different times.
+    EXPECT_THAT([&] { group.peers(2).throw_if_late(); },
+                ThrowsMessage<std::runtime_error>(HasSubstr("rank 2 gave up on rank 1")));
   }
 }
 
