@@ -21,6 +21,12 @@ def disassemble(objdump: str, path: str) -> Kernels:
     }
 
 
+def stack_bytes(objdump: str, path: str) -> dict[str, int]:
+    text = subprocess.run([objdump, "-t", path], check=True, capture_output=True, text=True).stdout
+    sizes = re.findall(r"^([0-9a-f]+) .* (\S+)\.private_seg_size$", text, flags=re.MULTILINE)
+    return {name: int(size, 16) for size, name in sizes}
+
+
 def count(code: list[str], prefix: str) -> int:
     return sum(line.startswith(prefix) for line in code)
 
@@ -34,10 +40,14 @@ def waits_for_write_backs(code: list[str]) -> bool:
     return not pending
 
 
-def faults(path: str, kernels: Kernels) -> Iterator[str]:
+def faults(objdump: str, path: str) -> Iterator[str]:
+    kernels = disassemble(objdump, path)
+    stacks = stack_bytes(objdump, path)
     for name, code in kernels.items():
         if not waits_for_write_backs(code):
             yield f"{name}: a buffer_wbl2 is not followed by its wait"
+        if name.startswith("longwave_") and stacks[name] > 0:
+            yield f"{name} spills {stacks[name]} bytes a thread to memory"
     # This kernel holds every wave reduce and scan, for every type, operator and group size.
     if "longwave_check_code" in path and count(kernels["longwave_check_groups"], "ds_"):
         yield "a wave reduce or scan goes through LDS"
@@ -53,9 +63,7 @@ def faults(path: str, kernels: Kernels) -> Iterator[str]:
 
 def main(objdump: str, *paths: str) -> int:
     assert not waits_for_write_backs(["buffer_wbl2 sc1", "global_atomic_add v0, v1, s[0:1]"])
-    found = [
-        f"{path}: {fault}" for path in paths for fault in faults(path, disassemble(objdump, path))
-    ]
+    found = [f"{path}: {fault}" for path in paths for fault in faults(objdump, path)]
     print("\n".join(found) or f"{len(paths)} code objects are clean")
     return 1 if found else 0
 
