@@ -18,7 +18,9 @@ int Topology::die_of(int worker) const {
 
 Topology named_topology(std::string_view target) {
   const schedule::Target& card = schedule::find_target(target);
-  return Topology::even(card.dies, card.compute_units / card.dies, card.l2_bytes);
+  Topology topology = Topology::even(card.dies, card.compute_units / card.dies, card.l2_bytes);
+  if (card.is_hopper()) topology.pass_wide_tiles = 3;
+  return topology;
 }
 
 }  // namespace longwave

@@ -14,9 +14,8 @@ using enum TaskKind;
 
 constexpr int64_t kValueBytes = 2;
 constexpr int64_t kFloatBytes = 4;
-// A worker reads a product's input again after this many tiles.
+// A worker of the narrow kernel reads a product's input again after this many tiles.
 constexpr int kNarrowPassTiles = 4;
-constexpr int kWidePassTiles = 16;
 // A compute unit's path from the L2 is about this many times its share of the memory's rate.
 constexpr int kWorkerHeadroom = 3;
 
@@ -58,7 +57,9 @@ class DieModel {
     if (matrix_.rows == 0) return {outputs * (parts + 1), outputs * (near(task) ? 1 : parts + 1)};
 
     const int turn = fits_ ? 0 : visit.turn;
-    const int passes = ceil_div(task.count, plan_.shape.wide ? kWidePassTiles : kNarrowPassTiles);
+    const int passes =
+        ceil_div(task.count,
+                 plan_.shape.wide ? plan_.topology.pass_wide_tiles * kWideTiles : kNarrowPassTiles);
     const int64_t input = rows(task) * cols(task) * kValueBytes;
     const bool adds = (task.kind == kOut || task.kind == kDown) && parts == 1;
     Reads reads{weights(task) + passes * input + (adds ? outputs : 0), adds ? outputs : 0};
