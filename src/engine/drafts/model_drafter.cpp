@@ -144,7 +144,9 @@ void ModelDrafter::submit_guesses(std::span<const Draft> drafts, int index) {
     } else {
       rows_.push_back({kLastSampled, reader.slot, reader.read + index - 1});
     }
-    outputs_.push_back({.sampling = draft.sampling, .row = static_cast<int32_t>(rows_.size()) - 1});
+    outputs_.push_back({.sampling = draft.sampling,
+                        .row = static_cast<int32_t>(rows_.size()) - 1,
+                        .token_only = true});
   }
   backend_->submit(rows_, outputs_);
 }
