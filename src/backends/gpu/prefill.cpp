@@ -66,7 +66,7 @@ bool Prefill::may_add_to_residual(TaskKind kind) const {
          launch_.model.product(kind).bias == nullptr;
 }
 
-ProductEnding Prefill::multiply_packed(TaskKind kind, const LargeProduct& product) {
+ProductEnding Prefill::multiply_packed(TaskKind kind, const Operands& product) {
   PackedProduct packed{weights_.stack(kind).packed_layer(launch_.layer),
                        product.input,
                        product.output,
@@ -87,8 +87,13 @@ ProductEnding Prefill::multiply_packed(TaskKind kind, const LargeProduct& produc
   return packed.ending;
 }
 
-ProductEnding Prefill::multiply_plain(TaskKind kind, LargeProduct product) {
-  product.weights = weights_.stack(kind).plain_layer(driver_, launch_.layer, widened_);
+ProductEnding Prefill::multiply_plain(TaskKind kind, const Operands& operands) {
+  const LargeProduct product{weights_.stack(kind).plain_layer(driver_, launch_.layer, widened_),
+                             operands.input,
+                             operands.output,
+                             operands.rows,
+                             operands.outputs,
+                             operands.cols};
   float* residual = launch_.residual + int64_t{launch_.first_row} * product.outputs;
   if (may_add_to_residual(kind) && kernels_->multiply_into(product, residual)) {
     return ProductEnding::kAdds;
@@ -100,12 +105,11 @@ ProductEnding Prefill::multiply_plain(TaskKind kind, LargeProduct product) {
 void Prefill::multiply(TaskKind kind, const wave::Bf16* input) {
   const kernels::Product& product = launch_.model.product(kind);
   const int64_t first = launch_.first_row;
-  const LargeProduct large{.weights = nullptr,
-                           .input = input + first * product.cols,
-                           .output = launch_.projected + first * product.layer_rows,
-                           .rows = end_row_ - launch_.first_row,
-                           .outputs = product.layer_rows,
-                           .cols = product.cols};
+  const Operands large{.input = input + first * product.cols,
+                       .output = launch_.projected + first * product.layer_rows,
+                       .rows = end_row_ - launch_.first_row,
+                       .outputs = product.layer_rows,
+                       .cols = product.cols};
   const ProductEnding ending = product.packs(launch_.layer) && widened_ == nullptr
                                    ? multiply_packed(kind, large)
                                    : multiply_plain(kind, large);
@@ -114,7 +118,7 @@ void Prefill::multiply(TaskKind kind, const wave::Bf16* input) {
   if (ending != ProductEnding::kGates) finish(kind);
 }
 
-void Prefill::sum_over_ranks(const LargeProduct& product) {
+void Prefill::sum_over_ranks(const Operands& product) {
   const int64_t count = int64_t{product.rows} * product.outputs;
   if (peers_->carrier() != nullptr) return peers_->carrier()->sum_bf16(product.output, count);
   all_reduce(driver_, *peers_, product.output, count, ValueType::kBf16);

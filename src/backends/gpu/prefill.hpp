@@ -30,15 +30,24 @@ class Prefill {
                            const kernels::KvPool& kv, const int32_t* last_tokens);
 
  private:
+  /// A LargeProduct, before the format of its weights is known.
+  struct Operands {
+    const wave::Bf16* input;
+    wave::Bf16* output;
+    int rows;
+    int outputs;
+    int cols;
+  };
+
   void upload_rows(std::span<const Row> rows);
   /// Each covers the rows from launch_.first_row to end_row_.
   void finish(TaskKind kind);
   void multiply(TaskKind kind, const wave::Bf16* input);
   /// These return what became of the sums.
-  kernels::ProductEnding multiply_packed(TaskKind kind, const LargeProduct& product);
-  kernels::ProductEnding multiply_plain(TaskKind kind, LargeProduct product);
+  kernels::ProductEnding multiply_packed(TaskKind kind, const Operands& product);
+  kernels::ProductEnding multiply_plain(TaskKind kind, const Operands& operands);
   [[nodiscard]] bool may_add_to_residual(TaskKind kind) const;
-  void sum_over_ranks(const LargeProduct& product);
+  void sum_over_ranks(const Operands& product);
   void attend(int rows);
 
   Driver& driver_;
