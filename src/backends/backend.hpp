@@ -20,6 +20,11 @@ namespace collective {
 class Peers;
 }
 
+/// How long a worker or a rank waits for another. A GPU's is long enough for a card that another
+/// process shares.
+inline constexpr int64_t kGpuDeadlineNs = 2'000'000'000;
+inline constexpr int64_t kCpuDeadlineNs = 60'000'000'000;
+
 struct BackendOptions {
   int device_index = 0;
   int workers = 0;   ///< Threads or workgroups; 0 takes what suits the device.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <string>
+#include <utility>
 
 #include "collective/host_side.hpp"
 
@@ -106,6 +107,13 @@ void Peers::throw_if_late() const {
   throw std::runtime_error("rank " + std::to_string(mesh_.rank) + " gave up on rank " +
                            std::to_string(late - 1) + ", which sent nothing for " +
                            std::to_string(mesh_.deadline_ns / 1'000'000) + " ms");
+}
+
+std::vector<Plan> pieces_of(Plan plan, int layers, const Peers* peers) {
+  if (peers != nullptr && peers->carrier() != nullptr) return cut_at_exchanges(plan, layers);
+  std::vector<Plan> whole;
+  whole.push_back(std::move(plan));
+  return whole;
 }
 
 }  // namespace longwave::collective

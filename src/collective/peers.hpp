@@ -7,11 +7,13 @@
 #include <functional>
 #include <memory>
 #include <stdexcept>
+#include <vector>
 
 #include "collective/cost_model.hpp"
 #include "longwave/wave/mesh.hpp"
 #include "model/config.hpp"
 #include "plan/exchange.hpp"
+#include "plan/plan.hpp"
 
 namespace longwave::collective {
 
@@ -90,5 +92,9 @@ class Peers {
   uint64_t meetings_ = 0;
   uint32_t next_round_ = 1;
 };
+
+/// What a rank launches in turn: the whole plan, unless a carrier takes its exchanges. `peers` is
+/// null for a whole model.
+std::vector<Plan> pieces_of(Plan plan, int layers, const Peers* peers);
 
 }  // namespace longwave::collective

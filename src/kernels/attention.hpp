@@ -34,7 +34,7 @@ class Attention {
           const auto key_at = [&](int row, int chunk) {
             return chunk_at(tile, first, 0, strip + row, i * kBlockCols / kChunkValues + chunk);
           };
-          BlockProduct::multiply(scores, key_at, queries.blocks[i]);
+          BlockProduct::multiply(scores, BlockProduct::read(key_at), queries.blocks[i]);
         }
         BlockProduct::for_each(scores, [&](int row, int head, float value) {
           scratch_.scores[head][strip - begin + row] = value;
@@ -153,12 +153,16 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
     if (index != task.first) Workgroup::barrier();
     const HeadCache<kHeadDim> cache(launch, task.layer, item);
     const int page = cache.page_of(item.position);
+    const bool last_of_row =
+        item.end > item.position && item.first_head == item.kv_head * launch.model.group_heads;
     prepare_inputs<kHeadDim>(launch, tasks, item, [&](const InputRole& role) {
-      return [&, role](const HeadSlice<kHeadDim>& slice) {
+      const bool appends =
+          last_of_row && !role.query && role.position >= item.position - item.joined_rows;
+      return [&, role, appends](const HeadSlice<kHeadDim>& slice) {
         if (!role.active) return;
         slice.write(role.query ? scratch.queries[role.index] : scratch.fresh[role.part][role.index],
                     role.query ? 0 : role.position);
-        if (role.appends)
+        if (appends)
           slice.write(Arch::global(cache.at(page, role.part, role.position)), role.position);
       };
     });

@@ -90,56 +90,59 @@ class HeadSlice {
   Vec<uint32_t, 2> result_[2];
 };
 
+/// Each group of lanes takes one head of the QKV product's output through the task's wait, and then
+/// whole waves call `place(slice)`. A wave whose groups have nothing to do may be `idle`.
+template <int kHeadDim, class Tasks, class Place>
+LONGWAVE_DEVICE void prepare_head(const Launch& launch, Tasks& tasks, int row, int head,
+                                  int position, bool idle, Place place) {
+  using Slice = HeadSlice<kHeadDim>;
+  const DeviceModel& model = launch.model;
+  const bool rotates = head < model.heads + model.kv_heads;
+  const float* norm =
+      rotates ? model.qk_norm(tasks.task().layer, head >= model.heads, kHeadDim) : nullptr;
+  const float* source =
+      launch.buffers.qkv + row * model.product(TaskKind::kQkv).layer_rows + head * kHeadDim;
+  Slice slice(model, norm, rotates, position);
+  tasks.wait();
+  if (idle) return;
+  slice.transform(load<4>(source + Slice::feature(0)), load<4>(source + Slice::feature(1)),
+                  model.norm_epsilon);
+  place(slice);
+}
+
 /// What one group of lanes is preparing.
 struct InputRole {
   bool active;  ///< Groups that have nothing repeat the last vector.
   bool query;
-  bool appends;  ///< Whether it falls to this item to put the vector in the cache.
-  int part;      ///< kv::kKeys, for a query too, or kv::kValues.
-  int index;     ///< Among the item's queries, or its fresh rows.
+  int part;   ///< kv::kKeys, for a query too, or kv::kValues.
+  int index;  ///< Among the item's queries, or its fresh rows.
   int position;
 };
 
 /// Prepares an item's queries, and its sequence's keys and values of this step: working those out
 /// again is cheaper than meeting the workers that have them. `placer(role)` is called before the
-/// task's wait, and what it returns after, with the HeadSlice, by whole waves. A barrier must
-/// follow.
+/// task's wait, and gives prepare_head() its `place`. A barrier must follow.
 template <int kHeadDim, class Tasks, class Placer>
 LONGWAVE_DEVICE void prepare_inputs(const Launch& launch, Tasks& tasks, const AttentionItem& item,
                                     Placer placer) {
-  using Slice = HeadSlice<kHeadDim>;
+  constexpr int kLanes = HeadSlice<kHeadDim>::kLanes;
   const DeviceModel& model = launch.model;
-  const int layer = tasks.task().layer;
-  const bool appends =
-      item.end > item.position && item.first_head == item.kv_head * model.group_heads;
   const int fresh_rows = item.end > item.cached ? item.position - item.cached + 1 : 0;
 
   // The vectors are the queries, then a key and a value for each fresh row.
   const int vectors = item.queries() + 2 * fresh_rows;
-  for (int first = 0; first < vectors; first += Workgroup::kThreads / Slice::kLanes) {
-    const int own_vector = first + Arch::thread() / Slice::kLanes;
+  for (int first = 0; first < vectors; first += Workgroup::kThreads / kLanes) {
+    const int own_vector = first + Arch::thread() / kLanes;
     const int vector = wave::min(own_vector, vectors - 1);
     const bool query = vector < item.queries();
-    const int fresh_row = (vector - item.queries()) / 2;
-    const int part = query ? 0 : (vector - item.queries()) % 2;
+    const int fresh_row = (vector - item.queries()) >> 1;
+    const int part = query ? 0 : (vector - item.queries()) & 1;
     const int position = query ? item.position - item.rows_back(vector) : item.cached + fresh_row;
-    const int head =
-        query ? item.head_of(vector) : model.heads + part * model.kv_heads + item.kv_head;
-    const float* norm = part == 0 ? model.qk_norm(layer, !query, kHeadDim) : nullptr;
-    const int row = item.row - (item.position - position);
-    const float* source =
-        launch.buffers.qkv + row * model.product(TaskKind::kQkv).layer_rows + head * kHeadDim;
-
-    Slice slice(model, norm, part == 0, position);
-    const auto place =
-        placer(InputRole{own_vector < vectors, query,
-                         appends && !query && position >= item.position - item.joined_rows, part,
-                         query ? vector : fresh_row, position});
-    tasks.wait();
-    if (first + Arch::wave() * (Arch::kWaveSize / Slice::kLanes) >= vectors) continue;
-    slice.transform(load<4>(source + Slice::feature(0)), load<4>(source + Slice::feature(1)),
-                    model.norm_epsilon);
-    place(slice);
+    prepare_head<kHeadDim>(
+        launch, tasks, item.row - (item.position - position),
+        query ? item.head_of(vector) : model.heads + part * model.kv_heads + item.kv_head, position,
+        first + Arch::wave() * (Arch::kWaveSize / kLanes) >= vectors,
+        placer(InputRole{own_vector < vectors, query, part, query ? vector : fresh_row, position}));
   }
 }
 

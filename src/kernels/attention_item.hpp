@@ -50,8 +50,8 @@ template <bool kJoins = false>
 LONGWAVE_DEVICE AttentionItem attention_item(const Launch& launch, int index) {
   const DeviceModel& model = launch.model;
   AttentionItem item;
-#pragma unroll
-  for (int stride = kMaxRows / 2; stride > 0; stride /= 2) {
+#pragma unroll 1
+  for (int stride = launch.step.search_stride; stride > 0; stride >>= 1) {
     const int later = item.row + stride;
     if (later < launch.step.row_count && index >= launch.step.rows[later].first_item)
       item.row = later;
@@ -63,17 +63,18 @@ LONGWAVE_DEVICE AttentionItem attention_item(const Launch& launch, int index) {
   item.splits = row.splits;
   if constexpr (kJoins) item.joined_rows = Arch::per_lane(row.joined_rows);
 
-  const int blocks = model.kv_heads * model.group_blocks;
-  const int block = (index - row.first_item) % blocks;
-  const int first_in_group = block % model.group_blocks * kTeams;
-  item.split = (index - row.first_item) / blocks;
-  item.kv_head = block / model.group_blocks;
+  item.split = model.head_blocks.quotient(index - row.first_item);
+  const int block = index - row.first_item - item.split * model.head_blocks.value;
+  item.kv_head = model.group_blocks.quotient(block);
+  const int first_in_group = (block - item.kv_head * model.group_blocks.value) * kTeams;
   item.first_head = item.kv_head * model.group_heads + first_in_group;
   item.heads = wave::min(kTeams, model.group_heads - first_in_group);
-  item.begin = SplitRule::first_page(row.position, item.split, row.splits) * kPageTokens;
-  item.end =
-      wave::min(SplitRule::first_page(row.position, item.split + 1, row.splits) * kPageTokens,
-                row.position + 1);
+  // SplitRule::first_page(), for a power of two.
+  const auto start_of = [&](int split) {
+    return (SplitRule::pages(row.position) * split >> Arch::lowest_bit(row.splits)) * kPageTokens;
+  };
+  item.begin = start_of(item.split);
+  item.end = wave::min(start_of(item.split + 1), row.position + 1);
   return item;
 }
 

@@ -8,6 +8,7 @@
 
 #include "kernels/attention.hpp"
 #include "kernels/attention_inputs.hpp"
+#include "kernels/coded_append.hpp"
 #include "kernels/coded_cache.hpp"
 
 namespace longwave::kernels {
@@ -32,7 +33,7 @@ class CodedAttention {
         const auto key_at = [&](int row, int chunk) {
           return row_at(row).unscaled(i * kBlockCols / kChunkValues + chunk);
         };
-        BlockProduct::multiply(sums, key_at, queries.blocks[i]);
+        BlockProduct::multiply(sums, BlockProduct::read(key_at), queries.blocks[i]);
       }
       Four scores{};
       int next = 0;
@@ -171,7 +172,7 @@ class CodedAttention {
     }
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) keep(i * kv::kSlabPositions, results[i]);
-    stream.release(kTiles);
+    stream.release_several(kTiles);
   }
 
   template <kv::Type kType>
@@ -197,64 +198,48 @@ class CodedAttention {
   wave::RowSums<kHeadDim> sums_;
 };
 
-/// Puts one of an item's vectors in scratch, and appends it if that falls to the item. What needs
-/// no result of this step is looked up when it is made, ahead of the task's wait.
+/// Puts one of an item's vectors in scratch. What needs no result of this step is looked up when it
+/// is made, ahead of the task's wait.
 template <int kHeadDim>
 class CodedPlacer {
  public:
   LONGWAVE_DEVICE CodedPlacer(const Launch& launch, const AttentionItem& item, const KvPart& part,
                               const InputRole& role, CodedScratch<kHeadDim>& scratch)
       : role_(role),
-        type_(part.type),
+        type_(role.active && !role.query &&
+                      !launch.kv.exact.exact(role.position / kPageTokens, item.position)
+                  ? part.type
+                  : kv::Type::kBf16),
         terms_(part, role.query, item.kv_head),
-        scratch_(scratch.rounds) {
-    if (!role.active || !role.appends) return;
-    const auto slab = [&](bool as_bf16) {
-      return HeadSlabs<kHeadDim>(launch.kv, part, as_bf16, launch.model.kv_heads, item.slot,
-                                 item.kv_head)
-          .at(launch.kv, role.position);
-    };
-    if (compressed()) coded_slab_ = slab(false);
-    if (!compressed() || launch.kv.exact.exact(role.position / kPageTokens, role.position))
-      exact_slab_ = slab(true);
-  }
+        scratch_(scratch.rounds) {}
 
   LONGWAVE_DEVICE void operator()(const HeadSlice<kHeadDim>& slice) const {
+    using Vector = LaneChunk<kHeadDim>;
     const Vector vector = terms_.of(slice.as_lane_chunk());
-    const wave::Chunk exact = vector.packed();
     if (role_.active) {
       Bf16* row =
           role_.query ? scratch_.queries[role_.index] : scratch_.fresh[role_.part][role_.index];
-      *reinterpret_cast<wave::Chunk*>(
-          row + wave::swizzled(role_.query ? 0 : role_.position, Vector::chunk())) = exact;
+      *reinterpret_cast<wave::Chunk*>(row + wave::swizzled(role_.query ? 0 : role_.position,
+                                                           Vector::chunk())) = vector.packed();
     }
-    if (exact_slab_ != nullptr) write_exact<kHeadDim>(exact, exact_slab_, role_.position);
-
-    const bool codes = role_.active && !role_.query && compressed();
+    const bool codes = type_ != kv::Type::kBf16;
     if (wave::ballot<Arch>(codes).bits == 0) return;
     const CodedChunk coded = vector.encode(type_);
     if (codes) Vector::write(coded, type_, scratch_.fresh_slabs[role_.part], role_.position);
-    if (coded_slab_ != nullptr)
-      Vector::write(coded, type_, Arch::global(coded_slab_), role_.position);
   }
 
  private:
-  using Vector = LaneChunk<kHeadDim>;
-
-  [[nodiscard]] LONGWAVE_DEVICE bool compressed() const { return type_ != kv::Type::kBf16; }
-
   InputRole role_;
-  kv::Type type_;
+  kv::Type type_;  // in which the item reads it
   CacheTerms<kHeadDim> terms_;
   typename CodedScratch<kHeadDim>::Rounds& scratch_;
-  std::byte* coded_slab_ = nullptr;
-  std::byte* exact_slab_ = nullptr;
 };
 
 /// CodedTiles names the tiles in the order that this takes them.
 template <int kHeadDim, class Tasks, class Stream>
 LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
                             CodedScratch<kHeadDim>& scratch) {
+  append_coded<kHeadDim>(launch, tasks);
   const Task& task = tasks.task();
   const kv::Type key_type = kv_part(launch.kv, task.layer, kv::kKeys).type;
   const kv::Type value_type = kv_part(launch.kv, task.layer, kv::kValues).type;

@@ -14,33 +14,61 @@ constexpr bool writes_residual(TaskKind kind) {
   return kind != TaskKind::kQkv && kind != TaskKind::kGateUp && kind != TaskKind::kHead;
 }
 
+/// The product whose parts a kSumOut or kSumDown adds up.
+constexpr TaskKind finished_by(TaskKind sum) {
+  return sum == TaskKind::kSumOut ? TaskKind::kOut : TaskKind::kDown;
+}
+
 LONGWAVE_DEVICE float silu(float x) { return x * Arch::reciprocal(1 + Arch::exp2(-x * kLog2E)); }
 
-/// 1 / rms of a row of the residual, from `count` sums of squares, for a group of kLanes lanes.
-/// They are read kWidth at a time, which must divide the count.
-template <int kLanes, int kWidth, int kLoadsInFlight>
-LONGWAVE_DEVICE float inverse_rms(const Launch& launch, int row, int count) {
-  const float* squares = launch.buffers.squares + row * count;
-  float sum = 0;
-  for (int first = Arch::thread() % kLanes * kWidth; first < count;
-       first += kWidth * kLanes * kLoadsInFlight) {
-    Vec<float, kWidth> parts[kLoadsInFlight] = {};
+/// The sums of squares of a row of the residual, in a group of kLanes lanes. They are read kWidth
+/// at a time, which must divide their count.
+template <int kSquared, int kLanes, int kWidth, int kLoadsInFlight>
+class Squares {
+ public:
+  LONGWAVE_DEVICE Squares(const Launch& launch, int row) : launch_(launch), row_(row) {}
+
+  /// Only starts the loads, so that other work can pass the time.
+  LONGWAVE_DEVICE void load(int done = 0) {
+    const float* squares = launch_.buffers.squares + row_ * count();
 #pragma unroll
     for (int i = 0; i < kLoadsInFlight; ++i) {
-      const int at = first + kWidth * kLanes * i;
-      if (at < count) parts[i] = load<kWidth>(squares + at);
-    }
-#pragma unroll
-    for (const Vec<float, kWidth>& part : parts) {
-      float part_sum = part.at[0];
-#pragma unroll
-      for (int i = 1; i < kWidth; ++i) part_sum += part.at[i];
-      sum += part_sum;
+      const int at = done + (i * kLanes + Arch::thread() % kLanes) * kWidth;
+      parts_[i] = at < count() ? kernels::load<kWidth>(squares + at) : Vec<float, kWidth>{};
     }
   }
-  sum = wave::reduce<Arch, kLanes>(sum, wave::Sum{});
-  return Arch::rsqrt(sum * launch.model.inverse_hidden + launch.model.norm_epsilon);
-}
+
+  /// Follows load().
+  LONGWAVE_DEVICE float inverse_rms() {
+    float sum = 0;
+#pragma unroll 1
+    for (int done = kLoadsInFlight * kLanes * kWidth;; done += kLoadsInFlight * kLanes * kWidth) {
+#pragma unroll
+      for (const Vec<float, kWidth>& part : parts_) {
+        float part_sum = part.at[0];
+#pragma unroll
+        for (int i = 1; i < kWidth; ++i) part_sum += part.at[i];
+        sum += part_sum;
+      }
+      if (done >= count()) break;
+      load(done);
+    }
+    sum = wave::reduce<Arch, kLanes>(sum, wave::Sum{});
+    return Arch::rsqrt(sum * launch_.model.inverse_hidden + launch_.model.norm_epsilon);
+  }
+
+ private:
+  [[nodiscard]] LONGWAVE_DEVICE int count() const {
+    return static_cast<int>(static_cast<uint32_t>(launch_.model.hidden_stride) / kSquared);
+  }
+
+  const Launch& launch_;
+  int row_;
+  Vec<float, kWidth> parts_[kLoadsInFlight] = {};
+};
+
+/// For a team of the narrow kernel.
+using RowSquares = Squares<kTileRows, kTeamLanes, 4, 2>;
 
 /// One thread's two features among kPassTiles tiles of a task. Whole waves must make each call.
 template <bool kWide>
@@ -48,12 +76,13 @@ class Epilogue {
  public:
   /// Fetches what does not depend on the step, so it may come before the task's wait.
   LONGWAVE_DEVICE Epilogue(const Launch& launch, const Task& task, int first_tile)
+      : Epilogue(launch, task, first_tile, task.kind) {}
+
+  /// For a task that finishes another `kind`.
+  LONGWAVE_DEVICE Epilogue(const Launch& launch, const Task& task, int first_tile, TaskKind kind)
       : launch_(launch),
         task_(task),
-        kind_(task.kind == TaskKind::kSumOut    ? TaskKind::kOut
-              : task.kind == TaskKind::kSumDown ? TaskKind::kDown
-              : task.kind == TaskKind::kGather  ? TaskKind::kHead
-                                                : task.kind),
+        kind_(kind),
         feature_(first_tile * kTileRows + 2 * team_lane()),
         end_row_(feature_ < (task.first + task.count) * kTileRows ? end_row(launch, task) : 0) {
     if (!covers(team())) return;

@@ -59,14 +59,15 @@ LONGWAVE_DEVICE void large_product(const LargeProductLaunch& launch, LargeProduc
     Arch::WideProduct product(false, nullptr);
     stream.stage_from_row(first_row);
     sum_pass(launch.input, rows, {0, launch.input.cols}, units, stream, scratch, product, [] {});
-    for (int unit = 0; unit < units; ++unit) {
-      share_unit(product, scratch);
-      wave::Bf16* output = launch.output + first_output + unit * wave::kWideRows + 2 * team_lane();
-      for (int row = team(); row < rows; row += kTeams) {
-        const Pair sums = unit_sums(scratch, row);
-        store(output + int64_t{first_row + row} * outputs, Arch::pack_bf16(sums.at[0], sums.at[1]));
+    wave::Bf16* output = launch.output + int64_t{first_row} * outputs + first_output;
+    for_each_sum(product, rows, units, scratch, [&](int unit, int row, const auto& sums) {
+      for (const Pair& pair : sums) {
+        if (row >= rows) break;
+        store(output + row * outputs + unit * wave::kWideRows + 2 * team_lane(),
+              Arch::pack_bf16(pair.at[0], pair.at[1]));
+        row += kTeams;
       }
-    }
+    });
   };
   Arch::TileStream<PassTiles, LargeProductMemory::kRingTiles, true>::run(
       shared.tiles, shared.ring_state, PassTiles(launch.weights, first_output, units), {}, 0, work);

@@ -37,6 +37,7 @@ struct Product {
   const float* bias;  ///< [layer][layer_rows], or null.
   int32_t layer_rows;
   int32_t cols;
+  int32_t parts = 1;  ///< Into which the plan splits the columns.
   wave::PackedMatrix packed;
   uint64_t packed_layers[2];  ///< A bit for each.
 
@@ -85,6 +86,21 @@ struct ScreenMarks {
   uint32_t keys[2][kNarrowRows];
 };
 
+/// Divides by a product, where a GPU would take thirty instructions.
+struct Divisor {
+  static constexpr int kBits = 24;
+
+  int32_t value;
+  uint32_t inverse;
+
+  static constexpr Divisor of(int value) { return {value, (1U << kBits) / value + 1}; }
+
+  /// For a value under 4,096, and a dividend that is under it or under 256.
+  [[nodiscard]] constexpr int quotient(int dividend) const {
+    return static_cast<int>(dividend * inverse >> kBits);
+  }
+};
+
 struct DeviceModel {
   const wave::Matrix*
       matrices;  ///< [product]: the plain ones, tiled for the kernel that is launched.
@@ -107,7 +123,8 @@ struct DeviceModel {
   int32_t heads;
   int32_t kv_heads;
   int32_t group_heads;   ///< Query heads for each KV head,
-  int32_t group_blocks;  ///< which attention takes kNarrowRows at a time.
+  Divisor group_blocks;  ///< which attention takes kNarrowRows at a time.
+  Divisor head_blocks;   ///< Of all the KV heads.
 
   [[nodiscard]] constexpr const Product& product(TaskKind kind) const {
     return products[product_index(kind)];
@@ -181,8 +198,12 @@ struct StepRow {
 
 struct Step {
   int32_t row_count;
+  int32_t search_stride;  ///< The largest power of two under row_count, or 0.
   int32_t output_count;
   int32_t attention_items;
+  /// With a compressed cache, the last so many of attention's shares append. The i-th of n takes
+  /// the (row, KV head) pairs i, i + n and so on.
+  int32_t appending_shares;
   int32_t* tokens;  ///< [output], in host memory.
   uint8_t output_rows[kMaxRows];
   StepRow rows[kMaxRows];
@@ -213,7 +234,6 @@ struct Schedule {
   /// up to first_workers[i + 1], in the order that they draw from counter i of the last kDieIds.
   /// With one die these are zeros, and each workgroup is the worker of its own number.
   int32_t first_workers[kDieIds + 1];
-  Tiling tiling;
   /// Two sets take turns: a step counts in one and clears the other for the next.
   uint32_t* counters;
   uint32_t* next_counters;

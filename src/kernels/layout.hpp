@@ -50,11 +50,11 @@ struct ProductScratch {
   uint32_t wanted[kTeams];  ///< A bit for each strip that passes the screen.
 };
 
-/// Wide tiles of the input while a pass runs, and then one wide tile's sums at a time.
+/// Wide tiles of the input while a pass runs, and then its sums for some rows at a time.
 struct WideScratch {
   union {
     Workgroup::Tile inputs[Workgroup::kStagedTiles];
-    alignas(16) float sums[Arch::WideProduct::kTerms][kMaxRows][wave::kWideRows + kBankPadding];
+    alignas(16) Arch::WideProduct::SharedSums sums;
   };
   float scales[kMaxRows];
 };

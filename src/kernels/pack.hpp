@@ -151,7 +151,8 @@ LONGWAVE_DEVICE void widen_blocks(const PackLaunch& launch) {
   const int row = Arch::thread() % kThreads / 4;
   const int quarter = Arch::thread() % 4;
   const wave::WidenedWords<1> values =
-      wave::widen_quarter<Arch, 1>(Arch::global(launch.blocks)[index], launch.spills, row, quarter);
+      wave::read_quarter<1>(Arch::global(launch.blocks)[index], row, quarter)
+          .widen<Arch>(launch.spills);
   const int64_t plain_row = index / launch.strip_blocks * wave::kBlockRows + row;
   Bf16* target = launch.plain +
                  (plain_row * launch.strip_blocks + index % launch.strip_blocks) * kBlockCols +

@@ -145,8 +145,8 @@ LONGWAVE_DEVICE void compute(const PackedProductLaunch& launch, Stages<kRows>& s
     // A block is widened while the one before it is multiplied.
     const auto step = [&](bool follows) {
       stages.landed[place.slot].wait(place.parity);
-      reader.read(Arch::shared_address(stages.weights[place.slot]), [] {})
-          .start(sums, wgmma::Descriptor(stages.inputs[place.slot]));
+      reader.read<true>(Arch::shared_address(stages.weights[place.slot]), [] {})
+          .template start<kRows>(sums, wgmma::Descriptor(stages.inputs[place.slot]));
       wgmma::wait<1>();
       if (follows) release();
       held_slot = place.slot;

@@ -6,6 +6,7 @@
 #include "kernels/epilogue.hpp"
 #include "kernels/layout.hpp"
 #include "kernels/product_tiles.hpp"
+#include "kernels/tile_formats.hpp"
 
 namespace longwave::kernels {
 
@@ -15,60 +16,70 @@ static_assert(kWindowPanels <= wave::kBurstTiles);
 /// from the L2: every wave needs different ones, so shared memory would only add a hop.
 class InputWindow {
  public:
-  /// `row` is null in lanes whose row is not in the step.
-  LONGWAVE_DEVICE void load(const Bf16* row, int first_col, int cols) {
+  /// Works out what load() will read, so it may come before the task's wait. `row` is null in lanes
+  /// whose row is not in the step.
+  LONGWAVE_DEVICE void aim(const Bf16* row, int first_col, int cols) {
     const int col = first_col + Arch::wave() * kBlockCols;
-    cols_left_ = cols - col;
-    panels_ = ceil_div(cols - first_col, kPanelCols);
+    panels_ = (cols - first_col + kPanelCols - 1) >> kPanelBits;
+    own_panels_ = (cols - col + kPanelCols - 1) >> kPanelBits;
+    loaded_panels_ = row != nullptr ? own_panels_ : 0;
+    source_ = row + col;
+#pragma unroll
+    for (BlockProduct::Operand& operand : operands_) operand = {};
+  }
+
+  LONGWAVE_DEVICE void load() {
 #pragma unroll
     for (int i = 0; i < kWindowPanels; ++i) {
-      operands_[i] = {};
-      if (row != nullptr && i * kPanelCols < cols_left_) {
-        operands_[i] = BlockProduct::load_operand(Arch::global(row + col + i * kPanelCols));
+      if (i < loaded_panels_) {
+        operands_[i] = BlockProduct::load_operand(Arch::global(source_ + i * kPanelCols));
       }
     }
   }
 
-  /// Takes a tile for each panel, and calls `visit(tile, operand)` if this wave has columns in it.
-  template <class Stream, class Visit>
-  LONGWAVE_DEVICE void for_each_tile(Stream& stream, Visit visit) const {
-    const int panels = Arch::reread(panels_);
-    const int cols_left = Arch::reread(cols_left_);
+  /// Takes a tile for each panel, `runs` times, and calls `keep(run, sums)` after each run. The
+  /// Format says how to read a wave's block of a tile, to complete a few, and to add one's product.
+  template <class Format, class Stream, class Keep>
+  LONGWAVE_DEVICE void sum(const Format& format, Stream& stream, int runs, Keep keep) const {
+    // With so few waves, little but a wave's other tile hides its waits.
+    constexpr int kTogether = Stream::kHoldsSeveral ? 2 : 1;
+#pragma unroll 1
+    for (int run = 0; run < runs; ++run) {
+      const int panels = Arch::reread(panels_);
+      const int own_panels = Arch::reread(own_panels_);
+      typename Format::Sums sums{};
 #pragma unroll
-    for (int i = 0; i < kWindowPanels; ++i) {
-      if (i >= panels) break;
-      const Bf16* tile = stream.acquire(i);
-      if (i * kPanelCols < cols_left) visit(tile, operands_[i]);
-      stream.release();
+      for (int first = 0; first < kWindowPanels; first += kTogether) {
+        if (first > 0 && first >= panels) break;
+        const int count = wave::min(kTogether, panels - first);
+        const auto tiles = stream.template acquire_several<kTogether>(count, first);
+        decltype(format.read(nullptr, 0)) blocks[kTogether];
+#pragma unroll
+        for (int i = 0; i < kTogether; ++i) {
+          // Past its columns, a wave multiplies the first block by zeros, which spares a branch.
+          blocks[i] = format.read(tiles.at[i], first + i < own_panels ? Arch::wave() : 0);
+        }
+        format.complete(blocks);
+        stream.release_several(count);
+#pragma unroll
+        for (int i = 0; i < kTogether; ++i) format.add(sums, blocks[i], operands_[first + i]);
+      }
+      keep(run, sums);
     }
   }
 
-  /// This wave's part of the sums for the stream's next weight tile.
-  template <class Stream>
-  LONGWAVE_DEVICE BlockProduct::Accumulator multiply(Stream& stream, int packed,
-                                                     const wave::Spill* spills) const {
-    BlockProduct::Accumulator sums{};
-    for_each_tile(stream, [&](const Bf16* tile, const BlockProduct::Operand& operand) {
-      const Bf16* block = tile + Arch::wave() * kTileRows * kBlockCols;
-      const auto chunk_at = [&](int row, int chunk) {
-        return block + row * kBlockCols + wave::swizzled(row, chunk);
-      };
-      Arch::reread(packed) != 0
-          ? BlockProduct::multiply_packed(sums, Workgroup::packed_block(tile, Arch::wave()), spills,
-                                          operand)
-          : BlockProduct::multiply(sums, chunk_at, operand);
-    });
-    return sums;
-  }
-
  private:
+  static constexpr int kPanelBits = __builtin_ctz(kPanelCols);
+
   // Left unset, these would count as live all through the kernel.
   BlockProduct::Operand operands_[kWindowPanels] = {};
-  int cols_left_ = 0;
   int panels_ = 0;
+  int own_panels_ = 0;
+  int loaded_panels_ = 0;
+  const Bf16* source_ = nullptr;
 };
 
-/// For InputWindow::load().
+/// For InputWindow::aim().
 LONGWAVE_DEVICE const Bf16* operand_row(const Launch& launch, const Product& product) {
   const int row = BlockProduct::operand_column();
   return row < launch.step.row_count ? product.input + row * product.cols : nullptr;
@@ -109,32 +120,35 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
   const int rows = launch.step.row_count;
   const Bf16* input = operand_row(launch, product);
   const bool wave_has_rows = Arch::wave() * Arch::kWaveSize < rows * kTeamLanes;
+  const bool scales = wave_has_rows && !writes_residual(task.kind);
 
   InputWindow window;
-  float scale = 1;
   for (int pass = task.first; pass < end; pass += kPassTiles) {
-    const bool first_pass = pass == task.first;
+    const bool loads = pass == task.first || cols > kWindowCols;
     const Epilogue<false> epilogue(launch, task, pass);
-    Pair residual{};
+    if (loads) window.aim(input, 0, cols);
     tasks.wait();
-    for (int col = 0; col < cols; col += kWindowCols) {
-      if (first_pass || cols > kWindowCols) window.load(input, col, cols);
-      if (col == 0) {
-        if (writes_residual(task.kind)) {
-          residual = epilogue.residual(team());
-        } else if (first_pass && wave_has_rows) {
-          scale =
-              inverse_rms<kTeamLanes, 4, 4>(launch, team(), launch.model.hidden_stride / kTileRows);
-        }
-      }
-      for (int tile = 0; tile < wave::min(kPassTiles, end - pass); ++tile) {
-        keep_sums(scratch, window.multiply(stream, packed, product.packed.spills), tile, col > 0,
-                  packed);
-      }
+    if (loads) window.load();
+    const Pair residual = epilogue.residual(team());
+    RowSquares squares(launch, team());
+    if (scales) squares.load();
+    for (int col = 0;;) {
+      const auto sum = [&](const auto& format, bool is_packed) {
+        window.sum(format, stream, wave::min(kPassTiles, end - pass),
+                   [&](int tile, const BlockProduct::Accumulator& sums) {
+                     keep_sums(scratch, sums, tile, col > 0, is_packed);
+                   });
+      };
+      packed ? sum(PackedTiles{product.packed.spills}, true) : sum(PlainTiles{}, false);
+      col += kWindowCols;
+      if (col >= cols) break;
+      window.aim(input, col, cols);
+      window.load();
     }
     Workgroup::barrier();
     if (wave_has_rows) {
       const Pair total = total_sums(scratch);
+      const float scale = scales ? squares.inverse_rms() : 1;
       epilogue.finish<1>(team(), {{{total.at[0] * scale, total.at[1] * scale}}}, {residual});
     }
     if (pass + kPassTiles < end) Workgroup::barrier();

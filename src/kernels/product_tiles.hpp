@@ -16,7 +16,7 @@ struct ColumnRange {
 
 LONGWAVE_DEVICE ColumnRange columns_of(const Launch& launch, const Task& task) {
   const int cols = launch.model.product(task.kind).cols;
-  const int parts = launch.schedule.tiling.parts(task.kind);
+  const int parts = launch.model.product(task.kind).parts;
   if (parts == 1) return {0, cols};
   return {first_col(cols, task.part, parts),
           wave::min(cols, first_col(cols, task.part + 1, parts))};

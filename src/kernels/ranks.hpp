@@ -14,7 +14,7 @@ LONGWAVE_DEVICE void sum_ranks(const Launch& argument, Tasks& tasks) {
   const Task& task = tasks.task();
   for (int pass = task.first; pass < task.first + task.count; pass += kPassTiles) {
     const Launch& launch = Arch::reread(argument);
-    const Epilogue<kWide> epilogue(launch, task, pass);
+    const Epilogue<kWide> epilogue(launch, task, pass, finished_by(task.kind));
     tasks.wait();
     Pair residuals[kRows];
     Pair sums[kRows];
@@ -31,7 +31,7 @@ LONGWAVE_DEVICE void gather_logits(const Launch& argument, Tasks& tasks) {
   const Task& task = tasks.task();
   for (int pass = task.first; pass < task.first + task.count; pass += kPassTiles) {
     const Launch& launch = Arch::reread(argument);
-    const Epilogue<kWide> epilogue(launch, task, pass);
+    const Epilogue<kWide> epilogue(launch, task, pass, TaskKind::kHead);
     tasks.wait();
     for (int first_row = 0; first_row < launch.step.row_count; first_row += kTeams) {
       const int row = first_row + team();

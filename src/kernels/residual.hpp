@@ -46,14 +46,13 @@ LONGWAVE_DEVICE void embed(const Launch& launch, Tasks& tasks) {
   }
 }
 
-/// Adds up a split product's parts, in order.
-template <class Tasks>
-LONGWAVE_DEVICE void sum_parts(const Launch& launch, Tasks& tasks) {
-  constexpr int kRows = kTeamRows<true>;
+/// Adds up a split product's parts, in order, for kRows rows in each team.
+template <int kRows, class Tasks>
+LONGWAVE_DEVICE void sum_parts_of(const Launch& launch, Tasks& tasks) {
   const Task& task = tasks.task();
-  const int parts = launch.schedule.tiling.parts(task.kind);
+  const int parts = launch.model.product(finished_by(task.kind)).parts;
   for (int pass = task.first; pass < task.first + task.count; pass += kPassTiles) {
-    const Epilogue<true> epilogue(launch, task, pass);
+    const Epilogue<true> epilogue(launch, task, pass, finished_by(task.kind));
     tasks.wait();
     Pair part_sums[kRows][kMaxParts] = {};
     Pair residuals[kRows];
@@ -77,8 +76,15 @@ LONGWAVE_DEVICE void sum_parts(const Launch& launch, Tasks& tasks) {
         sums[i].at[1] += part.at[1];
       }
     }
-    epilogue.finish(team(), sums, residuals);
+    epilogue.finish_residual(team(), sums, residuals);
   }
+}
+
+template <class Tasks>
+LONGWAVE_DEVICE void sum_parts(const Launch& launch, Tasks& tasks) {
+  constexpr int kRows = kTeamRows<true>;
+  launch.step.row_count <= kMaxRows / 2 ? sum_parts_of<kRows / 2>(launch, tasks)
+                                        : sum_parts_of<kRows>(launch, tasks);
 }
 
 }  // namespace longwave::kernels

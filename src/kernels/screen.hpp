@@ -18,7 +18,8 @@ class ScreenedHead {
   /// Follows the task's wait.
   LONGWAVE_DEVICE ScreenedHead(const Launch& launch, ProductScratch& scratch)
       : launch_(launch), scratch_(scratch) {
-    scale_ = inverse_rms<kTeamLanes, 4, 4>(launch, team(), launch.model.hidden_stride / kTileRows);
+    RowSquares row(launch, team());
+    row.load();
     float squares = 0x1p-100F;  // More than can underflow.
     for (int col = team_lane() * kChunkValues; col < cols(); col += kTeamLanes * kChunkValues) {
       for (const Bf16 value : load<kChunkValues>(head().input + team() * cols() + col).at) {
@@ -29,6 +30,7 @@ class ScreenedHead {
     input_sum_ = wave::reduce<Arch, kTeamLanes>(input_sum_, wave::Sum{});
     squares = wave::reduce<Arch, kTeamLanes>(squares, wave::Sum{});
     input_norm_ = squares * Arch::rsqrt(squares);
+    scale_ = row.inverse_rms();
   }
 
   /// Bounds the logits of one pass. If it `nominates`, its best may become the leader.
@@ -40,20 +42,18 @@ class ScreenedHead {
     Vec<ScreenRow, 2> rows{};
     if (epilogue.covers(team())) rows = load<2>(launch().model.screen_rows + epilogue.feature());
     for (int col = 0; col < cols(); col += kWindowCols) {
-      if (pass == task.first || cols() > kWindowCols) window.load(input(), col, cols());
-      for (int strip = 0; strip < strips; strip += 2) {
-        BlockProduct::Accumulator sums[2] = {};
-        window.for_each_tile(stream, [&](const Bf16* tile, const BlockProduct::Operand& operand) {
-          const auto* blocks = reinterpret_cast<const wave::BytePlane*>(tile) + Arch::wave();
-#pragma unroll
-          for (int i = 0; i < 2; ++i) {
-            BlockProduct::multiply_bytes(sums[i], blocks[i * Workgroup::kWaves],
-                                         ScreenRow::kHighByte, operand);
-          }
-        });
-#pragma unroll
-        for (int i = 0; i < 2; ++i) keep_sums(scratch_, sums[i], strip + i, col > 0, true);
+      if (pass == task.first || cols() > kWindowCols) {
+        window.aim(input(), col, cols());
+        window.load();
       }
+      constexpr int kStrips = ScreenTiles::kStrips;
+      window.sum(ScreenTiles{}, stream, ceil_div(strips, kStrips),
+                 [&](int run, const ScreenTiles::Sums& sums) {
+#pragma unroll
+                   for (int i = 0; i < kStrips; ++i) {
+                     keep_sums(scratch_, sums.at[i], run * kStrips + i, col > 0, true);
+                   }
+                 });
     }
     Workgroup::barrier();
     const Pair sums = total_sums(scratch_);
@@ -151,7 +151,9 @@ class ScreenedHead {
         BlockProduct::Operand operand{};
         if (row != nullptr)
           operand = BlockProduct::load_operand(Arch::global(row + block * kBlockCols));
-        BlockProduct::multiply_packed(sums, weights[block], head().packed.spills, operand);
+        BlockProduct::multiply(
+            sums, BlockProduct::read_packed(weights[block]).widen<Arch>(head().packed.spills),
+            operand);
       }
       keep_sums(scratch_, sums, 0, col > 0, true);
     }

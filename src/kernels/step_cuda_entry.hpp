@@ -1,9 +1,8 @@
 // The step kernel as CUDA launches it. Three files instantiate it, so that they compile side by
-// side, and so that the plain narrow kernels are spared LONGWAVE_PERSISTENT, which costs small
-// models 3%.
+// side, and so that the narrow kernels are spared LONGWAVE_PERSISTENT, which slows them by 3 to 5%.
 #pragma once
 
-#include <array>
+#include <vector>
 
 #include "kernels/step_cuda.hpp"
 #include "kernels/worker.hpp"
@@ -13,10 +12,8 @@ namespace longwave::kernels {
 template <int kHeadDim, bool kWide, bool kTrace, bool kCoded = false>
 __global__ void __launch_bounds__(Workgroup::kLaunchThreads, 1)
     step(const __grid_constant__ Launch launch) {
-  extern __shared__ __align__(1024) unsigned char shared[];
-  auto& memory = *reinterpret_cast<SharedMemory<kHeadDim, kWide, kCoded>*>(shared);
-  // The others have no register to spare for it.
-  run_step<kHeadDim, kWide, kTrace, kCoded>(launch, kWide || kCoded ? memory : Arch::held(memory));
+  run_step<kHeadDim, kWide, kTrace, kCoded>(
+      launch, Arch::only_shared<SharedMemory<kHeadDim, kWide, kCoded>>());
 }
 
 template <int kHeadDim, bool kWide, bool kTrace, bool kCoded = false>
@@ -28,7 +25,7 @@ CudaKernel describe() {
           .tile_values = Workgroup::kTileValues};
 }
 
-std::array<CudaKernel, 4> wide_step_kernels();
-std::array<CudaKernel, 4> coded_step_kernels();
+std::vector<CudaKernel> wide_step_kernels();
+std::vector<CudaKernel> coded_step_kernels();
 
 }  // namespace longwave::kernels

@@ -3,9 +3,10 @@
 
 namespace longwave::kernels {
 
-std::array<CudaKernel, 4> wide_step_kernels() {
-  return {describe<64, true, false>(), describe<128, true, false>(), describe<64, true, true>(),
-          describe<128, true, true>()};
+std::vector<CudaKernel> wide_step_kernels() {
+  return {describe<64, true, false>(),       describe<128, true, false>(),
+          describe<64, true, true>(),        describe<128, true, true>(),
+          describe<64, true, false, true>(), describe<128, true, false, true>()};
 }
 
 }  // namespace longwave::kernels

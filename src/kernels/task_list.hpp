@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include "kernels/layout.hpp"
+#include "kernels/task_reader.hpp"
 
 namespace longwave::kernels {
 
@@ -29,58 +29,6 @@ LONGWAVE_DEVICE int claim_worker(const Schedule& schedule, int32_t& scratch) {
   }
   return Arch::workgroup();
 }
-
-/// Reads a worker's tasks one ahead, so that moving on costs no trip to memory.
-class EagerTaskReader {
- public:
-  LONGWAVE_DEVICE EagerTaskReader(const Schedule& schedule, int worker)
-      : place_(schedule.tasks + worker * schedule.task_stride), upcoming_(fetch()) {}
-
-  /// Moves to the next task; false at the end of the list, after which it must not be called.
-  LONGWAVE_DEVICE bool advance() {
-    current_ = upcoming_;
-    ++place_;
-    upcoming_ = fetch();
-    return task().count != 0;
-  }
-
-  /// For use from here on: between calls a task takes four registers, and not one for each field.
-  [[nodiscard]] LONGWAVE_DEVICE Task task() const {
-    wave::Chunk words = current_;
-    Arch::settle(words);
-    return wave::bit_cast<Task>(words);
-  }
-  [[nodiscard]] LONGWAVE_DEVICE const Task* place() const { return place_ - 1; }
-
- private:
-  [[nodiscard]] LONGWAVE_DEVICE wave::Chunk fetch() const {
-    return Arch::load_constant(reinterpret_cast<const wave::Chunk*>(place_));
-  }
-
-  const Task* place_;
-  wave::Chunk upcoming_;
-  wave::Chunk current_;
-};
-
-/// The same, where a scalar cache has the list at hand and registers are too few to hold it.
-class LazyTaskReader {
- public:
-  LONGWAVE_DEVICE LazyTaskReader(const Schedule& schedule, int worker)
-      : next_(schedule.tasks + worker * schedule.task_stride) {}
-
-  LONGWAVE_DEVICE bool advance() {
-    ++next_;
-    return task().count != 0;
-  }
-
-  [[nodiscard]] LONGWAVE_DEVICE const Task& task() const { return Arch::reread(*place()); }
-  [[nodiscard]] LONGWAVE_DEVICE const Task* place() const { return next_ - 1; }
-
- private:
-  const Task* next_;
-};
-
-using TaskReader = std::conditional_t<Arch::kHasScalarCache, LazyTaskReader, EagerTaskReader>;
 
 /// Every computing thread of the workgroup makes each call.
 template <bool kTrace>
@@ -111,14 +59,18 @@ class TaskList {
   LONGWAVE_DEVICE void signal() {
     // Even a share that turned out empty must pass on the order that it was given.
     wait();
+    const bool signals =
+        Arch::uniform(Arch::wave()) == kSignallingWave && task().signal_counter != kNoCounter;
     Arch::finish_stores();
     Workgroup::barrier();
-    if (Arch::thread() == 0 && task().signal_counter != kNoCounter && !stalled_) arrive();
-    stamp(&TaskTimes::finished_ns);
+    if (signals && Arch::elect()) arrive();
+    stamp(&TaskTimes::finished_ns, kSignallingWave * Arch::kWaveSize);
   }
 
  private:
   static constexpr uint32_t kPollsPerClockRead = 64;
+  /// Not the wave that polls, which can then get ready for the next task during the release.
+  static constexpr int kSignallingWave = Workgroup::kWaves - 1;
 
   [[nodiscard]] LONGWAVE_DEVICE const Schedule& schedule() const { return Arch::reread(schedule_); }
 
@@ -141,7 +93,8 @@ class TaskList {
   }
 
   /// Past the deadline, the worker leaves a report and runs out its list on whatever data it finds,
-  /// meeting nobody. That drains its tile stream, so the kernel ends and the device stays usable.
+  /// waiting for nobody. That drains its tile stream, so the kernel ends and the device stays
+  /// usable.
   LONGWAVE_DEVICE void poll() {
     const uint32_t* count = counter(task().wait_counter);
     int64_t give_up_ns = 0;
@@ -162,14 +115,14 @@ class TaskList {
     Arch::acquire();
   }
 
-  LONGWAVE_DEVICE void stamp(int64_t TaskTimes::* moment) const {
-    if (kTrace && schedule().times != nullptr && Arch::thread() == 0) {
+  LONGWAVE_DEVICE void stamp(int64_t TaskTimes::* moment, int thread = 0) const {
+    if (kTrace && schedule().times != nullptr && Arch::thread() == thread) {
       Arch::global(schedule().times)[reader_.place() - schedule().tasks].*moment = Arch::now_ns();
     }
   }
 
   const Schedule& schedule_;
-  TaskReader reader_;
+  TaskReader<true> reader_;
   int worker_;
   bool waited_ = false;
   bool stalled_ = false;  // Only thread 0 knows.

@@ -24,38 +24,56 @@ LONGWAVE_DEVICE void sum_pass(const wave::Matrix& input, int rows, ColumnRange c
                               Meanwhile meanwhile) {
   stream.start_staging(scratch.inputs, {&input, rows, cols.begin, cols.end});
   meanwhile();
-  for (int step = 0, col = cols.begin; col < cols.end; ++step, col += kWideCols) {
-    const Bf16* tile = stream.acquire_staged(scratch.inputs, {&input, rows, col, cols.end}, step);
-    const int blocks = wave::min(kWideCols, cols.end - col) / kBlockCols;
+  sums.with_form(rows, [&](auto form) {
+#pragma unroll 1
+    for (int step = 0, col = cols.begin; col < cols.end; ++step, col += kWideCols) {
+      const auto tile =
+          sums.input(stream.acquire_staged(scratch.inputs, {&input, rows, col, cols.end}, step),
+                     rows, static_cast<int>(static_cast<uint32_t>(cols.end - col) / kBlockCols));
 #pragma unroll
-    for (int unit = 0; unit < Arch::WideProduct::kUnits; ++unit) {
-      if (unit > 0 && unit >= Arch::reread(units)) break;
-      sums.multiply(unit, stream.acquire(unit), tile, blocks, rows);
-      stream.release();
-      if (unit == 0 && step > 0) stream.release_staged();
+      for (int unit = 0; unit < Arch::WideProduct::kUnits; ++unit) {
+        if (unit > 0 && unit >= Arch::reread(units)) break;
+        sums.multiply(form, unit, stream.acquire(unit), tile);
+        stream.release();
+        if (unit == 0 && step > 0) stream.release_staged();
+      }
     }
-  }
-  sums.finish();
+    sums.finish();
+  });
   stream.release_staged();
 }
 
-/// Moves the next unit's sums to scratch, for unit_sums().
-LONGWAVE_DEVICE void share_unit(Arch::WideProduct& product, WideScratch& scratch) {
-  Workgroup::barrier();
-  product.take_unit(
-      [&](int term, int feature, int row, float sum) { scratch.sums[term][row][feature] = sum; });
-  Workgroup::barrier();
-}
+/// The rows that each team takes of those that a product shares at once.
+inline constexpr int kSharedTeamRows = Arch::WideProduct::kSharedRows / kTeams;
 
-/// This thread's two features of a row.
-LONGWAVE_DEVICE Pair unit_sums(const WideScratch& scratch, int row) {
-  Pair sums = reinterpret_cast<const Pair*>(scratch.sums[0][row])[team_lane()];
+/// Calls `visit(unit, row, sums)` for the first `rows` and a few more. The sums are this thread's
+/// two features of the unit, for rows `row`, `row + kTeams` and so on.
+template <class Visit>
+LONGWAVE_DEVICE void for_each_sum(const Arch::WideProduct& product, int rows, int units,
+                                  WideScratch& scratch, Visit visit) {
+#pragma unroll 1
+  for (int first = 0; first < rows; first += Arch::WideProduct::kSharedRows) {
+    Workgroup::barrier();
+    product.share(first, units, scratch.sums);
+    Workgroup::barrier();
+#pragma unroll 1
+    for (int unit = 0; unit < units; ++unit) {
+      Pair sums[kSharedTeamRows];
 #pragma unroll
-  for (int term = 1; term < Arch::WideProduct::kTerms; ++term) {
-    const Pair more = reinterpret_cast<const Pair*>(scratch.sums[term][row])[team_lane()];
-    sums = {{sums.at[0] + more.at[0], sums.at[1] + more.at[1]}};
+      for (int i = 0; i < kSharedTeamRows; ++i) {
+        const auto term = [&](int index) {
+          return reinterpret_cast<const Pair*>(
+              scratch.sums[unit][index][team() + i * kTeams])[team_lane()];
+        };
+        sums[i] = term(0);
+#pragma unroll
+        for (int index = 1; index < Arch::WideProduct::kTerms; ++index) {
+          sums[i] = {{sums[i].at[0] + term(index).at[0], sums[i].at[1] + term(index).at[1]}};
+        }
+      }
+      visit(unit, first + team(), sums);
+    }
   }
-  return sums;
 }
 
 /// Sets scratch.scales, for the task's rows.
@@ -63,37 +81,45 @@ LONGWAVE_DEVICE void find_scales(const Launch& launch, const Task& task, WideScr
   constexpr int kLanes = Workgroup::kThreads / kMaxRows;
   const int row = Arch::thread() / kLanes;
   const int step_row = (rows_of(launch, task).first + row) % kMaxRows;
-  const int squares = launch.model.hidden_stride / wave::kWideRows;
-  const float scale =
-      writes_residual(task.kind) ? 1 : inverse_rms<kLanes, 1, 16>(launch, step_row, squares);
+  float scale = 1;
+  if (!writes_residual(task.kind)) {
+    Squares<wave::kWideRows, kLanes, 1, 16> squares(launch, step_row);
+    squares.load();
+    scale = squares.inverse_rms();
+  }
   if (Arch::thread() % kLanes == 0) scratch.scales[row] = scale;
 }
 
-/// Finishes the next unit of `product`, which starts at `first_tile`.
-LONGWAVE_DEVICE void finish_unit(const Launch& launch, const Task& task, int first_tile,
-                                 Arch::WideProduct& product, WideScratch& scratch) {
-  constexpr int kRows = kTeamRows<true>;
-  const int first_row = rows_of(launch, task).first;  // Scratch counts its rows from this one.
-  const bool split = launch.schedule.tiling.parts(task.kind) > 1;
+/// Leaves one part of a split product for sum_parts(). Rows count from the task's first.
+LONGWAVE_DEVICE void store_part(const Launch& launch, const Task& task, int first_tile, int row,
+                                const Pair (&sums)[kSharedTeamRows]) {
+  const RowRange rows = rows_of(launch, task);
+  const int stride = launch.model.hidden_stride;
+  const int feature = first_tile * kTileRows + 2 * team_lane();
+  if (feature >= (task.first + task.count) * kTileRows) return;
+  float* first =
+      launch.buffers.part_sums + ((task.part * kMaxRows + rows.first + row) * stride + feature);
+#pragma unroll
+  for (int i = 0; i < kSharedTeamRows; ++i) {
+    if (row + i * kTeams < rows.count) store(first + i * kTeams * stride, sums[i]);
+  }
+}
+
+LONGWAVE_DEVICE void finish_rows(const Launch& launch, const Task& task, int first_tile, int row,
+                                 Pair (&sums)[kSharedTeamRows], const WideScratch& scratch) {
+  const int step_row = rows_of(launch, task).first + row;
   const Epilogue<true> epilogue(launch, task, first_tile);
-  Pair residuals[kRows] = {};
-  Pair sums[kRows];
+  Pair residuals[kSharedTeamRows] = {};
+  if (writes_residual(task.kind)) {
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) {
-    if (!split) residuals[i] = epilogue.residual(first_row + team() + i * kTeams);
+    for (int i = 0; i < kSharedTeamRows; ++i)
+      residuals[i] = epilogue.residual(step_row + i * kTeams);
   }
-  share_unit(product, scratch);
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) {
-    const int row = team() + i * kTeams;
-    const Pair sum = unit_sums(scratch, row);
-    sums[i] = {{sum.at[0] * scratch.scales[row], sum.at[1] * scratch.scales[row]}};
-    if (split && epilogue.covers(first_row + row)) {
-      const int at = epilogue.hidden_index(task.part * kMaxRows + first_row + row);
-      store(launch.buffers.part_sums + at, sum);
-    }
+  for (int i = 0; i < kSharedTeamRows; ++i) {
+    for (float& sum : sums[i].at) sum *= scratch.scales[row + i * kTeams];
   }
-  if (!split) epilogue.finish(first_row + team(), sums, residuals);
+  epilogue.finish(step_row, sums, residuals);
 }
 
 /// An output's bits depend on the matrix's shape alone. ProductTiles names the tiles in the order
@@ -114,11 +140,15 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
              stream, scratch, product, [&] {
                if (done == 0) find_scales(launch, task, scratch);
              });
-    for (int unit = 0; unit < units; ++unit) {
-      const Task& same = tasks.task();
-      finish_unit(Arch::reread(launch), same, same.first + done + unit * kWideTiles, product,
-                  scratch);
-    }
+    for_each_sum(product, rows_of(launch, tasks.task()).count, units, scratch,
+                 [&](int unit, int row, Pair(&sums)[kSharedTeamRows]) {
+                   const Launch& now = Arch::reread(launch);
+                   const Task& same = tasks.task();
+                   const int first_tile = same.first + done + unit * kWideTiles;
+                   now.model.product(same.kind).parts > 1
+                       ? store_part(now, same, first_tile, row, sums)
+                       : finish_rows(now, same, first_tile, row, sums, scratch);
+                 });
   }
 }
 

@@ -42,7 +42,7 @@ class StepTiles {
 
  private:
   const Launch& launch_;
-  TaskReader reader_;
+  TaskReader<false> reader_;
   ProductTiles<kWide> product_;
   std::conditional_t<kCoded, CodedTiles<kHeadDim>, AttentionTiles<kHeadDim>> attention_;
   bool attends_ = false;

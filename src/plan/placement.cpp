@@ -25,6 +25,11 @@ struct Patch {
 /// An operator ends with its slowest task, so workers beyond these would only crowd its counter.
 int workers_needed(int units, int workers) { return ceil_div(units, ceil_div(units, workers)); }
 
+/// With as many of the `spare` shares as there are workers left for.
+int shares_for(int units, int spare, int workers) {
+  return units < workers ? std::min(workers, units + spare) : workers_needed(units, workers);
+}
+
 /// The fewest granules a task with which the patches need no more than `places` tasks, if any do.
 int task_granules(std::span<const Patch> patches, int places) {
   for (int granules = 1;; ++granules) {
@@ -117,10 +122,10 @@ class Placer {
   }
 
   void share(const Operator& op) {
-    const int shares = workers_needed(op.units, topology_.workers());
+    const int shares = shares_for(op.units, op.spare_shares, topology_.workers());
     std::vector<Job> jobs(shares);
     for (int i = 0; i < shares; ++i) {
-      jobs[i] = {i, shares, op.units * (i + 1) / shares - op.units * i / shares};
+      jobs[i] = {i, shares, ceil_div(op.units - i, shares)};
     }
     deal(op, everyone_, jobs);
   }
@@ -129,11 +134,13 @@ class Placer {
     const int heads = config_.kv_heads;
     const int own_heads = heads / topology_.dies();
     const int places = std::max(1, std::ranges::min(topology_.die_workers) / own_heads);
-    const int shares = workers_needed(op.units / heads, places) * heads;
+    const int shares =
+        shares_for(op.units / heads, ceil_div(op.spare_shares, heads), places) * heads;
     for (int die = 0; die < topology_.dies(); ++die) {
       std::vector<Job> jobs;
       for (int i = 0; i < shares; ++i) {
-        if (i % heads / own_heads == die) jobs.push_back({i, shares, op.units / shares});
+        if (i % heads / own_heads == die)
+          jobs.push_back({i, shares, ceil_div(op.units - i, shares)});
       }
       deal(op, dies_[die], jobs);
     }

@@ -24,6 +24,16 @@ inline constexpr int kShareHeads = 8;
 
 constexpr int ceil_div(int value, int divisor) { return (value + divisor - 1) / divisor; }
 
+/// A worker codes this many (row, KV head) pairs for a compressed cache in the time of one.
+inline constexpr int kAppendedPairs = 8;
+
+/// How many of kAttend's `shares` append to such a cache, keeping to kShareHeads' rule.
+constexpr int appending_shares(int rows, int kv_heads, int shares) {
+  const int multiple = shares % kv_heads == 0 ? kv_heads : 1;
+  const int wanted = ceil_div(rows * kv_heads, kAppendedPairs * multiple) * multiple;
+  return wanted < shares ? wanted : shares;
+}
+
 /// A task does its part for every row, or for a tile of them. RMSNorm is folded in: whoever writes
 /// `residual` also writes `normed`, the same values times the next norm's weight, and `squares`,
 /// one sum of squares a tile. The product that reads `normed` then scales its result by 1 / rms.

@@ -48,6 +48,9 @@ std::vector<Operator> task_graph(const ModelConfig& config, const StepShape& sha
     if (shape.append_apart) add(TaskKind::kAppend, layer, shape.rows * config.kv_heads, 0);
     add(TaskKind::kAttend, layer, shape.rows * shape.splits * config.kv_heads,
         2 * kValueBytes * kTypicalSplitPositions * config.head_dim);
+    if (shape.coded) {
+      graph.back().spare_shares = ceil_div(shape.rows * config.kv_heads, kAppendedPairs);
+    }
     if (shape.splits > 1) add(TaskKind::kMerge, layer, shape.rows * config.kv_heads, 0);
     add_tiles(TaskKind::kOut, layer, config.hidden, config.query_width());
     if (config.sharded() || tiling.out_parts > 1) {

@@ -17,6 +17,7 @@ struct Operator {
   int64_t bytes_per_unit = 0;  ///< What a unit streams from memory; an estimate for attention.
   int parts = 1;               ///< Each unit is done once for each part of the columns.
   int granule = 1;             ///< Tasks start on multiples of this many units.
+  int spare_shares = 0;        ///< With no units, for workers that would otherwise be idle.
 };
 
 /// It depends on the weights' shapes and the kernel alone, and so do the bits.

@@ -9,6 +9,7 @@
 
 #include "backends/attention_probe.hpp"
 #include "backends/gpu/backend.hpp"
+#include "kernels/step_rig.hpp"
 #include "kv/codec.hpp"
 #include "model/float16.hpp"
 #include "support/gpus.hpp"
@@ -190,6 +191,46 @@ TEST_P(Coded, AttentionIsTheCpusWithinAHundredth) {
     const std::vector<float> expected =
         probe_logits(*make_backend({}, probe.model, options), kSteps);
     EXPECT_LE(largest_difference(actual, expected), 0.01) << kv::name_of(scheme.type(0, kv::kKeys));
+  }
+}
+
+// Steps append across a page's end and for many sequences, and later steps read it all back.
+TEST_P(Coded, StepsAppendEveryRowAndHeadWhateverTheWorkers) {
+  constexpr int kSequences = 19;
+  constexpr Case kCase{"FourHeads", 64, 64, 4, 4, 64, 32, 0, 0, 1};
+  const Model model = make_model(kCase);
+  const auto last_logits = [&](Backend& backend) {
+    backend.map_pages(0, 0, std::array{0, kSequences});
+    for (int slot = 1; slot < kSequences; ++slot) backend.map_pages(slot, 0, std::array{slot});
+    std::vector<int> lengths(kSequences);
+    for (const auto& [sequences, count] :
+         {std::pair{1, kPageTokens - 4}, {1, 7}, {kSequences, 2}, {8, 1}}) {
+      std::vector<Row> rows;
+      std::vector<Output> outputs;
+      for (int i = 0; i < sequences * count; ++i) {
+        rows.push_back({i % kCase.vocab, i / count, lengths[i / count]++});
+        if (count == 1) outputs.push_back({{}, i});
+      }
+      backend.submit(rows, outputs);
+      backend.collect();
+    }
+    std::vector<float> logits(8L * kCase.vocab);
+    backend.read_logits(logits);
+    return logits;
+  };
+  for (const int recent_pages : {0, 1}) {
+    BackendOptions options = rig_options();
+    options.max_rows = kPageTokens;
+    options.slots = kSequences;
+    options.wanted_pages = options.needed_pages = kSequences + 1;
+    options.max_seq_length = 2 * kPageTokens;
+    options.kv = {{{kQ8, kQ8}, {kBf16, kQ8}}, 0, recent_pages};
+    const std::vector<float> expected = last_logits(*make_backend({}, model, options));
+    const std::vector<float> actual =
+        last_logits(*std::make_unique<gpu::GpuBackend>(open(), model, options));
+    EXPECT_LT(relative_error(actual, expected), kSmallModelError) << recent_pages;
+    options.workers = 3;
+    EXPECT_TRUE(last_logits(*std::make_unique<gpu::GpuBackend>(open(), model, options)) == actual);
   }
 }
 

@@ -144,6 +144,15 @@ class MissingWorker : public gpu::Driver {
   std::unique_ptr<gpu::Driver> real_;
 };
 
+TEST(Divisor, IsExactOverItsWholeRange) {
+  for (int value = 1; value < 4096; ++value) {
+    const kernels::Divisor divisor = kernels::Divisor::of(value);
+    for (int dividend = 0; dividend < std::max(256, value); ++dividend) {
+      ASSERT_EQ(divisor.quotient(dividend), dividend / value) << dividend << " / " << value;
+    }
+  }
+}
+
 constexpr Case kLarge{"Large", 1024, 3072, 16, 8, 128, 2000, 200, 0, 1};
 
 TEST_P(OnGpu, NamesTheTaskAndCounterOfAStallAndLeavesTheCardUsable) {

@@ -96,6 +96,14 @@ TEST_P(Sharded, MatchesOneRankWithEitherAlgorithm) {
   expect_close(logits_of_steps(*divided(model, 8, {.bytes_per_second = 1e3})), expected, 8);
 }
 
+TEST_P(Sharded, MatchesOneRankOnACompressedCache) {
+  const Model model = awkward_model();
+  BackendOptions options = small_options();
+  options.kv.layers.assign(model.config.layers, {kv::Type::kQ8, kv::Type::kQ8});
+  const auto expected = logits_of_steps(*whole(model, options));
+  expect_close(logits_of_steps(*divided(model, 4, {}, options)), expected, 4);
+}
+
 TEST_P(Sharded, MatchesTransformers) {
   if (on_emulator()) GTEST_SKIP() << "the emulator would take minutes";
   for (const auto& [name, ranks] : {std::pair{"qwen3", 2},

@@ -30,7 +30,8 @@ TEST(Planner, PassesTheVerifierForRandomModelsAndMachines) {
     config.head_dim = 64 * pick(1, 2);
     config.vocab = pick(1, 200000);
     const int rows = pick(1, 64);
-    const StepShape shape{rows, pick(0, rows), 1 << pick(0, 4), pick(0, 1) == 1, pick(0, 1) == 1};
+    const StepShape shape{
+        rows, pick(0, rows), 1 << pick(0, 4), pick(0, 1) == 1, pick(0, 1) == 1, trial % 2 == 0};
     Topology topology = Topology::even(1 << pick(0, 3), pick(1, 40), 4 << 20);
     if (trial % 3 == 0) topology.die_workers.resize(pick(1, kMaxDies));
     for (int& workers : topology.die_workers) workers = trial % 3 == 0 ? pick(1, 40) : workers;
@@ -64,6 +65,19 @@ TEST(Planner, KeepsTheNextProductOffTheWorkersThatAttend) {
       EXPECT_FALSE(task.kind == TaskKind::kOut && attends.contains(task.layer)) << worker;
     }
   }
+}
+
+TEST(Planner, GivesACompressedCachesAppendsToIdleWorkers) {
+  const auto shares = [](int rows, int splits) {
+    const StepShape shape{.rows = rows, .splits = splits, .coded = true};
+    const Plan plan = make_plan(qwen3_8b_shape(1), shape, named_topology("h100"));
+    const int all = std::ranges::find(plan.tasks, TaskKind::kAttend, &Task::kind)->count;
+    return std::pair{all, appending_shares(rows, 8, all)};
+  };
+  EXPECT_EQ(shares(1, 16), std::pair(129, 1));
+  EXPECT_EQ(shares(8, 2), std::pair(132, 8));
+  // With none idle, each share keeps to one KV head.
+  EXPECT_EQ(shares(2, 16), std::pair(128, 8));
 }
 
 TEST(Planner, RefusesAMatrixThatTasksCannotName) {

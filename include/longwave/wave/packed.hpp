@@ -107,15 +107,43 @@ struct PackedWords {
   int first;
   Chunk high[kRows];
 
-  /// The outliers are patched in before any product sees them, so no bit of a sum changes.
-  template <class Arch>
-  LONGWAVE_DEVICE void find_high_bytes(const Spill* spills) {
+  /// Sets `high`, but for the outliers.
+  LONGWAVE_DEVICE void decode() {
     for_each([&](int row, int i, int /*offset*/) {
       const bool odd = kRows == 1 ? first >= PackedBlock::kRowWords : row == 1;
       high[row].at[i] = PackedBlock::high_bytes(codes.at[i], odd, header.at[0]);
     });
-    const int count = Arch::reread(static_cast<int>(PackedBlock::count_of(header.at[0])));
-    if (__builtin_expect(count != 0, false)) patch<Arch>(count, spills);
+  }
+
+  /// Puts the outliers right before any product sees them, so no bit of a sum changes.
+  template <class Arch>
+  LONGWAVE_DEVICE void patch(const Spill* spills) {
+    int count = Arch::reread(static_cast<int>(PackedBlock::count_of(header.at[0])));
+    if (__builtin_expect(count == 0, true)) return;
+    if (count == PackedBlock::kSpilled) {
+      // One index, or the compiler would keep each word's offset in a register for this rare case.
+      const auto index = header.at[1] * 2 * PackedBlock::kRowWords + first;
+      const auto* words = reinterpret_cast<const uint32_t*>(Arch::global(spills));
+      for_each([&](int row, int i, int offset) { high[row].at[i] = words[index ^ offset]; });
+      return;
+    }
+    Chunk left = header;
+#pragma unroll 1
+    do {
+      const int own_offset = PackedBlock::word_of(left.at[0]) ^ first;
+      const uint32_t flips = PackedBlock::flips_of(left.at[0]);
+      for_each([&](int row, int i, int offset) {
+        Arch::flip_if_equal(high[row].at[i], flips, own_offset, offset);
+      });
+      left = {{left.at[1], left.at[2], left.at[3], 0}};
+    } while (--count != 0);
+  }
+
+  template <class Arch>
+  LONGWAVE_DEVICE WidenedWords<kRows> widen(const Spill* spills) {
+    decode();
+    patch<Arch>(spills);
+    return zip<Arch>();
   }
 
   template <class Arch>
@@ -137,35 +165,28 @@ struct PackedWords {
       visit(i / 4, i % 4, i / 4 * PackedBlock::kRowWords + i % 4 * kStride);
     }
   }
-
-  template <class Arch>
-  LONGWAVE_DEVICE void patch(int count, const Spill* spills) {
-    if (count == PackedBlock::kSpilled) {
-      // One index, or the compiler would keep each word's offset in a register for this rare case.
-      const auto index = header.at[1] * 2 * PackedBlock::kRowWords + first;
-      const auto* words = reinterpret_cast<const uint32_t*>(Arch::global(spills));
-      for_each([&](int row, int i, int offset) { high[row].at[i] = words[index ^ offset]; });
-      return;
-    }
-    Chunk left = header;
-#pragma unroll 1
-    do {
-      const int own_offset = PackedBlock::word_of(left.at[0]) ^ first;
-      const uint32_t flips = PackedBlock::flips_of(left.at[0]);
-      for_each(
-          [&](int row, int i, int offset) { high[row].at[i] ^= own_offset == offset ? flips : 0; });
-      left = {{left.at[1], left.at[2], left.at[3], 0}};
-    } while (--count != 0);
-  }
 };
 
-/// Chunks `quarter` and `quarter + 4` of kRows rows from `row`. A wave's lanes must all name the
-/// same block.
-template <class Arch, int kRows>
-LONGWAVE_DEVICE WidenedWords<kRows> widen_quarter(const PackedBlock& block, const Spill* spills,
-                                                  int row, int quarter) {
+/// Makes several ready to zip, with one branch for all where none has an outlier.
+template <class Arch, class Words, int kCount>
+LONGWAVE_DEVICE void find_high_bytes(Words (&blocks)[kCount], const Spill* spills) {
+  uint32_t summaries = 0;
+#pragma unroll
+  for (Words& words : blocks) {
+    words.decode();
+    summaries |= words.header.at[0];
+  }
+  if (kCount > 1 && PackedBlock::count_of(summaries) == 0) return;
+#pragma unroll
+  for (Words& words : blocks) words.template patch<Arch>(spills);
+}
+
+/// Chunks `quarter` and `quarter + 4` of kRows rows from `row`, still packed. A wave's lanes must
+/// all name the same block.
+template <int kRows>
+LONGWAVE_DEVICE PackedWords<kRows, 1> read_quarter(const PackedBlock& block, int row, int quarter) {
   const auto chunk = [](const uint32_t& first) { return *reinterpret_cast<const Chunk*>(&first); };
-  PackedWords<kRows, 1> words;
+  PackedWords<kRows, 1> words{};
   words.header = block.header;
   words.first = PackedBlock::word(row, quarter, 0);
   words.codes = chunk(block.codes[words.first & (PackedBlock::kRowWords - 1)]);
@@ -173,22 +194,22 @@ LONGWAVE_DEVICE WidenedWords<kRows> widen_quarter(const PackedBlock& block, cons
   for (int i = 0; i < kRows; ++i) {
     words.low[i] = chunk(block.low[words.first + i * PackedBlock::kRowWords]);
   }
-  words.template find_high_bytes<Arch>(spills);
-  return words.template zip<Arch>();
+  return words;
 }
 
-/// The same chunks, of values whose low bytes are in `plane` and whose high bytes are all `high`.
-template <class Arch, int kRows>
-LONGWAVE_DEVICE WidenedWords<kRows> widen_quarter(const BytePlane& plane, uint8_t high, int row,
-                                                  int quarter) {
-  PackedWords<kRows, 1> words;
+/// The same chunks, ready to zip, of values whose low bytes are in `plane` and whose high bytes are
+/// all `high`.
+template <int kRows>
+LONGWAVE_DEVICE PackedWords<kRows, 1> read_quarter(const BytePlane& plane, uint8_t high, int row,
+                                                   int quarter) {
+  PackedWords<kRows, 1> words{};
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
     words.low[i] = *reinterpret_cast<const Chunk*>(
         plane.words + PackedBlock::word(row, quarter, 0) + i * PackedBlock::kRowWords);
     for (uint32_t& word : words.high[i].at) word = high * 0x01010101;
   }
-  return words.template zip<Arch>();
+  return words;
 }
 
 #endif

@@ -65,6 +65,11 @@ struct StagedTiles {
   int32_t end_col;
 };
 
+template <int kCount>
+struct HeldTiles {
+  const Bf16* at[kCount];
+};
+
 /// An unrolled loop may take up to this many tiles as one burst, and tell the stream the place of
 /// each in it. The stream then needs its cursor's code only once there.
 inline constexpr int kBurstTiles = 8;

@@ -17,7 +17,6 @@ namespace {
 
 constexpr int kDefaultSlots = 8;
 /// Far longer than any task takes, even on a crowded machine.
-constexpr std::chrono::seconds kDefaultDeadline{60};
 /// Left to activations and to the rest of the process.
 constexpr int64_t kSpareBytes = int64_t{128} << 20;
 /// Mixed steps come in thousands of shapes, and a plan is quick to make again.
@@ -99,8 +98,8 @@ class CpuBackend final : public Backend, public ResidualSource {
                          options.on_progress),
             kernels, info_, options),
         executor_(team_,
-                  options.deadline_ns > 0 ? std::chrono::nanoseconds(options.deadline_ns)
-                                          : kDefaultDeadline,
+                  std::chrono::nanoseconds(options.deadline_ns > 0 ? options.deadline_ns
+                                                                   : kCpuDeadlineNs),
                   [this](const Task& task, int worker) {
                     kTaskFunctions[static_cast<size_t>(task.kind)](task, work_, scratch_[worker]);
                   }) {
@@ -200,10 +199,8 @@ class CpuBackend final : public Backend, public ResidualSource {
     if (const auto found = plans_.find(shape); found != plans_.end()) return found->second;
     if (plans_.size() == kMaxCachedPlans) plans_.clear();
     const Topology topology = Topology::even(1, team_.workers());
-    const Plan plan = make_plan(work_.config, shape, topology);
-    const bool carried = peers_ != nullptr && peers_->carrier() != nullptr;
-    return plans_[shape] =
-               carried ? cut_at_exchanges(plan, work_.config.layers) : std::vector{plan};
+    return plans_[shape] = collective::pieces_of(make_plan(work_.config, shape, topology),
+                                                 work_.config.layers, peers_);
   }
 
   BackendInfo info_;

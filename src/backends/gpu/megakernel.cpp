@@ -12,8 +12,6 @@ namespace {
 using kernels::kMaxRows;
 using kernels::kNarrowRows;
 
-// Long enough for a card that another process shares.
-constexpr int64_t kDefaultDeadlineNs = 2'000'000'000;
 // One long row is cut into about this many attention items. It is no property of the card, so that
 // a request's bits are not either.
 constexpr int kItemsOfLongRow = 128;
@@ -60,7 +58,7 @@ Megakernel::Megakernel(Driver& driver, const ModelConfig& config, const Weights&
   }
   kernels::Schedule& schedule = launch_.schedule;
   choose_workers(options.workers);
-  schedule.deadline_ns = options.deadline_ns > 0 ? options.deadline_ns : kDefaultDeadlineNs;
+  schedule.deadline_ns = options.deadline_ns > 0 ? options.deadline_ns : kGpuDeadlineNs;
   stalls_ = driver.allocate_host(sizeof(kernels::Stall) * schedule.workers);
   schedule.stalls = static_cast<kernels::Stall*>(stalls_.get());
   std::fill_n(schedule.stalls, schedule.workers, kernels::Stall{});
@@ -158,6 +156,7 @@ void Megakernel::tune(const Tuning& tuning) {
 }
 
 const Megakernel::DevicePlan& Megakernel::plan_for(StepShape shape, int layers) {
+  shape.coded = launch_.kv.parts != nullptr;
   if (shape.wide) {
     // A share with nothing to do is harmless, so a few plans serve all the wide shapes.
     shape.rows = round_up(shape.rows, kRowTileRows);
@@ -166,12 +165,14 @@ const Megakernel::DevicePlan& Megakernel::plan_for(StepShape shape, int layers) 
   if (const auto found = plans_.find({shape, layers}); found != plans_.end()) return found->second;
   ModelConfig config = config_;
   config.layers = layers;
-  const Plan plan = make_plan(config, shape, topology_, policy_);
+  const std::vector<Plan> pieces =
+      collective::pieces_of(make_plan(config, shape, topology_, policy_), layers, peers_);
+  const Plan& plan = pieces.front();
   assert(plan.counters + kernels::kDieIds <= launch_.schedule.counter_count);
   DevicePlan laid;
   laid.tiling = plan.tiling;
-  const bool carried = peers_ != nullptr && peers_->carrier() != nullptr;
-  const std::vector<Plan> pieces = carried ? cut_at_exchanges(plan, layers) : std::vector{plan};
+  const auto attends = std::ranges::find(plan.tasks, TaskKind::kAttend, &Task::kind);
+  if (attends != plan.tasks.end()) laid.attention_shares = attends->count;
   laid.pieces = static_cast<int>(pieces.size());
   for (const Plan& piece : pieces) {
     for (int worker = 0; worker < plan.workers(); ++worker) {
@@ -210,6 +211,7 @@ void Megakernel::describe_step(std::span<const Row> rows, std::span<const Output
                                const SplitRule& rule) {
   kernels::Step& step = launch_.step;
   step.row_count = static_cast<int32_t>(rows.size());
+  step.search_stride = static_cast<int32_t>(std::bit_floor(rows.size() - 1));
   step.output_count = static_cast<int32_t>(outputs.size());
   step.attention_items = 0;
   for (size_t i = 0; i < rows.size(); ++i) {
@@ -228,7 +230,7 @@ void Megakernel::describe_step(std::span<const Row> rows, std::span<const Output
         .joined_rows = static_cast<uint8_t>(joins ? step.rows[i - 1].joined_rows + 1 : 0),
         .splits = static_cast<uint8_t>(rule.splits(rows[i].position)),
         .output = -1};
-    step.attention_items += step.rows[i].splits * config_.kv_heads * launch_.model.group_blocks;
+    step.attention_items += step.rows[i].splits * launch_.model.head_blocks.value;
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     step.output_rows[i] = static_cast<uint8_t>(outputs[i].row);
@@ -245,6 +247,8 @@ void Megakernel::launch(std::span<const Row> rows, std::span<const Output> outpu
   shape.wide = wide;
   const DevicePlan& plan = plan_for(shape, layers);
   describe_step(rows, outputs, rule);
+  launch_.step.appending_shares =
+      appending_shares(launch_.step.row_count, config_.kv_heads, plan.attention_shares);
   launch_.model.matrices = weights_.matrices(wide);
   launch_.buffers.wide_inputs =
       wide_inputs_ + (rows.size() - 1) / wave::kInputRowStep * kernels::kProducts;
@@ -254,7 +258,9 @@ void Megakernel::launch(std::span<const Row> rows, std::span<const Output> outpu
 
   kernels::Schedule& schedule = launch_.schedule;
   schedule.pacing = variant.tuning.pacing;
-  schedule.tiling = plan.tiling;
+  for (const TaskKind kind : {TaskKind::kOut, TaskKind::kDown}) {
+    launch_.model.products[kernels::product_index(kind)].parts = plan.tiling.parts(kind);
+  }
   schedule.task_stride = plan.task_stride;
   if (tracing_ && traced_plan_ != &plan) {
     times_ = driver_.allocate(plan.tasks.size() * sizeof(kernels::TaskTimes));

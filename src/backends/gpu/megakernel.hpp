@@ -75,6 +75,7 @@ class Megakernel {
     int pieces = 1;           // launches; more only where a library carries a share's sums
     int task_stride = 0;
     Tiling tiling;
+    int attention_shares = 0;
     Allocation memory;
   };
 

@@ -72,7 +72,8 @@ Weights::Weights(const ModelConfig& config, int embedding_rows, bool packs) : pa
   view_.heads = config.heads;
   view_.kv_heads = config.kv_heads;
   view_.group_heads = config.heads / config.kv_heads;
-  view_.group_blocks = ceil_div(view_.group_heads, kernels::kNarrowRows);
+  view_.group_blocks = kernels::Divisor::of(ceil_div(view_.group_heads, kernels::kNarrowRows));
+  view_.head_blocks = kernels::Divisor::of(view_.kv_heads * view_.group_blocks.value);
 
   const int layers = config.layers;
   reserve_product(kQkv, layers, config.qkv_width(), config.hidden, config.qkv_bias);

@@ -3,18 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/backend.hpp"
 #include "backends/cpu/cpu.hpp"
 #include "backends/gpu/all_reduce.hpp"
 #include "collective/host_side.hpp"
 #include "longwave/wave/all_reduce.hpp"
 
 namespace longwave::parallel {
-namespace {
-
-constexpr int64_t kGpuDeadlineNs = 2'000'000'000;
-constexpr int64_t kCpuDeadlineNs = 60'000'000'000;
-
-}  // namespace
 
 Group::Group(Drivers drivers, const GroupOptions& options)
     : drivers_(std::move(drivers)), errors_(drivers_.size()), team_(ranks()) {

@@ -33,6 +33,8 @@ struct Cdna {
   }
   static LONGWAVE_DEVICE int lane() { return thread() % kWaveSize; }
   static LONGWAVE_DEVICE int wave() { return __builtin_amdgcn_readfirstlane(thread() / kWaveSize); }
+  static LONGWAVE_DEVICE int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
+  static LONGWAVE_DEVICE bool elect() { return lane() == 0; }
   static LONGWAVE_DEVICE int workgroup() {
     return static_cast<int>(__builtin_amdgcn_workgroup_id_x());
   }
@@ -174,6 +176,10 @@ struct Cdna {
   static LONGWAVE_DEVICE Vec<uint32_t, 2> zip_bytes(uint32_t low, uint32_t high) {
     return {{__builtin_amdgcn_perm(high, low, 0x05010400),
              __builtin_amdgcn_perm(high, low, 0x07030602)}};
+  }
+
+  static LONGWAVE_DEVICE void flip_if_equal(uint32_t& word, uint32_t flips, int x, int y) {
+    word ^= x == y ? flips : 0;
   }
 
   /// The hardware's approximations.

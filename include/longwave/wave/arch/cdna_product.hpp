@@ -26,37 +26,27 @@ struct Cdna::BlockProduct {
     return {{chunks[0], chunks[4]}};
   }
 
+  using Block = WidenedWords<1>;
+  using PackedLanes = PackedWords<1, 1>;
+
   template <class ChunkAt>
-  static LONGWAVE_DEVICE void multiply(Accumulator& c, ChunkAt chunk_at, const Operand& b) {
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      multiply_chunks(c, chunk_of(chunk_at(lane() % 16, quarter() + 4 * i)), b.chunks[i]);
-    }
+  static LONGWAVE_DEVICE Block read(ChunkAt chunk_at) {
+    return {{{chunk_of(chunk_at(lane() % 16, quarter())),
+              chunk_of(chunk_at(lane() % 16, quarter() + 4))}}};
   }
 
-  static LONGWAVE_DEVICE void multiply_packed(Accumulator& c, const PackedBlock& block,
-                                              const Spill* spills, const Operand& b) {
-    const Operand a = widen(block, spills);
-#pragma unroll
-    for (int i = 0; i < 2; ++i) multiply_chunks(c, a.chunks[i], b.chunks[i]);
+  template <class Source, class... High>
+  static LONGWAVE_DEVICE PackedLanes read_packed(const Source& source, High... high) {
+    return read_quarter<1>(source, high..., lane() % 16, quarter());
   }
 
-  static LONGWAVE_DEVICE void multiply_bytes(Accumulator& c, const BytePlane& low, uint8_t high,
-                                             const Operand& b) {
-    const WidenedWords<1> a = widen_quarter<Cdna, 1>(low, high, lane() % 16, quarter());
+  static LONGWAVE_DEVICE void multiply(Accumulator& c, const Block& a, const Operand& b) {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) multiply_chunks(c, a.at[0][i], b.chunks[i]);
-  }
-
-  /// This lane's two chunks of A.
-  static LONGWAVE_DEVICE Operand widen(const PackedBlock& block, const Spill* spills) {
-    return bit_cast<Operand>(widen_quarter<Cdna, 1>(block, spills, lane() % 16, quarter()));
-  }
-
-  static LONGWAVE_DEVICE void multiply_chunks(Accumulator& c, const Chunk& a, const Chunk& b) {
-#pragma unroll
-    for (int j = 0; j < 4; j += 2) {
-      mfma(c, Vec<uint32_t, 2>{{a.at[j], a.at[j + 1]}}, Vec<uint32_t, 2>{{b.at[j], b.at[j + 1]}});
+    for (int i = 0; i < 8; i += 2) {
+      const auto pair = [&](const Chunk* chunks) {
+        return Vec<uint32_t, 2>{{chunks[i / 4].at[i % 4], chunks[i / 4].at[i % 4 + 1]}};
+      };
+      mfma(c, pair(a.at[0]), pair(b.chunks));
     }
   }
 

@@ -130,7 +130,14 @@ class Cdna::TileStream {
     return tiles_[slot_].values;
   }
 
+  template <int kMost>
+    requires(kMost == 1)
+  LONGWAVE_DEVICE HeldTiles<1> acquire_several(int /*count*/, int place_in_burst) {
+    return {{acquire(place_in_burst)}};
+  }
+
   LONGWAVE_DEVICE void release() { slot_ = slot_ + 1 == kRingTiles ? 0 : slot_ + 1; }
+  LONGWAVE_DEVICE void release_several(int /*count*/) { release(); }
 
   /// Later staged tiles start at this row of their matrix, and not at its top.
   LONGWAVE_DEVICE void stage_from_row(int row) { staged_row_ = row; }

@@ -12,41 +12,51 @@ class Cdna::WideProduct {
  public:
   static constexpr int kUnits = 4;
   static constexpr int kTerms = 1;
+  static constexpr int kSharedRows = kBlockRows;
+  using SharedSums = float[kUnits][kTerms][kSharedRows][kWideRows + 4];
 
   LONGWAVE_DEVICE WideProduct(bool packed, const Spill* spills)
       : spills_(spills), packed_(packed ? 1 : 0) {}
 
-  LONGWAVE_DEVICE void multiply(int unit, const Bf16* weights, const Bf16* input, int /*blocks*/,
-                                int rows) {
-    rows = reread(rows);
-    const BlockProduct::Operand a =
-        reread(packed_) != 0
-            ? BlockProduct::widen(Workgroup::packed_block(weights, wave()), spills_)
-            : operand_of(weights, wave());
+  /// Scalar branches cost less here than the code of several forms would.
+  struct Form {
+    int rows;
+  };
+
+  template <class Body>
+  LONGWAVE_DEVICE void with_form(int rows, Body body) const {
+    body(Form{rows});
+  }
+
+  static LONGWAVE_DEVICE const Bf16* input(const Bf16* tile, int /*rows*/, int /*blocks*/) {
+    return tile;
+  }
+
+  LONGWAVE_DEVICE void multiply(Form form, int unit, const Bf16* weights, const Bf16* input) {
+    const int rows = reread(form.rows);
+    const BlockProduct::Block a =
+        reread(packed_) != 0 ? BlockProduct::read_packed(Workgroup::packed_block(weights, wave()))
+                                   .widen<Cdna>(spills_)
+                             : strip_of(weights, wave());
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       if (strip * kBlockRows >= rows) break;
-      const BlockProduct::Operand b = operand_of(input, strip);
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        BlockProduct::multiply_chunks(sums_[unit][strip], a.chunks[i], b.chunks[i]);
-      }
+      BlockProduct::multiply(sums_[unit][strip], a,
+                             bit_cast<BlockProduct::Operand>(strip_of(input, strip)));
     }
   }
 
   LONGWAVE_DEVICE void finish() const {}
 
-  template <class Visit>
-  LONGWAVE_DEVICE void take_unit(Visit visit) {
+  LONGWAVE_DEVICE void share(int first_row, int /*units*/, SharedSums& shared) const {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      const BlockProduct::Accumulator sums = sums_[0][strip];
+      if (strip * kBlockRows != reread(first_row)) continue;
 #pragma unroll
-      for (int unit = 1; unit < kUnits; ++unit) sums_[unit - 1][strip] = sums_[unit][strip];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        visit(0, wave() * kBlockRows + lane() / 16 * 4 + i, strip * kBlockRows + lane() % 16,
-              sums[i]);
+      for (int unit = 0; unit < kUnits; ++unit) {
+        *reinterpret_cast<BlockProduct::Accumulator*>(
+            &shared[unit][0][lane() % 16][wave() * kBlockRows + lane() / 16 * 4]) =
+            sums_[unit][strip];
       }
     }
   }
@@ -55,11 +65,10 @@ class Cdna::WideProduct {
   static constexpr int kStrips = kWideRows / kBlockRows;
   static_assert(Workgroup::kTileValues == kWideRows * kBlockCols);
 
-  static LONGWAVE_DEVICE BlockProduct::Operand operand_of(const Bf16* tile, int strip) {
-    const int row = strip * kBlockRows + lane() % 16;
-    const Bf16* values = tile + row * kBlockCols;
-    return {{chunk_of(values + swizzled(row, lane() / 16)),
-             chunk_of(values + swizzled(row, lane() / 16 + 4))}};
+  static LONGWAVE_DEVICE BlockProduct::Block strip_of(const Bf16* tile, int strip) {
+    return BlockProduct::read([&](int row, int chunk) {
+      return tile + (strip * kBlockRows + row) * kBlockCols + swizzled(row, chunk);
+    });
   }
 
   BlockProduct::Accumulator sums_[kUnits][kStrips] = {};

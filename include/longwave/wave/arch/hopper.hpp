@@ -47,6 +47,19 @@ struct Hopper {
     return __shfl_xor_sync(~0U, x, mask);
   }
 
+  /// Tells the compiler that all lanes have this value, so that it need not expect them to part
+  /// ways on it. Every lane must call.
+  static LONGWAVE_DEVICE int uniform(int value) { return __shfl_sync(~0U, value, 0); }
+
+  /// True in one lane, as the compiler knows. Otherwise it wraps a bulk copy or an atomic in code
+  /// for many. Every lane must call.
+  static LONGWAVE_DEVICE bool elect() {
+    uint32_t elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(elected));
+    return elected != 0;
+  }
+
   /// Orders the shared-memory accesses of a wave's lanes. Every lane must call.
   static LONGWAVE_DEVICE void sync_lanes() { __syncwarp(); }
 
@@ -86,6 +99,16 @@ struct Hopper {
     uint32_t address = shared_address(&shared);
     asm volatile("" : "+r"(address));
     return *static_cast<T*>(__cvta_shared_to_generic(address));
+  }
+
+  /// The same at no cost, for the dynamic shared memory of a kernel that has no other and no
+  /// clusters. That starts past the kibibyte that the system reserves; the kernel traps if not.
+  template <class T>
+  static LONGWAVE_DEVICE T& only_shared() {
+    constexpr uint32_t kReservedBytes = 1024;
+    extern __shared__ __align__(1024) unsigned char dynamic_shared[];
+    if (shared_address(dynamic_shared) != kReservedBytes) __trap();
+    return *static_cast<T*>(__cvta_shared_to_generic(kReservedBytes));
   }
 
   static LONGWAVE_DEVICE uint32_t shared_address(const void* pointer) {
@@ -161,6 +184,13 @@ struct Hopper {
   /// Four 16-bit values, from their low bytes and their high bytes.
   static LONGWAVE_DEVICE Vec<uint32_t, 2> zip_bytes(uint32_t low, uint32_t high) {
     return {{__byte_perm(low, high, 0x5140), __byte_perm(low, high, 0x7362)}};
+  }
+
+  /// `word ^= flips` if the last two are equal. As a selection, it takes a third instruction.
+  static LONGWAVE_DEVICE void flip_if_equal(uint32_t& word, uint32_t flips, int x, int y) {
+    asm("{ .reg .pred p; setp.eq.s32 p, %2, %3; @p xor.b32 %0, %0, %1; }"
+        : "+r"(word)
+        : "r"(flips), "r"(x), "r"(y));
   }
 
   /// The hardware's approximations, good to about 2^-21.

@@ -80,6 +80,18 @@ class LapBarrier {
         : "memory");
   }
 
+  /// The same where another thread keeps the deadline. Only in this form does the assembler move
+  /// the loop out of the way, so that a barrier that has passed costs no jump.
+  LONGWAVE_DEVICE void wait_forever(uint32_t parity) const {
+    asm volatile(
+        "{ .reg .pred p;\n"
+        "again:\n"
+        "  mbarrier.try_wait.parity.acquire.cta.shared.b64 p, [%0], %1; @!p bra again; }" ::"r"(
+            address()),
+        "r"(parity)
+        : "memory");
+  }
+
   [[nodiscard]] LONGWAVE_DEVICE uint32_t address() const { return Hopper::shared_address(&state_); }
 
  private:
@@ -92,9 +104,16 @@ struct RingPlace {
   int slot = 0;
   uint32_t parity = 0;
 
-  /// Barriers report such a place as passed from the start.
-  static LONGWAVE_DEVICE RingPlace before_first(int places) {
-    return {wave::max(0, kSlots - places), 1};
+  /// Up to a lap back. Barriers report a place before the first as passed from the start.
+  [[nodiscard]] LONGWAVE_DEVICE RingPlace before(int places) const {
+    const bool wraps = slot < places;
+    return {slot - places + (wraps ? kSlots : 0), parity ^ (wraps ? 1 : 0)};
+  }
+
+  /// Up to a lap on.
+  [[nodiscard]] LONGWAVE_DEVICE RingPlace after(int places) const {
+    const bool wraps = slot + places >= kSlots;
+    return {slot + places - (wraps ? kSlots : 0), parity ^ (wraps ? 1 : 0)};
   }
 
   LONGWAVE_DEVICE void advance() {

@@ -12,13 +12,13 @@ namespace longwave::wave::wgmma {
 class BlockOperand {
  public:
   /// Starts C += A B as one batch, where B is N rows of one block.
-  template <int N>
-  LONGWAVE_DEVICE void start(Accumulator<N>& c, Descriptor b) {
+  template <int N, int kHeld>
+  LONGWAVE_DEVICE void start(Accumulator<kHeld>& c, Descriptor b) {
 #pragma unroll
     for (Chunk& step : steps_) Hopper::settle(step);  // or they might be worked out after the fence
     fence();
 #pragma unroll
-    for (int i = 0; i < kSteps; ++i) multiply_rows(c, steps_[i], b.advanced(i * kDepth));
+    for (int i = 0; i < kSteps; ++i) multiply_rows<N>(c, steps_[i], b.advanced(i * kDepth));
     commit();
   }
 
@@ -49,11 +49,14 @@ class BlockReader {
     return packed_ ? pair * 2 + i / 2 % 2 : pair + i / 2 % 2 * 8;
   }
 
+  [[nodiscard]] LONGWAVE_DEVICE bool packed() const { return packed_; }
+
   /// Calls `free_operand()` as late as it can, and before it writes any register of the result.
-  template <class FreeOperand>
+  /// kPacked must be packed().
+  template <bool kPacked, class FreeOperand>
   LONGWAVE_DEVICE BlockOperand read(uint32_t address, FreeOperand free_operand) const {
     BlockOperand operand;
-    if (!packed_) {
+    if (!kPacked) {
       free_operand();
 #pragma unroll
       for (int i = 0; i < BlockOperand::kSteps; ++i) {
@@ -73,7 +76,8 @@ class BlockReader {
     words.low[0] = load_matrices(address + line_);
     words.low[1] = load_matrices(address + line_ + kPlaneBytes);
     words.first = first_word_;
-    words.find_high_bytes<Hopper>(spills_);
+    words.decode();
+    words.patch<Hopper>(spills_);
     free_operand();
     for (Chunk& high : words.high) Hopper::settle(high);
     const WidenedWords<2> values = words.zip<Hopper>();

@@ -9,7 +9,7 @@
 namespace longwave::wave {
 
 /// C[16, kColumns] += A B. Every lane must call each function. A is reached through
-/// `chunk_at(row, chunk)`, which returns the chunk's place in shared memory, or for multiply() the
+/// `chunk_at(row, chunk)`, which returns the chunk's place in shared memory, or for read() the
 /// Chunk itself. A column of C depends only on that column of B.
 struct Hopper::BlockProduct {
   static constexpr int kColumns = 8;
@@ -33,30 +33,30 @@ struct Hopper::BlockProduct {
     return {{chunks[0], chunks[4]}};
   }
 
-  /// A is [16, kBlockCols]. A sum may take its terms in any order, so a lane's two fragments come
-  /// from one chunk, in A and in B alike.
+  /// A[16, kBlockCols], spread over the lanes.
+  using Block = WidenedWords<2>;
+  using PackedLanes = PackedWords<2, 1>;
+
   template <class ChunkAt>
-  static LONGWAVE_DEVICE void multiply(Accumulator& c, ChunkAt chunk_at, const Operand& b) {
+  static LONGWAVE_DEVICE Block read(ChunkAt chunk_at) {
+    Block a;
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int chunk = lane() % 4 + 4 * i;
-      multiply_chunks(c, chunk_of(chunk_at(row(), chunk)), chunk_of(chunk_at(row() + 8, chunk)),
-                      b.chunks[i]);
+    for (int i = 0; i < 4; ++i) {
+      a.at[i % 2][i / 2] = chunk_of(chunk_at(row() + i % 2 * 8, lane() % 4 + i / 2 * 4));
     }
+    return a;
   }
 
-  /// The same sums, to the bit, of a packed A.
-  static LONGWAVE_DEVICE void multiply_packed(Accumulator& c, const PackedBlock& block,
-                                              const Spill* spills, const Operand& b) {
-    const WidenedWords<2> a = widen_quarter<Hopper, 2>(block, spills, lane() / 4 * 2, lane() % 4);
-#pragma unroll
-    for (int i = 0; i < 2; ++i) multiply_chunks(c, a.at[0][i], a.at[1][i], b.chunks[i]);
+  /// Of a PackedBlock, or of a BytePlane and its high byte. Widened, it is a Block that gives the
+  /// same sums to the bit, in other lanes.
+  template <class Source, class... High>
+  static LONGWAVE_DEVICE PackedLanes read_packed(const Source& source, High... high) {
+    return read_quarter<2>(source, high..., lane() / 4 * 2, lane() % 4);
   }
 
-  /// The same for an A whose high bytes are all `high`. Its C counts as a packed block's.
-  static LONGWAVE_DEVICE void multiply_bytes(Accumulator& c, const BytePlane& low, uint8_t high,
-                                             const Operand& b) {
-    const WidenedWords<2> a = widen_quarter<Hopper, 2>(low, high, lane() / 4 * 2, lane() % 4);
+  /// A sum may take its terms in any order, so a lane's two fragments come from one chunk, in A and
+  /// in B alike.
+  static LONGWAVE_DEVICE void multiply(Accumulator& c, const Block& a, const Operand& b) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) multiply_chunks(c, a.at[0][i], a.at[1][i], b.chunks[i]);
   }
@@ -83,8 +83,8 @@ struct Hopper::BlockProduct {
     for (int i = 0; i < 8; ++i) c.chains[i / 4][i % 4] *= factor(lane() % 4 * 2 + i % 2);
   }
 
-  /// Calls `visit(row, column, value)` for this lane's part of a C that multiply() made, or
-  /// multiply_packed().
+  /// Calls `visit(row, column, value)` for this lane's part of a C that multiply() made, from
+  /// blocks that were `packed` or not.
   template <class Visit>
   static LONGWAVE_DEVICE void for_each(const Accumulator& c, Visit visit, bool packed = false) {
     visit_rows(packed ? lane() / 4 * 2 : row(), packed ? 1 : 8, c, visit);

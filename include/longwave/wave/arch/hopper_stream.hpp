@@ -32,6 +32,7 @@ struct Hopper::Workgroup {
     LapBarrier released[kRingTiles];
     LapBarrier staged[kStagedTiles];
     LapBarrier unstaged[kStagedTiles];
+    LapBarrier ended;
     LapBarrier posted;  ///< The next two have been set; a null matrix ends the staging thread.
     StagedTiles staging;
     uint32_t staging_tiles;
@@ -51,12 +52,12 @@ struct Hopper::Workgroup {
 
 /// Delivers the tiles that a Cursor names, in order, running ahead as far as the ring allows.
 /// `bool Cursor::next(TileCopy&)` names the next one; its source must not change during the kernel.
-/// A stream either stages or may prefetch.
+/// One that stages can prefetch only with fewer than three feeders.
 template <class Cursor, int kRingTiles, bool kStages>
 class Hopper::TileStream {
  public:
   using RingState = Workgroup::RingState<kRingTiles>;
-  /// Whether it has acquire_several().
+  /// Whether acquire_several() can give more than one.
   static constexpr bool kHoldsSeveral = true;
 
   /// Every launched thread calls this once; those that compute go on to `body(stream)`, which must
@@ -74,60 +75,64 @@ class Hopper::TileStream {
     }
     if (thread() == 0) {
       ring.posted.init(1);
+      ring.ended.init(Workgroup::kWaves);
       ring.progress = 0;
     }
     __syncthreads();
     TileStream stream(tiles, ring, deadline_ns);
-    if (thread() < Workgroup::kThreads) {
+    const int own_wave = uniform(wave());
+    if (own_wave < Workgroup::kWaves) {
       asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
       body(stream);
       if constexpr (kStages) stream.start_staging(tiles, {});
+      ring.ended.arrive_as_wave();
     } else {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
-      if (lane() != 0) return;
-      const int helper = wave() - Workgroup::kWaves;
+      if (!elect()) return;
+      const int helper = own_wave - Workgroup::kWaves;
       pacing.feeders = wave::min(pacing.feeders, int{kMostFeeders});
-      if (helper < pacing.feeders) {
-        stream.feed(cursor, pacing, helper);
-      } else if (helper == kMostFeeders && kStages) {
+      pacing.tiles_in_flight = wave::min(pacing.tiles_in_flight, int{kRingTiles});
+      pacing.reserve_tiles = wave::min(pacing.reserve_tiles, int{kRingTiles});
+      if (kStages && helper == kMostFeeders) {
         stream.stage();
-      } else if (helper == kMostFeeders && pacing.prefetch_tiles > 0) {
-        stream.prefetch(cursor, pacing);
+      } else if (helper < pacing.feeders + (pacing.prefetch_tiles > 0 ? 1 : 0)) {
+        stream.walk(cursor, pacing, helper);
       }
     }
   }
 
   /// Waits for the next tile. Every computing thread must call, then release() before the next.
   LONGWAVE_DEVICE const Bf16* acquire(int /*place_in_burst*/ = 0) {
-    wait_until([&] { return passed(ring_.landed, next_); });
+    ring_.landed[next_.slot].wait_forever(next_.parity);
     return tiles_[next_.slot].values;
   }
 
-  template <int kCount>
-  struct Several {
-    const Bf16* at[kCount];
-  };
-
-  /// Waits for the next few together, which costs little more than for one.
-  template <int kCount>
-  LONGWAVE_DEVICE Several<kCount> acquire_several() {
-    Several<kCount> tiles;
-    wait_until([&] {
-      bool landed = true;
-      Place place = next_;
+  /// Waits for the next `count` together, which costs little more than for one. Any others of the
+  /// kMost repeat the last.
+  template <int kMost>
+  LONGWAVE_DEVICE HeldTiles<kMost> acquire_several(int count = kMost, int /*place_in_burst*/ = 0) {
+    HeldTiles<kMost> tiles;
+    for (bool landed = false; !landed;) {
+      landed = true;
 #pragma unroll
-      for (int i = 0; i < kCount; ++i, place.advance()) {
-        landed &= passed(ring_.landed, place);
+      for (int i = 0; i < kMost; ++i) {
+        const Place place = i == 0 ? next_ : next_.after(wave::min(i, count - 1));
+        landed &= ring_.landed[place.slot].passes_soon(place.parity);
         tiles.at[i] = tiles_[place.slot].values;
       }
-      return landed;
-    });
+    }
     return tiles;
   }
 
-  LONGWAVE_DEVICE void release(int count = 1) {
-#pragma unroll
-    for (int i = 0; i < count; ++i, next_.advance()) ring_.released[next_.slot].arrive_as_wave();
+  LONGWAVE_DEVICE void release() {
+    ring_.released[next_.slot].arrive_as_wave();
+    next_.advance();
+  }
+
+  LONGWAVE_DEVICE void release_several(int count) {
+    sync_lanes();
+    if (lane() < count) ring_.released[next_.after(lane()).slot].arrive();
+    next_ = next_.after(count);
   }
 
   /// Starts to copy `source` through the kStagedTiles at `tiles`. Every computing thread makes this
@@ -145,7 +150,7 @@ class Hopper::TileStream {
   LONGWAVE_DEVICE const Bf16* acquire_staged(Workgroup::Tile* tiles, const StagedTiles& /*rest*/,
                                              uint32_t /*step*/) {
     const uint32_t slot = staged_ % Workgroup::kStagedTiles;
-    wait_until([&] { return ring_.staged[slot].passed(staged_ / Workgroup::kStagedTiles % 2); });
+    ring_.staged[slot].wait_forever(staged_ / Workgroup::kStagedTiles % 2);
     ++staged_;
     return tiles[slot].values;
   }
@@ -182,37 +187,45 @@ class Hopper::TileStream {
     }
   }
 
-  /// Takes one tile in each `pacing.feeders`, starting with tile `turn`.
-  LONGWAVE_DEVICE void feed(Cursor& cursor, Pacing pacing, int turn) {
+  /// The feeders take the tiles in turn, and the helper after them prefetches. They share one loop,
+  /// since a second copy of the cursor's code would crowd the instruction cache.
+  LONGWAVE_DEVICE void walk(Cursor& cursor, const Pacing& pacing, int helper) {
     const Copier copier(true);
-    Place evicted = Place::before_first(kRingTiles);
-    Place reserve = Place::before_first(pacing.reserve_tiles);
-    Place flight = Place::before_first(pacing.tiles_in_flight);
+    auto due_ns = static_cast<uint32_t>(now_ns());
+    int turn = helper;
     int index = 0;
-    for (TileCopy copy; cursor.next(copy); ++index) {
-      if (index == turn) {
+    for (TileCopy copy; cursor.next(copy); ++index, next_.advance()) {
+      if (helper == pacing.feeders) {
+        if (prefetch_is_due(index, pacing, due_ns)) prefetch(copier, copy, pacing, due_ns);
+      } else if (index == turn) {
         turn += pacing.feeders;
-        const int bytes = Copier::bytes_of(copy);
-        if (!passed(ring_.released, evicted)) {
-          ring_.progress = 2 * index + 1;
-          // A full ring means that the other waves are the slower, and need the issue slots.
-          wait_until([&] { return ring_.released[evicted.slot].passes_soon(evicted.parity); });
-        }
-        ring_.progress = 2 * index + 2;
-        if (bytes >= kPacedBytes) {
-          wait_until(
-              [&] { return passed(ring_.landed, flight) || passed(ring_.released, reserve); });
-        }
-        LapBarrier& landed = ring_.landed[next_.slot];
-        landed.arrive_expecting(bytes);
-        copier.request(copy, shared_address(tiles_ + next_.slot), landed.address());
+        feed(copier, copy, index, pacing);
       }
-      evicted.advance();
-      reserve.advance();
-      flight.advance();
-      next_.advance();
     }
+    if (helper == pacing.feeders) return;
     ring_.progress = INT32_MAX;
+    // The computing waves have no time to watch the clock, so this does it for them.
+    if (helper == 0) wait_until([&] { return ring_.ended.passes_soon(0); });
+  }
+
+  LONGWAVE_DEVICE void feed(const Copier& copier, const TileCopy& copy, int index,
+                            const Pacing& pacing) {
+    const int bytes = Copier::bytes_of(copy);
+    const Place evicted = next_.before(kRingTiles);
+    if (!passed(ring_.released, evicted)) {
+      ring_.progress = 2 * index + 1;
+      // A full ring means that the other waves are the slower, and need the issue slots.
+      wait_until([&] { return ring_.released[evicted.slot].passes_soon(evicted.parity); });
+    }
+    ring_.progress = 2 * index + 2;
+    if (bytes >= kPacedBytes) {
+      const Place flight = next_.before(pacing.tiles_in_flight);
+      const Place reserve = next_.before(pacing.reserve_tiles);
+      wait_until([&] { return passed(ring_.landed, flight) || passed(ring_.released, reserve); });
+    }
+    LapBarrier& landed = ring_.landed[next_.slot];
+    landed.arrive_expecting(bytes);
+    copier.request(copy, shared_address(tiles_ + next_.slot), landed.address());
   }
 
   LONGWAVE_DEVICE void stage() {
@@ -237,31 +250,29 @@ class Hopper::TileStream {
     }
   }
 
-  /// Keeps memory busy while the ring is full. Once ahead it goes on, or memory would rest while
-  /// the ring refills from the L2. Nothing tells when a prefetch lands, so the clock sets the pace.
-  LONGWAVE_DEVICE void prefetch(Cursor& cursor, Pacing pacing) const {
+  /// Waits until tile `index` should be prefetched, or a feeder has taken it. That keeps memory
+  /// busy while the ring is full. Once ahead it goes on, or memory would rest while the ring
+  /// refills from the L2. Nothing tells when a prefetch lands, so the clock sets the pace.
+  LONGWAVE_DEVICE bool prefetch_is_due(int index, const Pacing& pacing, uint32_t due_ns) const {
     constexpr int kLeastLead = 2;
     constexpr int kNapNs = 40;
-    const Copier copier(true);
-    const auto now = [] { return static_cast<uint32_t>(now_ns()); };
-    uint32_t due = now();
-    int index = 0;
-    for (TileCopy copy; cursor.next(copy); ++index) {
-      for (;; __nanosleep(kNapNs)) {
-        const int progress = ring_.progress;
-        const int lead = index - (progress >> 1);
-        if (lead < 0) break;
-        const bool wanted =
-            lead < pacing.prefetch_tiles && (progress % 2 != 0 || lead >= kLeastLead);
-        // Unsigned, so that a time long past cannot seem to be ahead.
-        if (!wanted || due - now() - 1 < static_cast<uint32_t>(pacing.prefetch_ns)) continue;
-        copier.prefetch(copy);
-        const uint32_t pace = Copier::bytes_of(copy) * pacing.prefetch_ns / kTileBytes;
-        const uint32_t late = now() - due;
-        due += pace + (late < pace / 2 ? 0 : late);
-        break;
-      }
+    for (;; __nanosleep(kNapNs)) {
+      const int progress = ring_.progress;
+      const int lead = index - (progress >> 1);
+      if (lead < 0) return false;
+      const bool wanted = lead < pacing.prefetch_tiles && (progress % 2 != 0 || lead >= kLeastLead);
+      // Unsigned, so that a time long past cannot seem to be ahead.
+      const uint32_t early = due_ns - static_cast<uint32_t>(now_ns()) - 1;
+      if (wanted && early >= static_cast<uint32_t>(pacing.prefetch_ns)) return true;
     }
+  }
+
+  static LONGWAVE_DEVICE void prefetch(const Copier& copier, const TileCopy& copy,
+                                       const Pacing& pacing, uint32_t& due_ns) {
+    copier.prefetch(copy);
+    const uint32_t pace = Copier::bytes_of(copy) * pacing.prefetch_ns / kTileBytes;
+    const uint32_t late = static_cast<uint32_t>(now_ns()) - due_ns;
+    due_ns += pace + (late < pace / 2 ? 0 : late);
   }
 
   Workgroup::Tile* tiles_;

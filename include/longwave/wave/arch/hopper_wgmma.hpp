@@ -38,6 +38,13 @@ class Descriptor {
     return moved;
   }
 
+  /// The same, where the instruction wants it. Every lane must call.
+  [[nodiscard]] LONGWAVE_DEVICE Descriptor uniform() const {
+    Descriptor same = *this;
+    same.low_ = Hopper::uniform(static_cast<int>(low_));
+    return same;
+  }
+
   [[nodiscard]] LONGWAVE_DEVICE uint64_t bits() const {
     constexpr uint64_t kEightRowsApart = uint64_t{1024 >> 4} << 32;
     constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
@@ -70,9 +77,10 @@ LONGWAVE_DEVICE void pin(Accumulator<N>& c) {
   "+f"(c.at[i]), "+f"(c.at[i + 1]), "+f"(c.at[i + 2]), "+f"(c.at[i + 3]), "+f"(c.at[i + 4]), \
       "+f"(c.at[i + 5]), "+f"(c.at[i + 6]), "+f"(c.at[i + 7])
 #define LONGWAVE_C32(i) LONGWAVE_C8(i), LONGWAVE_C8(i + 8), LONGWAVE_C8(i + 16), LONGWAVE_C8(i + 24)
-#define LONGWAVE_LIST32                                                              \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, " \
-  "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define LONGWAVE_LIST16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define LONGWAVE_LIST32 \
+  LONGWAVE_LIST16       \
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define LONGWAVE_LIST64                                                                          \
   LONGWAVE_LIST32                                                                                \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, " \
@@ -123,14 +131,18 @@ LONGWAVE_DEVICE void pin(Accumulator<N>& c) {
 LONGWAVE_FORMS(Bf16, "bf16")
 LONGWAVE_FORMS(F16, "f16")
 
-#define LONGWAVE_ROWS_FORM(n, list, operands, ...)                                         \
-  LONGWAVE_DEVICE void multiply_rows(Accumulator<n>& c, const Chunk& a, Descriptor b) {    \
-    asm volatile(LONGWAVE_WGMMA(#n, "bf16", list, "1", operands ", p, 1, 1, 0")            \
-                 : __VA_ARGS__                                                             \
-                 : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(b.bits())); \
+#define LONGWAVE_ROWS_FORM(n, list, operands, ...)                                          \
+  template <int N, int kHeld>                                                               \
+    requires(N == n && N <= kHeld)                                                          \
+  LONGWAVE_DEVICE void multiply_rows(Accumulator<kHeld>& c, const Chunk& a, Descriptor b) { \
+    asm volatile(LONGWAVE_WGMMA(#n, "bf16", list, "1", operands ", p, 1, 1, 0")             \
+                 : __VA_ARGS__                                                              \
+                 : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(b.bits()));  \
   }
 
-// multiply_rows(c, a, b) starts C += A B in bf16, with A in registers and B as [N, 16].
+// multiply_rows<N>(c, a, b) starts C += A B in bf16 for the first N columns of C, with A in
+// registers and B as [N, 16].
+LONGWAVE_ROWS_FORM(32, LONGWAVE_LIST16, "{%16, %17, %18, %19}, %20", LONGWAVE_C8(0), LONGWAVE_C8(8))
 LONGWAVE_ROWS_FORM(64, LONGWAVE_LIST32, "{%32, %33, %34, %35}, %36", LONGWAVE_C32(0))
 LONGWAVE_ROWS_FORM(128, LONGWAVE_LIST64, "{%64, %65, %66, %67}, %68", LONGWAVE_C32(0),
                    LONGWAVE_C32(32))
@@ -143,6 +155,7 @@ LONGWAVE_ROWS_FORM(256, LONGWAVE_LIST128, "{%128, %129, %130, %131}, %132", LONG
 #undef LONGWAVE_LIST128
 #undef LONGWAVE_LIST64
 #undef LONGWAVE_LIST32
+#undef LONGWAVE_LIST16
 #undef LONGWAVE_C32
 #undef LONGWAVE_C8
 
