@@ -16,37 +16,39 @@ Size size_of(const ModelConfig& config) {
 
 /// The time of a whole tile at a worker's share of what memory can deliver. Asking any faster only
 /// queues tiles, until the L2 drops them unread.
-int prefetch_ns(const DeviceProperties& device) {
+int prefetch_ns(const DeviceProperties& device, double share_of_peak) {
   constexpr double kTileBytes = 16384;
-  constexpr double kShareOfPeak = 0.925;
   return static_cast<int>(kTileBytes * device.resident_workers /
-                          (kShareOfPeak * device.peak_bytes_per_ns));
+                          (share_of_peak * device.peak_bytes_per_ns));
 }
 
 }  // namespace
 
 int pages_per_split(const ModelConfig& config, bool wide, bool coded) {
   if (wide) return 24;  // Nine rows or more keep the workers busy, until contexts are long.
-  if (size_of(config) < Size::kMedium) return 2;
-  return coded || size_of(config) == Size::kMedium ? 3 : 5;
+  if (coded || size_of(config) < Size::kMedium) return 2;
+  return size_of(config) == Size::kMedium ? 3 : 5;
 }
 
 Tuning default_tuning(const ModelConfig& config, const DeviceProperties& device, StepTraits step) {
+  const Size size = size_of(config);
   // Memory needs two tiles in flight, and each delays a meeting.
-  const bool streams = step.wide || size_of(config) >= Size::kMedium;
+  const bool streams = step.wide || size >= Size::kMedium;
   wave::Pacing pacing{.reserve_tiles = 4, .tiles_in_flight = streams ? 2 : 1, .feeders = 1};
-  if (step.packed) {
-    // Its tiles are smaller, so they come faster, and a ring of them no longer outlasts attention.
-    if (step.wide || size_of(config) == Size::kLarge) pacing.tiles_in_flight = 3;
-    if (streams && device.peak_bytes_per_ns > 0) {
-      pacing.prefetch_tiles = 14;
-      pacing.prefetch_ns = prefetch_ns(device);
-    }
-    constexpr int kLeastNsForTwoFeeders = 600;
-    pacing.feeders = step.wide || (streams && pacing.prefetch_ns < kLeastNsForTwoFeeders) ? 3 : 2;
+  // Packed and coded tiles are smaller, so they come faster.
+  if (step.packed || step.coded) pacing.feeders = 2;
+  if (step.packed && !step.wide && size == Size::kLarge) {
+    pacing.reserve_tiles = 5;
+    pacing.tiles_in_flight = 3;
   }
-  // A compressed cache's tiles are used up faster still.
-  if (step.coded) pacing.feeders = 3;
+  // A ring of them no longer outlasts attention.
+  if (step.packed && !(step.wide && step.coded) && device.peak_bytes_per_ns > 0) {
+    pacing.prefetch_tiles = size == Size::kLarge && !step.wide ? 14 : 10;
+    // The wide kernel has more to fetch between its products, which prefetches would delay.
+    pacing.prefetch_ns = prefetch_ns(device, step.wide ? 0.81 : 0.925);
+    constexpr int kLeastNsForTwoFeeders = 600;
+    if (streams && !step.wide && pacing.prefetch_ns < kLeastNsForTwoFeeders) pacing.feeders = 3;
+  }
   return {pacing, pages_per_split(config, step.wide, step.coded)};
 }
 
