@@ -80,23 +80,15 @@ class Attention {
 
   LONGWAVE_DEVICE void write(const Launch& launch) const {
     const Buffers& buffers = launch.buffers;
-    if (item_.splits > 1 && team() < item_.queries() && team_lane() == 0)
-      write_partial_weight(launch, item_, team(), softmax_.largest(), softmax_.sum());
-#pragma unroll
-    for (int i = 0; i < kValueStrips; ++i) {
-      if (first_feature(i) >= kHeadDim) break;
-      BlockProduct::for_each_transposed(sums_[i], [&](int row, int head, float sum) {
-        if (head >= item_.queries()) return;
-        const float value = sum * scratch_.inverse_sums[head];
-        const int feature = first_feature(i) + row;
-        if (item_.splits > 1) {
-          store(buffers.partials + partial_index(launch, item_, head) * kHeadDim + feature, value);
-        } else {
-          store(buffers.attended + head_index(launch, item_, head) * kHeadDim + feature,
-                to_bf16(value));
-        }
-      });
+    if (item_.splits == 1) {
+      return write_sums(
+          [&](int head) { return head_index(launch, item_, head); },
+          [&](uint32_t at, float sum) { store(buffers.attended + at, to_bf16(sum)); });
     }
+    write_sums([&](int head) { return partial_index(launch, item_, head); },
+               [&](uint32_t at, float sum) { store(buffers.partials + at, sum); });
+    if (team() < item_.queries() && team_lane() == 0)
+      write_partial_weight(launch, item_, team(), softmax_.largest(), softmax_.sum());
   }
 
  private:
@@ -118,6 +110,20 @@ class Attention {
     const Bf16* vector = position < item_.cached ? tile + (position - first) * kHeadDim
                                                  : scratch_.fresh[part][position - item_.cached];
     return vector + wave::swizzled(position, chunk);
+  }
+
+  template <class VectorOf, class Store>
+  LONGWAVE_DEVICE void write_sums(VectorOf vector_of, Store store_sum) const {
+#pragma unroll
+    for (int i = 0; i < kValueStrips; ++i) {
+      if (first_feature(i) >= kHeadDim) break;
+      BlockProduct::for_each_transposed(sums_[i], [&](int row, int head, float sum) {
+        // Ahead of the test, so that a head's rows share them and the store takes no branch.
+        const int at = vector_of(head) * kHeadDim + first_feature(i) + row;
+        const float value = sum * scratch_.inverse_sums[head];
+        if (head < item_.queries()) store_sum(at, value);
+      });
+    }
   }
 
   /// Of one tile, whose first `count` positions have weights.

@@ -24,7 +24,7 @@ inline constexpr int kInputRowStep = 16;
 LONGWAVE_DEVICE int input_rows(int rows) { return (rows + kInputRowStep - 1) & -kInputRowStep; }
 
 /// Where a row keeps its `chunk`, in values from the row's start.
-LONGWAVE_DEVICE int swizzled(int row, int chunk) { return (chunk ^ (row % 8)) * kChunkValues; }
+LONGWAVE_DEVICE int swizzled(int row, int chunk) { return (chunk ^ (row & 7)) * kChunkValues; }
 #endif
 
 /// A row-major bf16 matrix. Its columns fill whole blocks. Kernels read this from global memory.
@@ -81,7 +81,7 @@ struct Pacing {
   int32_t reserve_tiles;
   /// The rest of the ring fills with only this many in flight.
   int32_t tiles_in_flight;
-  /// Up to three threads request tiles in turn. One takes about half a microsecond over each.
+  /// Up to three threads request tiles in turn.
   int32_t feeders;
   /// While the ring is full, up to this many later tiles are fetched into the L2, unless they are
   /// of a plain matrix. A whole tile's bytes are asked for in each `prefetch_ns`.

@@ -90,7 +90,7 @@ class Hopper::TileStream {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
       if (!elect()) return;
       const int helper = own_wave - Workgroup::kWaves;
-      pacing.feeders = wave::min(pacing.feeders, int{kMostFeeders});
+      pacing.feeders = wave::max(1, wave::min(pacing.feeders, int{kMostFeeders}));
       pacing.tiles_in_flight = wave::min(pacing.tiles_in_flight, int{kRingTiles});
       pacing.reserve_tiles = wave::min(pacing.reserve_tiles, int{kRingTiles});
       if (kStages && helper == kMostFeeders) {
