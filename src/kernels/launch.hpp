@@ -88,16 +88,16 @@ struct ScreenMarks {
 
 /// Divides by a product, where a GPU would take thirty instructions.
 struct Divisor {
-  static constexpr int kBits = 24;
+  static constexpr int kBits = 31;
 
   int32_t value;
   uint32_t inverse;
 
   static constexpr Divisor of(int value) { return {value, (1U << kBits) / value + 1}; }
 
-  /// For a value under 4,096, and a dividend that is under it or under 256.
+  /// The dividend times the value must be under 2^kBits.
   [[nodiscard]] constexpr int quotient(int dividend) const {
-    return static_cast<int>(dividend * inverse >> kBits);
+    return static_cast<int>(uint64_t{inverse} * static_cast<uint32_t>(dividend) >> kBits);
   }
 };
 

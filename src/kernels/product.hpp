@@ -23,7 +23,7 @@ class InputWindow {
     panels_ = (cols - first_col + kPanelCols - 1) >> kPanelBits;
     own_panels_ = (cols - col + kPanelCols - 1) >> kPanelBits;
     loaded_panels_ = row != nullptr ? own_panels_ : 0;
-    source_ = row + col;
+    source_ = row != nullptr ? row + col : nullptr;
 #pragma unroll
     for (BlockProduct::Operand& operand : operands_) operand = {};
   }

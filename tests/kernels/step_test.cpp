@@ -144,11 +144,12 @@ class MissingWorker : public gpu::Driver {
   std::unique_ptr<gpu::Driver> real_;
 };
 
-TEST(Divisor, IsExactOverItsWholeRange) {
-  for (int value = 1; value < 4096; ++value) {
+TEST(Divisor, IsExactEitherSideOfEachMultiple) {
+  for (int value = 1; value <= 4096; ++value) {
     const kernels::Divisor divisor = kernels::Divisor::of(value);
-    for (int dividend = 0; dividend < std::max(256, value); ++dividend) {
-      ASSERT_EQ(divisor.quotient(dividend), dividend / value) << dividend << " / " << value;
+    for (int quotient = 1; quotient < 128; ++quotient) {
+      ASSERT_EQ(divisor.quotient(quotient * value - 1), quotient - 1) << value;
+      ASSERT_EQ(divisor.quotient(quotient * value), quotient) << value;
     }
   }
 }
