@@ -107,7 +107,7 @@ template <class Side>
 LONGWAVE_EITHER_SIDE wave::Vec<float, 2> receive_logits(const Exchange& exchange, int output,
                                                         int token) {
   const int share = static_cast<int>(static_cast<unsigned>(token) / exchange.share_tokens);
-  uint32_t words[2];
+  uint32_t words[2] = {};
   wave::Packets<Side>(exchange.mesh, exchange.gather_round)
       .receive(
           exchange.logit_slot(share, output, token - share * exchange.share_tokens), 1, 0b11,

@@ -75,20 +75,21 @@ class Packets {
   LONGWAVE_EITHER_SIDE void receive(int first, int stride, uint32_t wanted, Sender sender,
                                     uint32_t (&words)[N]) const {
     const uint64_t* slots = slots_of(mesh_.rank) + first;
+    uint32_t missing = wanted;
     await_ranks<Side>(mesh_, [&] {
-      // No branch comes between the loads, so all are in flight at once.
-      uint64_t packets[N];
+      // Polling a packet that has come would only delay the stores of those that have not. No load
+      // depends on another, so all are in flight at once.
+      uint64_t packets[N] = {};
       LONGWAVE_UNROLL
       for (int i = 0; i < N; ++i) {
-        packets[i] = Side::receive(slots + ((wanted >> i & 1) != 0 ? i * stride : 0));
+        if ((missing >> i & 1) != 0) packets[i] = Side::receive(slots + i * stride);
       }
-      uint32_t missing = 0;
       LONGWAVE_UNROLL
       for (int i = 0; i < N; ++i) {
+        if ((missing >> i & 1) == 0 || packets[i] >> 32 != round_) continue;
         words[i] = static_cast<uint32_t>(packets[i]);
-        missing |= (packets[i] >> 32 != round_ ? 1U : 0U) << i;
+        missing &= ~(1U << i);
       }
-      missing &= wanted;
       return missing == 0 ? -1 : sender(Side::lowest_bit(missing));
     });
   }
@@ -101,7 +102,7 @@ class Packets {
   /// Waits for every rank's term, and adds them in rank order.
   template <class T>
   [[nodiscard]] LONGWAVE_EITHER_SIDE uint32_t sum_terms(int index) const {
-    uint32_t terms[kMaxRanks];
+    uint32_t terms[kMaxRanks] = {};
     receive(
         mesh_.packet_slot(round_, 0, index), mesh_.words, (1U << mesh_.ranks) - 1,
         [](int i) { return i; }, terms);
