@@ -56,6 +56,7 @@ class CudaDriver final : public gpu::Driver {
             .resident_workers = device.multiProcessorCount / sharers_,
             .total_bytes = static_cast<int64_t>(total) / sharers_,
             .free_bytes = static_cast<int64_t>(free) / sharers_,
+            .divided = sharers_ > 1,
             .gains_by_packing = true,
             .peak_bytes_per_ns = 2e-6 * memory_khz * device.memoryBusWidth / 8};
   }

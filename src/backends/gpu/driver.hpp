@@ -29,8 +29,9 @@ struct DeviceProperties {
   std::vector<int> die_workers{};
   int64_t l2_bytes = 0;             ///< Of one die.
   bool shares_host_memory = false;  ///< Whether the host may use what allocate() gives, in place.
-  bool gains_by_packing =
-      false;                     ///< Whether packed weights were measured to be faster on its kind.
+  bool divided = false;             ///< Whether other ranks run on the same card.
+  /// Whether packed weights were measured to be faster on its kind.
+  bool gains_by_packing = false;
   double peak_bytes_per_ns = 0;  ///< Of its memory; 0 if that is not known.
 };
 

@@ -121,6 +121,8 @@ void Prefill::multiply(TaskKind kind, const wave::Bf16* input) {
 void Prefill::sum_over_ranks(const Operands& product) {
   const int64_t count = int64_t{product.rows} * product.outputs;
   if (peers_->carrier() != nullptr) return peers_->carrier()->sum_bf16(product.output, count);
+  // The all-reduces of ranks that are ahead can keep this one's kernels off a card that they share.
+  if (divided_) driver_.wait(driver_.mark());
   all_reduce(driver_, *peers_, product.output, count, ValueType::kBf16);
 }
 

@@ -55,6 +55,7 @@ class Prefill {
   const ModelConfig& config_;
   const Weights& weights_;
   collective::Peers* peers_;  // null for a whole model
+  bool divided_ = driver_.properties().divided;
   kernels::PrefillLaunch launch_{};
   wave::Bf16* widened_ = nullptr;  // one packed layer, for kernels that take none
   Row* device_rows_ = nullptr;
