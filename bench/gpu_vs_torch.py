@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 from torch.nn.attention import sdpa_kernel
-from torch_peer import ATTENTION_KERNELS, SHAPES, Peer, draw, graph_ms
+from torch_peer import ATTENTION_KERNELS, SHAPES, Graph, Peer, draw
 
 from longwave import _core, attention
 from longwave._cli.bench import Timings, summarise, time_batch
@@ -56,11 +56,19 @@ def time_longwave(engine: _core.Engine, case: Case, output_len: int) -> Timings:
     return time_batch(engine, prompts, params, output_len)
 
 
-def time_case(engine: _core.Engine, case: Case, read_rate: float) -> tuple[float, str]:
+def time_first_tokens(engine: _core.Engine, peer: Peer, case: Case) -> tuple[float, float, str]:
+    """Ours and the peer's. Both run at the card's power limit, so they take turns at its heat."""
+    graph = peer.first_token(case.input_len)
+    rounds = [
+        (time_longwave(engine, case, 1).first_token_ms[0], graph.replay_ms()) for _ in range(10)
+    ]
+    ours, theirs = zip(*rounds[1:], strict=True)
+    spread = f"{min(ours):.1f} to {max(ours):.1f}, and {min(theirs):.1f} to {max(theirs):.1f}"
+    return statistics.median(ours), statistics.median(theirs), f"first token; {spread}"
+
+
+def time_steps(engine: _core.Engine, case: Case, read_rate: float) -> tuple[float, str]:
     """Milliseconds, and what more there is to say."""
-    if case.output_len == 1:
-        runs = [time_longwave(engine, case, 1).first_token_ms[0] for _ in range(6)]
-        return statistics.median(runs[1:]), "first token"
     time_longwave(engine, case._replace(input_len=64), 8)
     figures = summarise(time_longwave(engine, case, case.output_len), engine.info, read_rate)
     more = "a step; median {tpot_median_ms:.3f}, p99 {tpot_p99_ms:.3f}, floor {floor_ms:.3f}"
@@ -79,15 +87,15 @@ def compare_model(model: str, cases: list[Case], read_rate: float) -> None:
         engine = _core.Engine(f"synthetic:{model}", options, lambda done, total: None)
         print(f"{model}, {weights}: {engine.info.weight_bytes / 1e9:.2f} GB", flush=True)
         for case in cases:
-            if case not in peer_ms:
-                peer_ms[case] = (
-                    peer.first_token_ms(case.input_len)
-                    if case.output_len == 1
-                    else peer.decode_ms(case.batch, case.input_len + case.output_len // 2)
-                )
-                torch.cuda.empty_cache()
-            ours, more = time_case(engine, case, read_rate)
-            theirs = peer_ms[case]
+            if case.output_len == 1:
+                ours, theirs, more = time_first_tokens(engine, peer, case)
+            else:
+                if case not in peer_ms:
+                    context = case.input_len + case.output_len // 2
+                    peer_ms[case] = peer.decode_ms(case.batch, context)
+                theirs = peer_ms[case]
+                ours, more = time_steps(engine, case, read_rate)
+            torch.cuda.empty_cache()
             label = f"  {case.batch:2} x {case.input_len:5} + {case.output_len:4}"
             print(f"{label}  {ours:8.3f} {theirs:8.3f} {theirs / ours:5.2f}x  {more}", flush=True)
         del engine
@@ -111,10 +119,11 @@ def compare_attention(
     )
     torch.testing.assert_close(ours().transpose(1, 2), theirs(), atol=2**-7, rtol=2**-6)
 
-    times = {"longwave": graph_ms(lambda: [ours() for _ in range(calls)], 15)}
+    times = {"longwave": Graph(lambda: [ours() for _ in range(calls)]).median_ms(15)}
     for kernel in ATTENTION_KERNELS:
         with sdpa_kernel(kernel):
-            times[kernel.name.lower()] = graph_ms(lambda: [theirs() for _ in range(calls)], 15)
+            graph = Graph(lambda: [theirs() for _ in range(calls)])
+            times[kernel.name.lower()] = graph.median_ms(15)
     flops = calls * 4 * batch * heads * tokens**2 * size / (2 if causal else 1)
     print(f"attention {batch} x {tokens}, {heads}/{kv_heads} heads of {size}, causal {causal}")
     for name, ms in times.items():

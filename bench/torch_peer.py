@@ -41,22 +41,27 @@ def draw(*size: int, scale: float = 1.0) -> Tensor:
     return torch.randn(*size, device="cuda", dtype=torch.bfloat16).mul_(scale)
 
 
-def graph_ms(step: Callable[[], object], replays: int = 40) -> float:
-    """The median time of `step` as a CUDA graph."""
-    step()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+class Graph:
+    """A step, captured as a CUDA graph."""
+
+    def __init__(self, step: Callable[[], object]) -> None:
         step()
-    times = []
-    for _ in range(replays):
+        torch.cuda.synchronize()
+        self._step = step  # It owns the tensors that the graph reads.
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph):
+            step()
+
+    def replay_ms(self) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
-        graph.replay()
+        self._graph.replay()
         end.record()
         end.synchronize()
-        times.append(start.elapsed_time(end))
-    return statistics.median(times)
+        return float(start.elapsed_time(end))
+
+    def median_ms(self, replays: int) -> float:
+        return statistics.median(self.replay_ms() for _ in range(replays))
 
 
 def norm(x: Tensor, weight: Tensor) -> Tensor:
@@ -115,14 +120,18 @@ class Peer:
     def decode_ms(self, batch: int, context: int) -> float:
         # At batch 1, coordinate descent turns the products into tuned Triton reductions.
         tunings = (False, True) if batch == 1 else (False,)
-        return min(self.step_ms(batch, 1, context, tuned, replays=40) for tuned in tunings)
+        return min(
+            graph.median_ms(40)
+            for tuned in tunings
+            for graph in self._graphs(batch, 1, context, tuned)
+        )
 
-    def first_token_ms(self, tokens: int) -> float:
-        return self.step_ms(1, tokens, tokens, tuned=False, replays=5)
+    def first_token(self, tokens: int) -> Graph:
+        return min(self._graphs(1, tokens, tokens, False), key=lambda graph: graph.median_ms(3))
 
     @torch.inference_mode()
-    def step_ms(self, batch: int, tokens: int, context: int, tuned: bool, replays: int) -> float:
-        """The last `tokens` of `context` positions, with the faster attention kernel."""
+    def _graphs(self, batch: int, tokens: int, context: int, tuned: bool) -> list[Graph]:
+        """For the last `tokens` of `context` positions, with each attention kernel."""
         s = self.shape
         caches = [[draw(batch, s.kv_heads, context, s.head_dim) for _ in "kv"] for _ in self.layers]
         ids = torch.randint(s.vocab, (batch, tokens), device="cuda")
@@ -145,8 +154,8 @@ class Peer:
                 x = after(x, attended.transpose(1, 2).reshape(batch, tokens, -1), layer)
             return last(x, final_norm, self.head)
 
-        times = []
+        graphs = []
         for kernel in ATTENTION_KERNELS:
             with sdpa_kernel(kernel):
-                times.append(graph_ms(step, replays))
-        return min(times)
+                graphs.append(Graph(step))
+        return graphs
