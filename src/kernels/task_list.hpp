@@ -64,7 +64,7 @@ class TaskList {
     Arch::finish_stores();
     Workgroup::barrier();
     if (signals && Arch::elect()) arrive();
-    stamp(&TaskTimes::finished_ns, kSignallingWave * Arch::kWaveSize);
+    stamp(&TaskTimes::finished_ns);
   }
 
  private:
@@ -115,8 +115,10 @@ class TaskList {
     Arch::acquire();
   }
 
-  LONGWAVE_DEVICE void stamp(int64_t TaskTimes::* moment, int thread = 0) const {
-    if (kTrace && schedule().times != nullptr && Arch::thread() == thread) {
+  /// One thread takes all the times, or a task could seem to start before the last had signalled.
+  LONGWAVE_DEVICE void stamp(int64_t TaskTimes::* moment) const {
+    if (kTrace && schedule().times != nullptr &&
+        Arch::thread() == kSignallingWave * Arch::kWaveSize) {
       Arch::global(schedule().times)[reader_.place() - schedule().tasks].*moment = Arch::now_ns();
     }
   }
