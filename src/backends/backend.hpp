@@ -21,7 +21,7 @@ class Peers;
 }
 
 /// How long a worker or a rank waits for another. A GPU's is long enough for a card that another
-/// process shares.
+/// process shares, and a CPU's for any task on a crowded machine.
 inline constexpr int64_t kGpuDeadlineNs = 2'000'000'000;
 inline constexpr int64_t kCpuDeadlineNs = 60'000'000'000;
 

@@ -16,7 +16,6 @@ namespace longwave::cpu {
 namespace {
 
 constexpr int kDefaultSlots = 8;
-/// Far longer than any task takes, even on a crowded machine.
 /// Left to activations and to the rest of the process.
 constexpr int64_t kSpareBytes = int64_t{128} << 20;
 /// Mixed steps come in thousands of shapes, and a plan is quick to make again.
