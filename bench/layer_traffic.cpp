@@ -51,7 +51,7 @@ bool compare(const Model& model, const std::string& target, int batch, const std
   const int window = colon == std::string::npos ? 0 : std::stoi(mode.substr(colon + 1));
   const Policy policy = parse_policy(mode.substr(0, colon), window, "hierarchical");
   const Program program = fuse(model);
-  StepShape shape = gpu::decode_shape(program, batch, kCachedTokens);
+  StepShape shape = gpu::decode_shape(program, named_topology(target), batch, kCachedTokens);
   shape.outputs = 0;
   const Traffic modelled = model_traffic(make_plan(program, shape, named_topology(target), policy),
                                          program, kCachedTokens);

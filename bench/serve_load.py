@@ -24,6 +24,7 @@ import aiohttp
 PATIENCE_S = 600
 INPUT_LEN = 64
 SUFFIX_LEN = 32
+SET_LEN = 128  # Of each prompt and answer, where throughput is timed.
 REPEATS = 3
 ORDINARY_IDS = 250  # Within any vocabulary.
 REDRAWN = {"frequency_penalty": 0.5, "repetition_penalty": 1.1, "logprobs": 5}
@@ -148,6 +149,22 @@ async def time_long_prompt(client, length, batches):
         show(f"their longest pause, in {REPEATS} runs", max(pauses))
 
 
+async def time_requests(client, clients, offline_rate):
+    """Each client sends its next request when its last has ended."""
+    prompts = [client.prompt(SET_LEN) for _ in range(2 * clients)]
+    tokens = SET_LEN * len(prompts)
+
+    async def work():
+        return [await client.stream(prompts.pop(), SET_LEN) for _ in range(2)]
+
+    start = time.perf_counter()
+    streams = await asyncio.gather(*(work() for _ in range(clients)))
+    rate = tokens / (time.perf_counter() - start)
+    show(f"output tokens a second, {clients} clients", rate, "longwave bench", offline_rate)
+    first_ms = statistics.median(each.ttft_ms for each in itertools.chain(*streams))
+    show("their median first token", first_ms)
+
+
 async def check_repeats(client, clients):
     """The prompts are too short to be cached, so both runs are the same batch."""
     prompts = [client.prompt(INPUT_LEN - 1) for _ in range(clients)]
@@ -160,7 +177,7 @@ async def check_repeats(client, clients):
     print(f"a seeded batch of {clients} repeats its tokens and logprobs exactly")
 
 
-async def measure(url, arguments, in_process):
+async def measure(url, arguments, in_process, offline_rate):
     most = max(in_process)
     async with aiohttp.ClientSession(
         url,
@@ -172,6 +189,7 @@ async def measure(url, arguments, in_process):
         await check_repeats(client, most)
         print(f"{'ms':>62}{'beside':>10}{'ratio':>8}")
         await time_tokens(client, arguments, in_process)
+        await time_requests(client, arguments.busy_clients, offline_rate)
         await time_cached_prefix(client, arguments.prefix_len)
         others = sorted({min(8, most - 1), most - 1} - {0})
         await time_long_prompt(client, arguments.long_len, others)
@@ -186,6 +204,13 @@ def run_bench(arguments, flags):
     line = command("bench", arguments, [*flags, "--json", "--batch", arguments.clients, *lengths])
     rows = map(json.loads, subprocess.check_output(line, timeout=PATIENCE_S).splitlines())
     return {row["batch"]: row["tpot_ms"] for row in rows}
+
+
+def run_offline(arguments, flags):
+    work = ["--num-prompts", 2 * arguments.busy_clients, "--input-len", SET_LEN]
+    work += ["--output-len", SET_LEN, "--json"]
+    line = command("bench", arguments, [*flags, *map(str, work)])
+    return json.loads(subprocess.check_output(line, timeout=PATIENCE_S))["tokens_per_s"]
 
 
 @contextlib.contextmanager
@@ -209,15 +234,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
     parser.add_argument("model")
     parser.add_argument("--clients", default="1,8,64")
+    parser.add_argument("--busy-clients", type=int, default=256)
     parser.add_argument("--output-len", type=int, default=512)
     parser.add_argument("--prefix-len", type=int, default=4096)
     parser.add_argument("--long-len", type=int, default=16384)
     arguments, flags = parser.parse_known_args()
     in_process = run_bench(arguments, flags)
+    flags += ["--max-num-seqs", str(max(arguments.busy_clients, *in_process))]
+    offline_rate = run_offline(arguments, flags)
     started_at = time.perf_counter()
-    with serving(arguments, [*flags, "--max-num-seqs", str(max(in_process))]) as url:
+    with serving(arguments, flags) as url:
         print(f"the server took {time.perf_counter() - started_at:.1f} s to start")
-        asyncio.run(measure(url, arguments, in_process))
+        asyncio.run(measure(url, arguments, in_process, offline_rate))
 
 
 if __name__ == "__main__":

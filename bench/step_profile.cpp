@@ -132,7 +132,7 @@ void run(const std::vector<std::string>& args) {
   std::printf("%s, batch %d, context %d: %.3f ms\n", args[0].c_str(), batch, context,
               step_ms(backend, work));
 
-  const gpu::Tuning usual = backend.megakernel().tuning(batch > kernels::kNarrowRows);
+  const gpu::Tuning usual = backend.megakernel().tuning(batch);
   for (const std::string& text : std::span(args).subspan(5)) {
     gpu::Tuning tuning;
     char comma = 0;

@@ -91,6 +91,7 @@ void bind_settings(nb::module_& module) {
       .def_rw("kv_centre_keys", &EngineOptions::kv_centre_keys)
       .def_rw("speculate", &EngineOptions::speculate)
       .def_rw("lora", &EngineOptions::lora)
+      .def_rw("batch_invariant", &EngineOptions::batch_invariant)
       .def_rw("hf_overrides", &EngineOptions::hf_overrides);
 
   nb::class_<SamplingParams>(module, "SamplingParams")

@@ -78,6 +78,9 @@ struct EngineOptions {
   /// The folder of a PEFT adapter, which is merged as the weights load. One that lies beside them
   /// is merged in any case.
   std::string lora{};
+  /// A request gets the same bits whatever shares its steps, at some cost in speed on a GPU. The
+  /// CPU always gives that.
+  bool batch_invariant = false;
 };
 
 /// Says which tokens an answer may have, as a grammar does. Its calls are made on the engine's

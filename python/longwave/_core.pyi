@@ -39,6 +39,7 @@ class EngineOptions:
     kv_centre_keys: bool
     speculate: str
     lora: str
+    batch_invariant: bool
     hf_overrides: str
 
 class SamplingParams:

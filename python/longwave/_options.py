@@ -47,6 +47,7 @@ ENGINE_OPTIONS = (
     Option("max_num_batched_tokens", token_count, "tokens in one step", short_flag="-b"),
     Option("gpu_memory_utilization", float, "share of the card's memory that may be taken"),
     Option("kv_cache_tokens", int, "size of the pool of KV pages"),
+    Option("batch_invariant", bool, "give a request the same bits whatever shares its steps"),
     Option("enable_prefix_caching", bool, "reuse the pages of prompts that start alike"),
     Option("weights", str, "auto (the default), bf16, or packed losslessly in 12 bits"),
     Option("placement", str, "of a GPU's work: auto (the default), m-tile, m-split or flat"),

@@ -9,6 +9,8 @@ namespace longwave::kernels {
 
 /// In a workgroup of any of them.
 inline constexpr int kCdnaThreads = 256;
+/// The least that any target gives one.
+inline constexpr int kCdnaSharedBytes = 64 * 1024;
 /// In a tile of flash attention.
 inline constexpr int kCdnaFlashQueries = 128;
 
@@ -20,6 +22,11 @@ struct LargeGemmLaunch {
   wave::Matrix weights;
   wave::Matrix input;
   wave::Bf16* output;
+  /// If it is not null, these take the sums in place of `output`, and add them to those of any
+  /// earlier columns.
+  float* sums;
+  int32_t first_col;
+  int32_t end_col;
 };
 
 /// The workgroups that the hardware put on each die, and how many saw all the others start.

@@ -162,7 +162,8 @@ struct DeviceAttention {
 /// Rows of hidden_stride values: an embedding's table, or a part's input.
 struct RowTable {
   const Bf16* rows;
-  wave::PackedMatrix packed;  ///< If that is null: the head, which an embedding is tied to.
+  wave::PackedMatrix packed;         ///< If that is null: the head, which an embedding is tied to.
+  const float* residuals = nullptr;  ///< In place of both, for a head that follows prefill.
 };
 
 inline constexpr int kNoOp = -1;

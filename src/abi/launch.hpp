@@ -17,8 +17,14 @@ namespace longwave::kernels {
 /// The short side of a matrix instruction: the narrow kernel's rows, the query heads of an
 /// attention item, and the most rows that one sequence may have in a step.
 inline constexpr int kNarrowRows = 8;
+inline constexpr int kDoubleRows = 2 * kNarrowRows;
 /// The wide kernel's rows.
 inline constexpr int kMaxRows = wave::kWideRows;
+
+constexpr int most_rows(Batch batch) {
+  if (batch == Batch::kWide) return kMaxRows;
+  return batch == Batch::kDouble ? kDoubleRows : kNarrowRows;
+}
 
 /// Each counter has a cache line to itself, so that polling one does not slow the adds to another.
 inline constexpr int kCounterStride = 32;
@@ -31,7 +37,7 @@ struct ScreenBounds {
   static constexpr int kLeader = 0;  ///< The largest upper bound of those nominated.
   static constexpr int kFloor = 1;   ///< The largest logit is no less.
 
-  uint32_t keys[2][kNarrowRows];
+  uint32_t keys[2][kDoubleRows];
 };
 
 /// What tasks pass to each other; see Ending. Padding stays zero.
@@ -52,6 +58,15 @@ struct Buffers {
   float* tile_maxima;    ///< [output][tile]: the largest logit, or +infinity for a NaN.
   int32_t* last_tokens;  ///< [slot]
   ScreenBounds* screen_bounds;
+};
+
+/// What a step's head leaves, as in Buffers.
+struct LogitBuffers {
+  float* logits;
+  float* tile_maxima;
+  int32_t* last_tokens;
+  int32_t vocab;
+  int32_t stride;
 };
 
 /// A row, with what the host has worked out for attention.
@@ -86,6 +101,8 @@ struct Step {
   int32_t row_count;
   int32_t search_stride;  ///< The largest power of two under row_count, or 0.
   int32_t output_count;
+  /// Whether the wide kernel rounds a GEMM's sums to bf16, as prefill does, for the same bits.
+  int32_t rounds_sums;
   int32_t attention_items[kMaxAttentions];
   /// With a compressed cache, the last so many of attention's shares append. The i-th of n takes
   /// the (row, KV head) pairs i, i + n and so on.

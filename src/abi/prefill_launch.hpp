@@ -13,8 +13,8 @@ namespace longwave::kernels {
 enum class GemmEnding : uint8_t {
   kStores,  ///< As bf16, [row][output].
   kAdds,    ///< To floats, [row][output].
-  kGates,   ///< Stores the activation of each even output times the next, as bf16, [row][output /
-            ///< 2].
+  kGates,   ///< Stores each even output's activation times the next, as bf16.
+  kSums,    ///< Stores floats, [split][row][output], for the next kernel to add up.
 };
 
 /// What a workgroup does with one row.
@@ -25,7 +25,25 @@ enum class RowJob : uint8_t {
   kProjectionNorm,  ///< projected -> projected
   kHeads,           ///< projected -> head norms and RoPE -> projected for queries, and the cache
   kKeepExact,       ///< Follows attention on a compressed cache.
+  kHeadInput,       ///< An output's row of normed -> gated
+  kLogits,          ///< An output's sums -> logits, token
 };
+
+/// The head of a step with more outputs than the step kernel takes.
+struct LargeHead {
+  struct Output {
+    StepOutput draw;
+    int32_t row;
+  };
+
+  const Output* outputs;
+  LogitBuffers buffers;
+  int32_t* tokens;  ///< [output], in host memory.
+  float cap;
+};
+
+/// The largest hidden_stride.
+inline constexpr int kMostFeatures = 1 << 16;
 
 /// Vectors are those of one stage.
 struct PrefillLaunch {
@@ -37,16 +55,22 @@ struct PrefillLaunch {
   const Row* rows;
   const int32_t* last_tokens;
   float* residual;    ///< [row][hidden_stride]
-  Bf16* normed;       ///< [row][hidden_stride], with 1 / rms applied.
+  Bf16* normed;       ///< [row][hidden_stride]: the residual times its norm's weights.
+  float* scales;      ///< [row]: its 1 / rms, for the sums of the GEMM that reads it.
   Bf16* projected;    ///< [row][projected_stride]: what the last GEMM left,
-  const float* bias;  ///< before this, which may be null,
-  float factor;       ///< and this.
+  const float* sums;  ///< or its splits, from first_row, if that is not null;
+  int32_t splits;
+  int32_t split_stride;
+  bool scaled;        ///< before the scales, if this is set,
+  float factor;       ///< this,
+  const float* bias;  ///< and this, which may be null.
   Bf16* gated;        ///< [row][gated_stride]
   GateExponent gate;
   const float* branch_norm;  ///< Or null.
   float branch_epsilon;
   float branch_factor;
-  const float* next_norm;  ///< If it is null, `normed` gets the residual as it is.
+  const float* next_norm;
+  bool normalises;  ///< Or the scales are ones.
   float next_epsilon;
   bool in_residual;  ///< The GEMM has added itself to the residual.
   float inverse_hidden;
@@ -55,6 +79,7 @@ struct PrefillLaunch {
   int32_t gated_stride;
   int32_t first_row;
   int32_t row_count;  ///< Of the whole chunk.
+  LargeHead head;
 };
 
 /// Flash attention on a compressed cache. The key and value tensors give only their sizes.

@@ -23,8 +23,8 @@ struct LogitsJob {
   Penalties penalties;
   int32_t position;
   int32_t prompt_token;
-  uint8_t output;
-  uint8_t slot;
+  int16_t output;
+  int16_t slot;
   int8_t top_logprobs;
   bool penalises;
 };
@@ -32,17 +32,13 @@ struct LogitsJob {
 /// Follows a step, a workgroup for each job, and replaces the tokens of those that are penalised or
 /// masked.
 struct LogitsLaunch {
-  float* logits;  ///< These three as in Buffers.
-  float* tile_maxima;
-  int32_t* last_tokens;
+  LogitBuffers buffers;
   PenalisedToken* penalised;  ///< [slot][penalised_stride]
   int32_t* penalised_counts;  ///< [slot]
   const uint32_t* masks;      ///< [job][mask_words(vocab)], or null.
   int32_t* tokens;            ///< [output], in host memory, as are the logprobs.
   Logprobs* logprobs;
-  int32_t logit_stride;
   int32_t penalised_stride;
-  int32_t vocab;
   int32_t job_count;
   LogitsJob jobs[kMaxRows];
 };

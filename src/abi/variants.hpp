@@ -7,7 +7,9 @@
 
 namespace longwave::kernels {
 
-enum class Batch : uint8_t { kNarrow, kWide };
+/// kDouble is the narrow kernel with two groups of rows. It is built for NVIDIA alone, since no AMD
+/// card has shown that it pays.
+enum class Batch : uint8_t { kNarrow, kDouble, kWide };
 enum class Cache : uint8_t { kPlain, kQuantised };
 /// On AMD tracing is a scalar branch in every kernel, so those that trace are not built.
 enum class Tracing : uint8_t { kUntraced, kTraced };
@@ -21,7 +23,6 @@ struct StepVariant {
   Tracing tracing;
   Sample sample;
 
-  [[nodiscard]] constexpr bool wide() const { return batch == Batch::kWide; }
   [[nodiscard]] constexpr bool quantised() const { return cache == Cache::kQuantised; }
   [[nodiscard]] constexpr bool traced() const { return tracing == Tracing::kTraced; }
 };
@@ -32,18 +33,24 @@ inline constexpr StepVariant kStepVariants[] = {
     {64, Batch::kNarrow, Cache::kPlain, Tracing::kUntraced, Sample::kIn},
     {64, Batch::kNarrow, Cache::kPlain, Tracing::kTraced, Sample::kOut},
     {64, Batch::kNarrow, Cache::kQuantised, Tracing::kUntraced, Sample::kIn},
+    {64, Batch::kDouble, Cache::kPlain, Tracing::kUntraced, Sample::kOut},
+    {64, Batch::kDouble, Cache::kPlain, Tracing::kTraced, Sample::kOut},
     {64, Batch::kWide, Cache::kPlain, Tracing::kUntraced, Sample::kIn},
     {64, Batch::kWide, Cache::kPlain, Tracing::kTraced, Sample::kOut},
     {64, Batch::kWide, Cache::kQuantised, Tracing::kUntraced, Sample::kIn},
     {128, Batch::kNarrow, Cache::kPlain, Tracing::kUntraced, Sample::kIn},
     {128, Batch::kNarrow, Cache::kPlain, Tracing::kTraced, Sample::kOut},
     {128, Batch::kNarrow, Cache::kQuantised, Tracing::kUntraced, Sample::kIn},
+    {128, Batch::kDouble, Cache::kPlain, Tracing::kUntraced, Sample::kOut},
+    {128, Batch::kDouble, Cache::kPlain, Tracing::kTraced, Sample::kOut},
     {128, Batch::kWide, Cache::kPlain, Tracing::kUntraced, Sample::kIn},
     {128, Batch::kWide, Cache::kPlain, Tracing::kTraced, Sample::kOut},
     {128, Batch::kWide, Cache::kQuantised, Tracing::kUntraced, Sample::kIn},
     {256, Batch::kNarrow, Cache::kPlain, Tracing::kUntraced, Sample::kOut},
     {256, Batch::kNarrow, Cache::kPlain, Tracing::kTraced, Sample::kOut},
     {256, Batch::kNarrow, Cache::kQuantised, Tracing::kUntraced, Sample::kOut},
+    {256, Batch::kDouble, Cache::kPlain, Tracing::kUntraced, Sample::kOut},
+    {256, Batch::kDouble, Cache::kPlain, Tracing::kTraced, Sample::kOut},
     {256, Batch::kWide, Cache::kPlain, Tracing::kUntraced, Sample::kOut},
     {256, Batch::kWide, Cache::kPlain, Tracing::kTraced, Sample::kOut},
     {256, Batch::kWide, Cache::kQuantised, Tracing::kUntraced, Sample::kOut},
@@ -53,10 +60,10 @@ inline constexpr StepVariant kStepVariants[] = {
 inline constexpr int kStepVariantCount = sizeof(kStepVariants) / sizeof(StepVariant);
 
 /// Its place in the table, or -1.
-constexpr int find_variant(int head_dim, bool wide, bool quantised, bool traced) {
+constexpr int find_variant(int head_dim, Batch batch, bool quantised, bool traced) {
   for (int i = 0; i < kStepVariantCount; ++i) {
     const StepVariant& row = kStepVariants[i];
-    if (row.head_dim == head_dim && row.wide() == wide && row.quantised() == quantised &&
+    if (row.head_dim == head_dim && row.batch == batch && row.quantised() == quantised &&
         row.traced() == traced)
       return i;
   }

@@ -41,7 +41,10 @@ struct BackendOptions {
   double memory_utilization = 0.92;
   /// How long a worker waits for a counter before the step fails; 0 takes the device's default.
   int64_t deadline_ns = 0;
-  bool plans_ahead = false;  ///< Whether a GPU plans the usual steps at load, or on first use.
+  bool plans_ahead = false;      ///< Whether a GPU plans the usual steps at load, or on first use.
+  bool batch_invariant = false;  ///< Whether a row must have the same bits in any step.
+  /// Otherwise, whether prompts must leave decoding rows' bits as they are, as drafts need.
+  bool decodes_apart = false;
   Policy policy;
   kv::Scheme kv;
   FormatChoice weights{};
@@ -66,15 +69,21 @@ inline kv::Demand demand_of(const BackendOptions& options, int step_rows) {
           .first_pages = options.kv.first_pages};
 }
 
+/// A model of a large step's time, for sizing it. With none, all are 0.
+struct StepCosts {
+  double row_ns = 0;             ///< Of the GEMMs.
+  double cache_byte_ns = 0;      ///< Of a decoding row's attention.
+  std::vector<double> key_ns{};  ///< By KV group: of a prompt's row, for each key that it sees.
+};
+
 struct BackendInfo {
   std::string device;
   std::string device_name;
   int max_rows = 0;
   int max_outputs = std::numeric_limits<int>::max();  ///< No fewer than the slots.
-  /// With 0, prompts share steps with decoding rows. Otherwise they have steps of their own, of at
-  /// most this many rows, which take turns with decode steps and then have the second limit.
-  int prompt_rows = 0;
-  int prompt_rows_between_decodes = 0;
+  /// A row has the same bits in any two steps of at most this many.
+  int same_bits_rows = std::numeric_limits<int>::max();
+  StepCosts costs{};
   int slots = 0;
   int queue_depth = 1;  ///< Steps that may be submitted and not yet collected.
   std::vector<kv::Group> kv_groups;
@@ -95,9 +104,7 @@ struct BackendInfo {
   }
 
   /// The most rows of one sequence that a step can give logits for.
-  [[nodiscard]] int max_scored_rows() const {
-    return std::min(prompt_rows > 0 ? prompt_rows : max_rows, max_outputs);
-  }
+  [[nodiscard]] int max_scored_rows() const { return std::min(max_rows, max_outputs); }
 };
 
 /// One model's weights and KV pool on one device. Calls take effect in the order that they are
@@ -120,7 +127,7 @@ class Backend {
   /// Replaces the list that a slot's marked outputs use.
   virtual void set_penalised(int slot, std::span<const PenalisedToken> penalised) = 0;
 
-  /// Queues one step. `outputs` are in row order.
+  /// Queues one step. `outputs` are in row order. It is fastest with its decoding rows first.
   virtual void submit(std::span<const Row> rows, std::span<const Output> outputs) = 0;
 
   /// Must follow the submit() of a step with masked outputs, with no call between but the collect()

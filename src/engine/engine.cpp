@@ -19,7 +19,7 @@ namespace {
 constexpr int kUsualSlots = 8;
 constexpr int64_t kUsualTokensPerSlot = 2048;
 // With fill_gpu_memory: a full batch at full length, and as much again for the prefix cache.
-constexpr int64_t kFullPoolContexts = 128;
+constexpr int64_t kFullPoolContexts = 512;
 
 int wanted_context(const Graph& graph, const EngineOptions& options) {
   if (options.max_seq_length > graph.max_positions) {
@@ -45,6 +45,8 @@ BackendOptions backend_options(int context, const EngineOptions& options, bool o
   backend.max_seq_length = context;
   backend.memory_utilization = options.gpu_memory_utilization;
   backend.plans_ahead = options.warm_up && on_card;
+  backend.batch_invariant = options.batch_invariant;
+  backend.decodes_apart = options.speculate != "off" && !options.batch_invariant;
   backend.policy = parse_policy(options.placement, options.window, options.sync);
   backend.weights = parse_weight_format(options.weights);
   backend.on_progress = options.on_progress;

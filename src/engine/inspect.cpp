@@ -105,7 +105,7 @@ std::vector<Row> read_prompts(Backend& backend, int vocab, int batch, int cached
     std::vector<Row> rows;
     for (int position = 0; position < cached_tokens; ++position) {
       rows.push_back({.token = (slot + position) % vocab, .slot = slot, .position = position});
-      if (std::ssize(rows) < backend.info().prompt_rows && position + 1 < cached_tokens) continue;
+      if (std::ssize(rows) < backend.info().max_rows && position + 1 < cached_tokens) continue;
       backend.submit(rows, {});
       backend.collect();
       rows.clear();
@@ -127,8 +127,9 @@ PlanReport report_plan(const std::string& model, const EngineOptions& options,
   Graph graph = gpu::with_kernel_heads(opened);
   if (options.tensor_parallel != 1) graph = shard(graph, 0, options.tensor_parallel);
   const Program program = fuse(graph);
+  const Topology topology = named_topology(target);
   const Plan plan =
-      make_plan(program, gpu::decode_shape(program, batch, cached_tokens), named_topology(target),
+      make_plan(program, gpu::decode_shape(program, topology, batch, cached_tokens), topology,
                 parse_policy(options.placement, options.window, options.sync));
   PlanReport report{std::string(name_of(plan.placement)),
                     plan.topology.die_workers,

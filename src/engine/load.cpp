@@ -87,6 +87,11 @@ std::unique_ptr<Backend> load_backend(const Device& device, const Model& model,
   on_cpu.workers = options.threads;
   on_cpu.kv = scheme_of(model, options, true, 0, cpu_layers);
   backend.kv = scheme_of(model, options, false, cpu_layers, model.layers);
+  if (options.batch_invariant && backend.kv.compresses()) {
+    throw std::invalid_argument(
+        "batch_invariant cannot be had with a compressed KV cache on a GPU, where a prompt and a "
+        "decode step read different forms of it; drop one of the two");
+  }
   // The compressed types take the head sizes that the GPU kernels do.
   const Graph graph = cpu_layers < model.layers || on_cpu.kv.compresses()
                           ? gpu::with_kernel_heads(model)

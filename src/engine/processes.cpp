@@ -65,11 +65,12 @@ struct Load {
   void transfer(const Transfer& values) {
     // Bound by position, so that an option cannot be added without being listed.
     auto& [index, workers, max_rows, slots, max_seq_length, wanted_pages, needed_pages,
-           window_sequences, utilization, deadline_ns, plans_ahead, policy, kv, weights, peers,
-           on_progress] = options;
+           window_sequences, utilization, deadline_ns, plans_ahead, batch_invariant, decodes_apart,
+           policy, kv, weights, peers, on_progress] = options;
     values(device.kind, device.index, device.target, device.listed, workers, max_rows, slots,
            max_seq_length, wanted_pages, needed_pages, window_sequences, utilization, deadline_ns,
-           plans_ahead, policy, kv.layers, kv.first_pages, kv.recent_pages, weights);
+           plans_ahead, batch_invariant, decodes_apart, policy, kv.layers, kv.first_pages,
+           kv.recent_pages, weights);
   }
 };
 
@@ -160,8 +161,6 @@ void agree_on_limits(Mpi& mpi, BackendInfo& info) {
     const auto values = mpi.gather_each(field_of(info), Mpi::kForever);
     for (int rank = 0; rank < mpi.ranks(); ++rank) field_of(others[rank]) = values[rank];
   };
-  gather([](BackendInfo& each) -> int& { return each.max_rows; });
-  gather([](BackendInfo& each) -> int& { return each.prompt_rows; });
   for (size_t group = 0; group < info.kv_groups.size(); ++group) {
     gather([&](BackendInfo& each) -> int64_t& { return each.kv_groups[group].pages; });
   }

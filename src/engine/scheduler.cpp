@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "engine/step_budget.hpp"
+
 namespace longwave {
 namespace {
 
@@ -29,6 +31,7 @@ Scheduler::Scheduler(Backend& backend, int max_seq_length, bool caches_prefixes,
   const int outputs = std::min(backend.info().max_rows, backend.info().max_outputs);
   for (auto& owners : owners_) owners.reserve(outputs);
   running_.reserve(slots());
+  prompts_.reserve(slots());
   drafts_.reserve(slots());
   events_.reserve(outputs);
   rows_.reserve(backend.info().max_rows);
@@ -128,20 +131,6 @@ void Scheduler::throw_if_failed() const {
                            "); load the model again");
 }
 
-Scheduler::Turn Scheduler::next_turn() {
-  const BackendInfo& info = backend_.info();
-  int decoding = 0;
-  int prefilling = 0;
-  for (const Sequence* sequence : running_) {
-    if (!sequence->sits_out) ++(sequence->decoding() ? decoding : prefilling);
-  }
-  if (info.prompt_rows == 0) return {true, info.max_rows - decoding, info.max_outputs - decoding};
-  decoded_last_ = prefilling == 0 || (decoding > 0 && !decoded_last_);
-  if (decoded_last_) return {true, 0, 0};
-  return {false, decoding > 0 ? info.prompt_rows_between_decodes : info.prompt_rows,
-          info.max_outputs};
-}
-
 void Scheduler::fill_queue() {
   while (!checking_ && masked_.empty() && submitted_ - collected_ < owners_.size() && queue_step())
     ++submitted_;
@@ -160,21 +149,21 @@ bool Scheduler::queue_step() {
   owners.clear();
   rows_.clear();
   outputs_.clear();
-  Turn turn = next_turn();
+  StepBudget budget(backend_.info());
+  prompts_.clear();
   for (size_t i = 0; i < running_.size(); ++i) {
-    Sequence* sequence = running_[i];
-    if (sequence->sits_out) continue;
-    if (sequence->decoding()) {
-      if (turn.decodes) add_rows(*sequence, 1, owners);
-      if (drafting) add_draft(*sequence, drafts_[i], owners);
-      continue;
+    Sequence& sequence = *running_[i];
+    if (sequence.sits_out) continue;
+    if (sequence.decoding()) {
+      budget.add_decoding_row(sequence.fed);
+      add_rows(sequence, 1, owners);
+      if (drafting) add_draft(sequence, drafts_[i], owners);
+    } else {
+      budget.add_prompt(sequence.fed);
+      prompts_.push_back(&sequence);
     }
-    const int count = prompt_rows_for(*sequence, turn);
-    const size_t outputs_before = outputs_.size();
-    add_rows(*sequence, count, owners);
-    turn.prompt_rows -= count;
-    turn.prompt_outputs -= static_cast<int>(outputs_.size() - outputs_before);
   }
+  add_prompt_rows(budget.prompt_rows(), owners);
   backend_.submit(rows_, outputs_);
 
   // The back end keeps order, so pages can be shared, and a slot can change hands, as soon as the
@@ -281,14 +270,23 @@ void Scheduler::skip_cached(Sequence& sequence) {
   backend_.resume(sequence.slot, sequence.fed);
 }
 
-int Scheduler::prompt_rows_for(const Sequence& sequence, const Turn& turn) const {
-  if (turn.prompt_outputs == 0) return 0;
+int Scheduler::prompt_rows_for(const Sequence& sequence, int rows, int outputs) const {
+  if (outputs == 0) return 0;
   const bool skips = sequence.cached > std::max(sequence.fed, exact_first_tokens());
   const int end = skips ? exact_first_tokens() : sequence.length();
-  const int count = std::min(end - sequence.fed, turn.prompt_rows);
+  const int count = std::min(end - sequence.fed, rows);
   if (!sequence.scoring()) return count;
   const int without_outputs = std::min(count, sequence.scored - sequence.fed);
-  return without_outputs + std::min(count - without_outputs, turn.prompt_outputs);
+  return without_outputs + std::min(count - without_outputs, outputs);
+}
+
+void Scheduler::add_prompt_rows(int rows, std::vector<Owner>& owners) {
+  for (Sequence* sequence : prompts_) {
+    const int outputs = backend_.info().max_outputs - static_cast<int>(outputs_.size());
+    const int count = prompt_rows_for(*sequence, rows, outputs);
+    add_rows(*sequence, count, owners);
+    rows -= count;
+  }
 }
 
 void Scheduler::add_rows(Sequence& sequence, int count, std::vector<Owner>& owners) {

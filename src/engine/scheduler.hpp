@@ -89,15 +89,7 @@ class Scheduler {
     TokenId draft_token = kNoDraft;  ///< Its row's token, if that was drafted.
   };
 
-  /// What goes in a step.
-  struct Turn {
-    bool decodes;
-    int prompt_rows;
-    int prompt_outputs;
-  };
-
   void throw_if_failed() const;
-  Turn next_turn();
   void fill_queue();
   bool queue_step();
   void grow_running();
@@ -109,7 +101,8 @@ class Scheduler {
                                           int page) const;
   [[nodiscard]] int exact_first_tokens() const;
   void skip_cached(Sequence& sequence);
-  [[nodiscard]] int prompt_rows_for(const Sequence& sequence, const Turn& turn) const;
+  [[nodiscard]] int prompt_rows_for(const Sequence& sequence, int rows, int outputs) const;
+  void add_prompt_rows(int rows, std::vector<Owner>& owners);
   void add_rows(Sequence& sequence, int count, std::vector<Owner>& owners);
   bool choose_drafts();
   void make_drafts();
@@ -148,12 +141,12 @@ class Scheduler {
   std::vector<int32_t> masked_;  ///< The newest step's outputs that are yet to be drawn.
   std::vector<uint32_t> masks_;
 
+  std::vector<Sequence*> prompts_;  ///< Those that read one in the step being made.
   std::vector<Row> rows_;
   std::vector<Output> outputs_;
   std::vector<TokenEvent> events_;
   RequestId next_id_ = 0;
   int64_t preemptions_ = 0;
-  bool decoded_last_ = false;
   std::optional<std::string> failure_;
 };
 

@@ -19,7 +19,7 @@ void warm_up(Backend& backend, int max_seq_length) {
     }
     while (!scheduler.idle()) scheduler.step();
   };
-  // A BLAS picks its kernels by the number of rows.
+  // Kernels are picked by the number of rows.
   const int longest = std::min(backend.info().max_rows, max_seq_length - 1);
   for (int length = longest; length > 0; length = length * 3 / 4) run(1, length);
   run(scheduler.slots(), 1);

@@ -5,8 +5,8 @@
 
 namespace longwave {
 
-/// Runs prompts of many lengths, then a full batch, so that the driver and its BLAS have loaded
-/// the kernels for them. Call it before the back end has any other user.
+/// Runs prompts of many lengths, then a full batch, so that the driver has loaded the kernels for
+/// them. Call it before the back end has any other user.
 void warm_up(Backend& backend, int max_seq_length);
 
 }  // namespace longwave

@@ -1,12 +1,12 @@
 # Kernels view one piece of shared memory as several types, and call the plan's constexpr functions.
 if(LONGWAVE_HAVE_CUDA)
-  longwave_layer(longwave_cuda_kernels attention/flash_cuda.cu prefill/packed_gemm_cuda.cu
-    prefill/prefill_cuda.cu side/side_cuda.cu)
+  longwave_layer(longwave_cuda_kernels attention/flash_cuda.cu prefill/large_gemm_cuda.cu
+    prefill/prefill_cuda.cu prefill/split_attention_cuda.cu side/side_cuda.cu)
   set(variant 0)
   foreach(row ${LONGWAVE_STEP_VARIANTS})
-    string(FIND "${row}" kWide wide)
+    string(FIND "${row}" kNarrow narrow)
     file(CONFIGURE OUTPUT step_${variant}.cu CONTENT "#define LONGWAVE_VARIANT ${variant}
-#define LONGWAVE_WIDE (${wide} >= 0)
+#define LONGWAVE_NARROW (${narrow} >= 0)
 #include \"kernels/step/step_cuda.cu\"
 ")
     target_sources(longwave_cuda_kernels PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/step_${variant}.cu)
@@ -28,7 +28,7 @@ if(LONGWAVE_HAVE_HIP)
   foreach(target ${LONGWAVE_AMD_TARGETS})
     set(variant 0)
     foreach(row ${LONGWAVE_STEP_VARIANTS})
-      if(row MATCHES "kUntraced" AND
+      if(row MATCHES "kUntraced" AND NOT row MATCHES "kDouble" AND
          (row MATCHES "Sample::kIn" OR NOT LONGWAVE_SAMPLED_TARGETS MATCHES ${target}))
         longwave_amd_object(longwave_step_code ${target}.${variant} ${target} step/step_cdna.hip
           ${long_kernel} -DLONGWAVE_VARIANT=${variant})

@@ -6,6 +6,10 @@
 
 namespace longwave::kernels {
 
+/// A compiler may fuse `a * b` with a later sum in one kernel and not in another, but never this.
+/// Code that several kernels must round alike uses it, or spells the fused form.
+LONGWAVE_DEVICE float product(float a, float b) { return __builtin_fmaf(a, b, 0); }
+
 LONGWAVE_DEVICE float activate(float x, GateExponent gate) {
   return x * Arch::reciprocal(1 + Arch::exp2(x * __builtin_fmaf(gate.cubic * x, x, gate.linear)));
 }
@@ -17,7 +21,7 @@ class SoftCap {
       : cap_(cap), slope_(2.88539008F * Arch::reciprocal(cap)) {}
 
   LONGWAVE_DEVICE float operator()(float x) const {
-    return cap_ - 2 * cap_ * Arch::reciprocal(1 + Arch::exp2(x * slope_));
+    return __builtin_fmaf(-2 * cap_, Arch::reciprocal(1 + Arch::exp2(x * slope_)), cap_);
   }
 
  private:

@@ -43,8 +43,15 @@ inline constexpr int kTilePositions = Workgroup::kTileValues / kHeadDim;
 
 using wave::kBankPadding;
 
+/// The rows that each team finishes: its own number, and every kTeams after it.
+template <Batch kBatch>
+inline constexpr int kTeamRows = most_rows(kBatch) / kTeams;
+
+/// Each group of kTeams rows takes one matrix instruction.
+template <int kGroups>
 struct GemmScratch {
-  alignas(16) float sums[Workgroup::kWaves][kTeams][kPassTiles * kTileRows + kBankPadding];
+  alignas(
+      16) float sums[Workgroup::kWaves][kGroups * kTeams][kPassTiles * kTileRows + kBankPadding];
   uint32_t wanted[kTeams];  ///< A bit for each strip that passes the screen.
 };
 
@@ -64,13 +71,16 @@ struct AttentionInputs {
   alignas(16) Bf16 fresh[2][kTeams][kHeadDim];
 };
 
-template <int kHeadDim>
-struct AttentionScratch : AttentionInputs<kHeadDim> {
-  /// Softmax overwrites the start of each head's scores with its weights, in bf16.
-  alignas(16) float scores[kTeams][kRoundPositions + kBankPadding];
-  float rescales[kTeams];
-  float inverse_sums[kTeams];
+template <int kQueries>
+struct RoundScratch {
+  /// Softmax overwrites the start of each query's scores with its weights, in bf16.
+  alignas(16) float scores[kQueries][kRoundPositions + kBankPadding];
+  float rescales[kQueries];
+  float inverse_sums[kQueries];
 };
+
+template <int kHeadDim>
+struct AttentionScratch : AttentionInputs<kHeadDim>, RoundScratch<kTeams> {};
 
 /// On a compressed cache, each wave attends to its own share of a round.
 inline constexpr int kWavePositions = kRoundPositions / Workgroup::kWaves;
@@ -102,9 +112,9 @@ struct SampleScratch {
   int32_t rank_in_bin;
 };
 
-template <int kHeadDim, bool kWide, bool kQuantised = false>
+template <int kHeadDim, Batch kBatch, bool kQuantised = false>
 union Scratch {
-  std::conditional_t<kWide, WideScratch, GemmScratch> gemm;
+  std::conditional_t<kBatch == Batch::kWide, WideScratch, GemmScratch<kTeamRows<kBatch>>> gemm;
   std::conditional_t<kQuantised, QuantisedScratch<kHeadDim>, AttentionScratch<kHeadDim>> attention;
   SampleScratch sample;
   float wave_sums[Workgroup::kWaves];
@@ -112,9 +122,9 @@ union Scratch {
 };
 
 /// Without a scalar cache, a workgroup keeps the step's rows at the end of its shared memory.
-template <bool kWide>
+template <Batch kBatch>
 inline constexpr int kStagedRowBytes =
-    Arch::kHasScalarCache ? 0 : (kWide ? kMaxRows : kNarrowRows) * sizeof(StepRow);
+    Arch::kHasScalarCache ? 0 : most_rows(kBatch) * sizeof(StepRow);
 
 template <class Chip = Arch>
 LONGWAVE_DEVICE const StepRow& step_row(const Launch& launch, int row) {
@@ -126,15 +136,15 @@ LONGWAVE_DEVICE const StepRow& step_row(const Launch& launch, int row) {
 }
 
 /// The ring takes what the scratch leaves. Tiles come first, to keep their alignment.
-template <int kHeadDim, bool kWide, bool kQuantised = false>
+template <int kHeadDim, Batch kBatch, bool kQuantised = false>
 struct SharedMemory {
   static constexpr int kRingTiles =
-      (Workgroup::kSharedBytes - kStagedRowBytes<kWide> - sizeof(Workgroup::RingState<16>) -
-       sizeof(Scratch<kHeadDim, kWide, kQuantised>)) /
+      (Workgroup::kSharedBytes - kStagedRowBytes<kBatch> - sizeof(Workgroup::RingState<16>) -
+       sizeof(Scratch<kHeadDim, kBatch, kQuantised>)) /
       sizeof(Workgroup::Tile);
 
   Workgroup::Tile tiles[kRingTiles];
-  Scratch<kHeadDim, kWide, kQuantised> scratch;
+  Scratch<kHeadDim, kBatch, kQuantised> scratch;
   Workgroup::RingState<kRingTiles> ring_state;
 };
 
@@ -160,7 +170,7 @@ LONGWAVE_DEVICE float value_of_key(uint32_t key) {
 
 /// NaN where the squares overflowed: a scale of 0 would turn that into plausible, wrong logits.
 LONGWAVE_DEVICE float inverse_rms_of(float squares, float inverse_count, float epsilon) {
-  return __builtin_fmaf(squares, 0, Arch::rsqrt(squares * inverse_count + epsilon));
+  return __builtin_fmaf(squares, 0, Arch::rsqrt(__builtin_fmaf(squares, inverse_count, epsilon)));
 }
 
 /// Of every thread's `value`, in the order of the waves. Every computing thread must call.
@@ -178,5 +188,8 @@ LONGWAVE_DEVICE float workgroup_sum(float value, float (&wave_sums)[Workgroup::k
 LONGWAVE_DEVICE Bf16 to_bf16(float value) {
   return {static_cast<uint16_t>(Arch::pack_bf16(value, 0))};
 }
+
+/// To the nearest bf16.
+LONGWAVE_DEVICE float rounded(float value) { return wave::to_float(to_bf16(value)); }
 
 }  // namespace longwave::kernels

@@ -22,6 +22,11 @@ constexpr std::array kConfigs{
       "intermediate_size": 3072, "num_attention_heads": 16, "num_key_value_heads": 8,
       "head_dim": 128, "vocab_size": 151936, "tie_word_embeddings": true, "rms_norm_eps": 1e-6,
       "max_position_embeddings": 40960, "rope_theta": 1000000})"},
+    NamedConfig{"qwen3-1.7b", R"({
+      "model_type": "qwen3", "num_hidden_layers": 28, "hidden_size": 2048,
+      "intermediate_size": 6144, "num_attention_heads": 16, "num_key_value_heads": 8,
+      "head_dim": 128, "vocab_size": 151936, "tie_word_embeddings": true, "rms_norm_eps": 1e-6,
+      "max_position_embeddings": 40960, "rope_theta": 1000000})"},
     NamedConfig{"qwen3-32b", R"({
       "model_type": "qwen3", "num_hidden_layers": 64, "hidden_size": 5120,
       "intermediate_size": 25600, "num_attention_heads": 64, "num_key_value_heads": 8,

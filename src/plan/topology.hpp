@@ -14,6 +14,7 @@ struct Topology {
   std::vector<int> die_workers;  ///< None is 0, and there are at most kMaxDies.
   int64_t l2_bytes = 0;          ///< Of one die.
   int pass_wide_tiles = 4;       ///< Whose sums a worker of the wide kernel holds at once.
+  int narrow_rows = 8;           ///< Past which a step takes the wide kernel.
 
   static Topology even(int dies, int workers_per_die, int64_t l2_bytes = 0) {
     return {std::vector<int>(dies, workers_per_die), l2_bytes};

@@ -47,22 +47,54 @@ TEST_P(Batching, GivesWhatEachRequestGetsAlone) {
   }
 }
 
-// More requests than any device has slots, so that prompts share chunks and batches are wide and
+TEST_P(Batching, AnInvariantAnswerIsTheSameInAnyCompany) {
+  constexpr int kRequests = 600;
+  const auto answers = [&](int count, const std::function<void(EngineOptions&)>& change) {
+    EngineOptions chosen = options();
+    chosen.batch_invariant = true;
+    chosen.max_seq_length = 512;
+    change(chosen);
+    Engine engine(checkpoint_path("qwen3"), chosen);
+    for (int i = 0; i < count; ++i) {
+      Job each = job(i < 18 ? i % 9 : 2 + i % 2 * 6);
+      each.params.logprobs = 2;
+      each.params.frequency_penalty = i % 3 == 0 ? 0.3F : 0;
+      each.params.max_tokens = i < 18 ? 70 : 3;
+      engine.submit(each.prompt, each.params);
+    }
+    return finish(engine);
+  };
+  const Answers alone = answers(kRequests, [](auto& o) { o.max_num_batched_requests = 1; });
+  const auto expect_same = [&](const char* company, const Answers& others) {
+    for (const auto& [id, answer] : others) {
+      ASSERT_EQ(answer.tokens, alone.at(id).tokens) << company << ", request " << id;
+      ASSERT_EQ(answer.top_logprobs, alone.at(id).top_logprobs) << company << ", request " << id;
+    }
+  };
+  expect_same("512", answers(kRequests, [](auto& o) { o.max_num_batched_requests = 512; }));
+  expect_same("small chunks", answers(90, [](auto& o) { o.max_num_batched_tokens = 45; }));
+  expect_same("pre-empted", answers(18, [](auto& o) {
+                o.kv_cache_tokens = 640;
+                o.enable_prefix_caching = true;
+              }));
+  expect_same("drafts", answers(5, [](auto& o) { o.speculate = "ngram"; }));
+}
+
+// More requests than slots, so that prompts share chunks and batches are wide and
 // ragged. Rounding may swap two tokens, so each is held to the scalar model's logits for its own
 // past.
-TEST_P(Batching, ManyRaggedRequestsFollowTheScalarModel) {
+void expect_ragged_requests_to_follow_the_scalar_model(EngineOptions many, int slots) {
   const Model model = load_model(checkpoint_path("qwen3"));
   const double slack = 8 * load_reference("qwen3").tolerance();
-  EngineOptions many = options();
-  many.max_num_batched_requests = 64;
+  many.max_num_batched_requests = slots;
   many.max_num_batched_tokens = 300;
   Engine engine(checkpoint_path("qwen3"), many);
   SamplingParams greedy;
   greedy.temperature = 0;
   greedy.ignore_eos = true;
   std::map<RequestId, std::vector<TokenId>> prompts;
-  for (int i = 0; i < 70; ++i) {
-    const auto prompt = random_tokens(i % 10 == 0 ? 200 + 3 * i : 1 + i % 30, kVocab, i);
+  for (int i = 0; i < slots + 6; ++i) {
+    const auto prompt = random_tokens(i % 10 == 0 && i < 70 ? 200 + 3 * i : 1 + i % 30, kVocab, i);
     greedy.max_tokens = 12 + i % 7;
     prompts[engine.submit(prompt, greedy)] = prompt;
   }
@@ -79,6 +111,13 @@ TEST_P(Batching, ManyRaggedRequestsFollowTheScalarModel) {
           << "request " << id << ", token " << i;
     }
   }
+}
+
+TEST_P(Batching, ManyRaggedRequestsFollowTheScalarModel) {
+  EngineOptions many = options();
+  for (const int slots : {64, 140}) expect_ragged_requests_to_follow_the_scalar_model(many, slots);
+  many.cache_type_k = many.cache_type_v = "q8_0";
+  expect_ragged_requests_to_follow_the_scalar_model(many, 140);
 }
 
 TEST_P(Batching, PreemptionLosesNothing) {

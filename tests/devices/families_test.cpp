@@ -48,12 +48,26 @@ TEST_P(Family, MeetsTheLogitRuleStepByStep) {
   expect_the_logit_rule(!options().device.starts_with("emu"));
 }
 
+TEST_P(Family, HasTheSameBitsEitherWayIfAskedTo) {
+  options().batch_invariant = true;
+  // The emulator takes long enough to pass a window and a page.
+  const bool emulated = options().device.starts_with("emu");
+  const auto read = std::span(tokens()).first(emulated ? 70 : tokens().size());
+  const std::vector<float> whole = load().logits(read);
+  if (emulated) options().max_num_batched_tokens = 8;
+  EXPECT_TRUE(load().logits(read, !emulated) == whole);
+  if (!emulated) expect_the_logit_rule(false);
+}
+
 TEST_P(FamilyWith, TwoRanks) {
   if (load_model(checkpoint_path(std::get<1>(GetParam()))).attention_layers()[0].heads % 2 != 0)
     GTEST_SKIP() << "its heads are odd";
   if (options().device == "cuda") options().device = "cuda:0,0";
   options().tensor_parallel = 2;
   for (const bool stepwise : {false, true}) expect_the_logit_rule(stepwise);
+  options().batch_invariant = true;
+  Engine engine = load();
+  EXPECT_TRUE(engine.logits(tokens()) == engine.logits(tokens(), true));
 }
 
 TEST_P(FamilyWith, ItsFirstLayersOnTheCpu) {

@@ -15,7 +15,7 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 constexpr int kVocab = 333;  // The last of four ranks gets padding alone.
-constexpr int kSlots = 19;
+constexpr int kSlots = 18;
 
 /// Every bias, two KV heads, and sizes that fit no tile.
 Model awkward_model() {
@@ -34,8 +34,8 @@ BackendOptions small_options() {
   return options;
 }
 
-/// The logits of each kind of step: a prompt, a narrow one, a wide one, and a last row whose token
-/// is the one that each rank drew for itself.
+/// The logits of each kind of step: a prompt, a narrow one, two with more rows, and a last row
+/// whose token is the one that each rank drew for itself.
 std::vector<std::vector<float>> logits_of_steps(Backend& backend) {
   constexpr int kPrompt = 21;
   for (int slot = 0; slot < kSlots; ++slot) backend.map_pages(0, slot, 0, std::array{slot});
@@ -52,10 +52,13 @@ std::vector<std::vector<float>> logits_of_steps(Backend& backend) {
   for (int i = 0; i < kPrompt; ++i) rows[i] = {.token = 7 * i, .slot = 0, .position = i};
   step(rows, kPrompt - 2);
   step({{5, 0, kPrompt}, {6, 0, kPrompt + 1}, {332, 0, kPrompt + 2}}, 1);
-  rows = {{9, 0, kPrompt + 3}};
-  for (int slot = 1; slot < kSlots; ++slot) rows.push_back({.token = 11 * slot, .slot = slot});
-  step(rows, 0);
-  step({{kLastSampled, 0, kPrompt + 4}}, 0);
+  int position = kPrompt + 3;
+  for (const int count : {11, kSlots}) {
+    rows = {{9, 0, position++}};
+    for (int slot = 1; slot < count; ++slot) rows.push_back({.token = 11 * slot, .slot = slot});
+    step(rows, 0);
+  }
+  step({{kLastSampled, 0, position}}, 0);
   return logits;
 }
 

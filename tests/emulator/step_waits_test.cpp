@@ -41,7 +41,7 @@ class Steps {
     const emu::Emulator& emulator = *device;
     const auto backend = make_backend(model_, shape_, hip::make_driver(std::move(device)));
     // Any tokens before the last two go through prefill.
-    std::vector<float> logits = wide_ ? run_wide(*backend, shape_, 9, 1)
+    std::vector<float> logits = wide_ ? run_among(*backend, shape_, 9, 1)
                                       : run(*backend, shape_, std::max(shape_.tokens - 2, 2));
     return {std::move(logits), emulator.waits()};
   }

@@ -122,7 +122,6 @@ TEST(Constraint, AnyTrafficGivesEachRequestItsOwnAnswer) {
     std::mt19937 random(seed);
     // With room for one context, pre-emption does not depend on which masks come late.
     FakeBackend backend(4, 16, seed < 9 ? 4 : 6, kContext, seed % 2 == 0 ? 1 : 3);
-    if (seed % 4 == 1) backend.keep_prompts_apart(16, 8);
     auto draft = std::make_unique<FakeBackend>(4, 16, 16, kContext);
     Scheduler scheduler(backend, kContext, true,
                         seed % 3 == 0 ? drafting_with(std::move(draft), kContext) : nullptr);

@@ -102,9 +102,9 @@ TEST(DraftCosts, KeepAGpuInItsNarrowKernel) {
   info.weight_bytes_per_step = 1;
   info.max_rows = 128;
   EXPECT_EQ(draft_costs(info).step_rows, 128);
-  info.prompt_rows = 128;
+  info.same_bits_rows = 8;
   EXPECT_EQ(draft_costs(info).step_rows, 8);
-  info.max_rows = info.prompt_rows = 3;
+  info.max_rows = 3;
   EXPECT_EQ(draft_costs(info).step_rows, 3);
 }
 

@@ -56,10 +56,7 @@ class FakeBackend final : public Backend {
     info_.queue_depth = queue_depth;
   }
 
-  void keep_prompts_apart(int rows, int rows_between_decodes) {
-    info_.prompt_rows = rows;
-    info_.prompt_rows_between_decodes = rows_between_decodes;
-  }
+  void model_costs(const StepCosts& costs) { info_.costs = costs; }
 
   /// As a compressed cache does, each slot keeps its own copy of the first page.
   void keep_exact_pages() {

@@ -1,4 +1,5 @@
 #include "engine/scheduler.hpp"
+#include "engine/step_budget.hpp"
 
 #include <gmock/gmock.h>
 #include <malloc.h>
@@ -34,21 +35,43 @@ TEST(Scheduler, ALongPromptSharesItsStepsWithThoseWhoDecode) {
   scheduler.add(request(70, 1));
   const RequestId streaming = scheduler.add(request(1, 100));
   for (int step = 0; step < 10; ++step) {
-    EXPECT_EQ(scheduler.step().back().request, streaming);
+    EXPECT_EQ(scheduler.step().front().request, streaming);
     EXPECT_EQ(backend.steps[step].size(), 8);
   }
 }
 
-TEST(Scheduler, PromptsThatAreKeptApartTakeTurnsWithDecodeSteps) {
-  FakeBackend backend(8, 32, 16, kContext);
-  backend.keep_prompts_apart(32, 16);
+TEST(Scheduler, AStepAmongStreamsKeepsToItsBudgetOfTime) {
+  const auto step_sizes = [](const StepCosts& costs) {
+    constexpr int kLong = 4096;
+    FakeBackend backend(8, 2048, 80, kLong, 1);
+    backend.model_costs(costs);
+    Scheduler scheduler(backend, kLong);
+    scheduler.add(request(1, 5));
+    scheduler.step();
+    scheduler.add(request(4000, 1));
+    finish(scheduler);
+    std::vector<size_t> sizes(backend.steps.size());
+    std::ranges::transform(backend.steps, sizes.begin(), &std::vector<Row>::size);
+    return sizes;
+  };
+  using testing::ElementsAre;
+  EXPECT_THAT(step_sizes({}), ElementsAre(1, 2048, 1954, 1, 1));
+  EXPECT_THAT(step_sizes({.row_ns = kStepBudgetNs / 1500}), ElementsAre(1, 1024, 1024, 1024, 932));
+  // Later rows see more keys. Once nobody streams, the rest goes at once.
+  EXPECT_THAT(step_sizes({.row_ns = kStepBudgetNs / 1500, .key_ns = {15}}),
+              ElementsAre(1, 1024, 512, 512, 512, 1444));
+  EXPECT_THAT(step_sizes({.row_ns = kStepBudgetNs}), ElementsAre(1, 256, 256, 256, 256, 2048, 932));
+}
+
+TEST(Scheduler, DecodingRowsComeBeforeAnOlderRequestsPrompt) {
+  FakeBackend backend(8, 16, 16, kContext, 1);
   Scheduler scheduler(backend, kContext);
-  scheduler.add(request(40, 4));
-  scheduler.add(request(100, 1));
-  finish(scheduler);
-  std::vector<size_t> sizes(backend.steps.size());
-  std::ranges::transform(backend.steps, sizes.begin(), &std::vector<Row>::size);
-  EXPECT_THAT(sizes, testing::ElementsAre(32, 32, 1, 16, 1, 16, 1, 32, 12));
+  scheduler.add(request(40, 1));
+  scheduler.add(request(1, 4));
+  scheduler.step();
+  ASSERT_EQ(backend.steps[0].size(), 16);
+  EXPECT_EQ(backend.steps[0][0].slot, 1);
+  EXPECT_EQ(backend.steps[0][1].slot, 0);
 }
 
 TEST(Scheduler, RequestsBeyondTheSlotsAreServedInOrder) {
@@ -250,7 +273,6 @@ void check_random_traffic(unsigned seed, bool speculates, Totals& totals, bool s
   const int max_rows = seed % 3 == 0 ? kTrafficContext : traffic.between(1, 12);
   FakeBackend backend(slots, max_rows, traffic.between(6, 18), kTrafficContext,
                       seed % 4 == 0 ? 1 : 3);
-  if (seed % 5 < 2) backend.keep_prompts_apart(max_rows, (max_rows + 1) / 2);
   if (traffic.one_in(2)) backend.limit_outputs(slots);
   if (traffic.one_in(3)) backend.keep_exact_pages();
   int64_t fewest_pages = backend.info().pages();

@@ -9,7 +9,6 @@
 #include "checkpoint/float16.hpp"
 #include "kernels/step_rig.hpp"
 #include "support/gpus.hpp"
-#include "support/reference.hpp"
 
 namespace longwave::test {
 namespace {
@@ -203,12 +202,11 @@ TEST_P(PackedStep, GivesThePlainWeightsLogits) {
   EXPECT_LT(packed->info().weight_bytes, plain->info().weight_bytes);
 
   EXPECT_TRUE(run(*packed, c, 7) == run(*plain, c, 7));
-  EXPECT_TRUE(run_wide(*packed, c, 20, 8) == run_wide(*plain, c, 20, 8));
-  const std::vector<float> prefilled = run(*plain, c, 59);
-  // A card's library may sum plain weights in another order, which moves the roundings to bf16. So
-  // does a step, and by more, since it rounds at other places.
-  EXPECT_LE(rms_error(run(*packed, c, 59), prefilled),
-            gpu() == "cuda" ? rms_error(run(*plain, c, 8), prefilled) : 0);
+  EXPECT_TRUE(run_among(*packed, c, 20, 8) == run_among(*plain, c, 20, 8));
+  if (packed->megakernel().topology().narrow_rows > kernels::kNarrowRows) {
+    EXPECT_TRUE(run_among(*packed, c, 6, 8) == run_among(*plain, c, 6, 8));
+  }
+  EXPECT_TRUE(run(*packed, c, 59) == run(*plain, c, 59));
 }
 
 // Columns that end within a tile, and on the card several windows and split GEMMs.
@@ -242,13 +240,18 @@ TEST_P(Screen, GivesTheWholeHeadsTokensFromFewOfItsStrips) {
   ASSERT_NE(backend->weights().view().screen, nullptr);
 
   const std::vector<int32_t> tokens = random_tokens(c);
-  for (int first = 0, count = 1; first + count <= c.tokens; first += count, count = 9 - count) {
+  const int most = backend->megakernel().topology().narrow_rows;
+  int first = 0;
+  for (const int count : {1, 8, 1, most - 5, most}) {
+    if (first + count > c.tokens) break;
     std::vector<Row> rows;
     std::vector<Output> outputs;
     for (int row = 0; row < count; ++row) {
-      rows.push_back({tokens[first + row], 0, first + row});
+      const int slot = std::max(0, row + 1 - kernels::kNarrowRows);
+      rows.push_back({tokens[first + row], slot, slot == 0 ? first + row : 0});
       if (row % 3 != 1) outputs.push_back({.sampling = {}, .row = row});
     }
+    first += std::min(count, kernels::kNarrowRows);
     const auto step = [&](std::vector<float>& logits) {
       backend->submit(rows, outputs);
       const std::span<const int32_t> drawn = backend->collect();
@@ -291,7 +294,7 @@ TEST_P(Screen, PassesAWeightThatIsNotFinite) {
 }
 
 // A worker has several passes, the last of an odd number of strips; on the card, several windows.
-constexpr Case kManyStrips{"strips", 64, 64, 1, 1, 64, 1920, 10, 7, 2};
+constexpr Case kManyStrips{"strips", 64, 64, 1, 1, 64, 1920, 21, 7, 2};
 constexpr Case kManyWindows{"windows", 4160, 64, 1, 1, 128, 19968, 37, 3, 2};
 
 INSTANTIATE_TEST_SUITE_P(
@@ -300,76 +303,6 @@ INSTANTIATE_TEST_SUITE_P(
                     std::tuple{"hip", kManyStrips}, std::tuple{"hip", kManyWindows},
                     std::tuple{"gfx90a", kManyStrips}, std::tuple{"gfx942", kManyStrips}),
     name_of);
-
-class PackedPrefill : public GpuTest<std::string> {};
-
-// Small whole numbers, whose sums are exact in any order.
-TEST_P(PackedPrefill, MultipliesExactlyAtTheEdgesOfItsTiles) {
-  using kernels::GemmEnding;
-  const auto driver = open();
-  const auto prefill = driver->prefill_kernels();
-  std::mt19937 random(1);
-  const auto draw = [&](int count) {
-    Bits values(count);
-    for (uint16_t& value : values) {
-      value =
-          float_to_bf16(static_cast<float>(1 + random() % 3) * (random() % 2 == 0 ? 1.0F : -1.0F));
-    }
-    return values;
-  };
-  for (const auto& [rows, outputs, cols] : std::vector<std::array<int, 3>>{
-           {1, 64, 64}, {65, 320, 192}, {129, 128, 1152}, {2049, 2112, 128}, {385, 8448, 64}}) {
-    Bits weights = draw(outputs * cols);
-    for (size_t i = 0; i < weights.size(); i += 1201) weights[i] = 0;
-    if (outputs * cols >= 64 * kBlockValues) std::fill_n(weights.begin(), 9, 0);
-    const Bits input = draw(rows * cols);
-    gpu::MatrixStack stack(outputs, cols, 1, WeightFormat::kPacked);
-    const kernels::StackedMatrices& shape = stack.view();
-    gpu::Uploader uploader(*driver, stack.values() * 2, {});
-    stack.upload(*driver, uploader, [&](int64_t row, std::span<uint16_t> target) {
-      std::copy_n(&weights[row * shape.cols], shape.cols, target.begin());
-    });
-    ASSERT_EQ(shape.format(0), WeightFormat::kPacked);
-    std::vector<float> sums(static_cast<size_t>(rows + 1) * outputs);  // The last row must stay.
-    for (int64_t i = 0; i < int64_t{rows} * outputs; ++i) {
-      for (int col = 0; col < cols; ++col) {
-        sums[i] += bf16_to_float(input[i / outputs * cols + col]) *
-                   bf16_to_float(weights[i % outputs * cols + col]);
-      }
-    }
-
-    const gpu::Allocation device_input = driver->allocate(input.size() * 2);
-    driver->upload(device_input.get(), input.data(), input.size() * 2);
-    const gpu::Allocation result = driver->allocate(sums.size() * 4);
-    const auto results = [&]<class T>(GemmEnding ending, int repeats, std::vector<T> values) {
-      driver->clear(result.get(), sums.size() * 4);
-      for (int i = 0; i < repeats; ++i) {
-        prefill->packed_gemms()->multiply(
-            {stack.packed_instance(0), static_cast<wave::Bf16*>(device_input.get()), result.get(),
-             static_cast<int>(input.size()) / shape.cols, shape.rows, shape.cols, ending,
-             kernels::GateExponent::of(kSilu)});
-      }
-      driver->download(values.data(), result.get(), values.size() * sizeof(T));
-      return values;
-    };
-    const auto added = results(GemmEnding::kAdds, 2, sums);
-    const auto stored = results(GemmEnding::kStores, 1, Bits(sums.size()));
-    const auto gated = results(GemmEnding::kGates, 1, Bits(sums.size() / 2));
-    for (size_t i = 0; i < sums.size(); ++i) {
-      ASSERT_EQ(added[i], 2 * sums[i]) << rows << " rows, at " << i;
-      ASSERT_EQ(bf16_to_float(stored[i]), bf16_to_float(float_to_bf16(sums[i])))
-          << rows << " rows, at " << i;
-      if (i % 2 == 0) continue;
-      const double gate = bf16_to_float(stored[i - 1]);
-      const double expected = gate / (1 + std::exp(-gate)) * bf16_to_float(stored[i]);
-      ASSERT_NEAR(bf16_to_float(gated[i / 2]), expected, std::abs(expected) / 255 + 1e-30)
-          << rows << " rows, at " << i;
-    }
-  }
-}
-
-INSTANTIATE_TEST_SUITE_P(Gpus, PackedPrefill, testing::Values("cuda"),
-                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace longwave::test

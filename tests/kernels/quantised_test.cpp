@@ -251,7 +251,7 @@ TEST_P(Quantised, ALongSplitIsTheCpus) {
       options.slots = 9;
       options.kv = {{types}, 1, 1};
       gpu::GpuBackend backend(open(), probe.model, options);
-      backend.megakernel().tune(backend.megakernel().tuning(true));
+      backend.megakernel().tune(backend.megakernel().tuning(kernels::kMaxRows));
       const std::vector<float> actual = probe_logits(backend, kSteps);
       const std::vector<float> expected =
           probe_logits(*make_backend({}, probe.model, options), kSteps);

@@ -60,7 +60,7 @@ inline std::unique_ptr<gpu::GpuBackend> make_backend(const Model& model, const C
   std::vector<int32_t> pages(static_cast<size_t>(each) * kernels::kMaxRows);
   std::iota(pages.rbegin(), pages.rend(), 0);
   options.workers = c.workers;
-  options.max_rows = kernels::kMaxRows;
+  options.max_rows = std::max(options.max_rows, kernels::kMaxRows);
   options.max_seq_length = c.tokens;
   options.wanted_pages = options.needed_pages = std::ssize(pages);
   auto backend = std::make_unique<gpu::GpuBackend>(std::move(driver), model, options);
@@ -69,7 +69,7 @@ inline std::unique_ptr<gpu::GpuBackend> make_backend(const Model& model, const C
       backend->map_pages(group, slot, 0, std::span(pages).subspan(int64_t{slot} * each, each));
     }
   }
-  gpu::Tuning tuning = backend->megakernel().tuning(false);
+  gpu::Tuning tuning = backend->megakernel().tuning(1);
   tuning.pages_per_split = c.pages_per_split;
   backend->megakernel().tune(tuning);
   return backend;
@@ -92,9 +92,10 @@ inline std::vector<float> run(gpu::GpuBackend& backend, const Case& c, int chunk
   return logits;
 }
 
-/// Runs the tokens in the wide kernel, among other sequences of other lengths, which have no
+/// Runs the tokens among other sequences of other lengths, which have no
 /// outputs.
-inline std::vector<float> run_wide(gpu::GpuBackend& backend, const Case& c, int others, int chunk) {
+inline std::vector<float> run_among(gpu::GpuBackend& backend, const Case& c, int others,
+                                    int chunk) {
   const std::vector<int32_t> tokens = random_tokens(c);
   std::vector<float> logits(tokens.size() * c.vocab);
   for (int first = 0; first < c.tokens; first += chunk) {

@@ -24,7 +24,7 @@ TEST_P(Step, MatchesTheScalarModelWithTheSameBitsHoweverItRuns) {
   const std::vector<float> exact = scalar_logits(model, random_tokens(c), Precision::kExact);
   const double bf16_error =
       rms_error(scalar_logits(model, random_tokens(c), Precision::kBf16), exact);
-  const std::vector<float> wide = run_wide(*make_backend(model, c, open()), c, 63, 1);
+  const std::vector<float> wide = run_among(*make_backend(model, c, open()), c, 63, 1);
   const std::vector<float> prefilled = run(*make_backend(model, c, open()), c, 59);
   for (const std::span<const float> actual :
        {std::span(logits), std::span(wide), std::span(prefilled)}) {
@@ -40,7 +40,12 @@ TEST_P(Step, MatchesTheScalarModelWithTheSameBitsHoweverItRuns) {
   c.workers = c.workers == 0 ? 3 : 0;
   const auto other = make_backend(model, c, open());
   EXPECT_TRUE(run(*other, c, 8) == logits);
-  EXPECT_TRUE(run_wide(*other, c, 8, 8) == wide);
+  const int narrow_rows = other->megakernel().topology().narrow_rows;
+  EXPECT_TRUE(run_among(*other, c, narrow_rows, 8) == wide);
+  if (narrow_rows == kernels::kDoubleRows) {
+    EXPECT_TRUE(run_among(*other, c, 8, 8) == logits);
+    EXPECT_TRUE(run_among(*other, c, 5, 7) == logits);
+  }
   other->megakernel().set_tracing(true);
   EXPECT_TRUE(run(*other, c, 7) == logits);
 }
@@ -56,7 +61,7 @@ TEST_P(LongContext, IsReadInChunksAndThenDecodedAsTheScalarModelDoes) {
   const auto backend = make_backend(model, c, open());
   EXPECT_LE(rms_error(run(*backend, c, 59), exact), 1.5 * bf16_error);
 
-  for (const int others : {0, 9}) {
+  for (const int others : {0, 9, 17}) {
     std::vector<Row> rows;
     std::vector<Output> outputs;
     for (int position = c.tokens - kDecoded; position < c.tokens; ++position) {
@@ -204,13 +209,15 @@ TEST_P(OnCard, RepeatsItsBitsAtEveryPacing) {
   const Model model = make_model(kLarge);
   const auto backend = make_backend(model, kLarge, open());
   const std::vector<float> logits = run(*backend, kLarge, 1);
-  const std::vector<float> wide = run_wide(*backend, kLarge, 40, 8);
+  const std::vector<float> wide = run_among(*backend, kLarge, 40, 8);
+  const std::vector<float> few = run_among(*backend, kLarge, 8, 8);
   for (int repeat = 0; repeat < 100; ++repeat) {
     backend->megakernel().tune(
         {{1 + repeat % 13, 1 + repeat % 12, 1 + repeat % 4, repeat % 3 * 9, repeat % 7 * 200},
          kLarge.pages_per_split});
     ASSERT_TRUE(run(*backend, kLarge, 4 + repeat % 5) == logits) << repeat;
-    ASSERT_TRUE(run_wide(*backend, kLarge, 8 + repeat % 49, 8) == wide) << repeat;
+    ASSERT_TRUE(run_among(*backend, kLarge, 1 + repeat % 8, 8) == few) << repeat;
+    ASSERT_TRUE(run_among(*backend, kLarge, 16 + repeat % 41, 8) == wide) << repeat;
   }
 }
 
@@ -219,14 +226,14 @@ TEST_P(OnCard, HasTheSameBitsInEveryPlacementAndSync) {
   Case c = kLarge;
   c.tokens = 24;
   const Model model = make_model(c);
-  const std::vector<float> expected = run_wide(*make_backend(model, c, open()), c, 56, 8);
+  const std::vector<float> expected = run_among(*make_backend(model, c, open()), c, 56, 8);
   for (const Policy policy : {Policy{kTall, 0, Sync::kFlat}, Policy{kMTile}, Policy{kMTile, 3},
                               Policy{kMSplit}, Policy{kFlat}}) {
     BackendOptions options;
     options.policy = policy;
     const auto backend = make_backend(model, c, open(), options);
-    for (const int others : {10, 29, 56}) {
-      EXPECT_TRUE(run_wide(*backend, c, others, 8) == expected)
+    for (const int others : {16, 29, 56}) {
+      EXPECT_TRUE(run_among(*backend, c, others, 8) == expected)
           << longwave::name_of(policy.placement) << ", " << others;
     }
   }

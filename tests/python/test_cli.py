@@ -247,6 +247,14 @@ def test_bench_times_only_steps_of_the_whole_batch(device):
         assert min(figures["tpot_ms"], figures["ttft_ms"]) > 0
 
 
+def test_bench_times_a_set_of_requests(device):
+    lengths = ["--input-len", 20, "--output-len", 7, "--max-num-seqs", 4]
+    (figures,) = records("bench", TINY, "--device", device, "--num-prompts", 10, *lengths)
+    assert (figures["num_prompts"], figures["output_tokens"]) == (10, 70)
+    assert figures["tokens_per_s"] == pytest.approx(70 / figures["duration_s"])
+    assert 0 < figures["ttft_ms"] < 1000 * figures["duration_s"]
+
+
 def test_bench_prints_a_table():
     header, row = longwave("bench", TINY, "--output-len", 4).stdout.splitlines()
     assert header.split()[:2] == ["batch", "tpot_ms"]

@@ -17,6 +17,7 @@ from .._notes import note
 from .._sampling import SamplingDefaults
 from .._source import locate_model
 from . import arguments as flags
+from . import bench_requests
 from .bench_plot import check_can_plot, plot
 from .console import load_with_progress, print_row
 
@@ -25,6 +26,7 @@ from .console import load_with_progress, print_row
 MAX_HEAD_START = 1024
 MIN_TIMED_STEPS = 32
 WARM_UP_TOKENS = 8
+MOST_USUAL_SLOTS = 256
 
 _COLUMNS = {
     "batch": "d",
@@ -56,6 +58,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ):
         meaning += " (default: %(default)s)"
         parser.add_argument(flag, type=kind, default=default, metavar="N", help=meaning)
+    parser.add_argument(
+        "--num-prompts",
+        type=int,
+        metavar="N",
+        help="time that many requests from start to end, in place of --batch's steps",
+    )
     parser.add_argument("--json", action="store_true", help="print one object for each batch size")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw it, as .png, .svg or .pdf")
     parser.epilog = "--placement may also be a list, as in auto,flat, or all."
@@ -119,7 +127,7 @@ def summarise(timings: Timings, info: _core.EngineInfo, read_rate: float) -> dic
 
 
 def _load(arguments: argparse.Namespace, options: _core.EngineOptions) -> _core.Engine:
-    """Sizes the engine for the largest batch, so that no request waits for a slot or a page."""
+    """Sizes the engine so that no request waits for a page, nor one of a batch for a slot."""
     batch = max(_checks.integer("--batch", size, 1, 2**16) for size in arguments.batch)
     input_len = _checks.integer("--input-len", arguments.input_len, 1)
     length = input_len + _checks.integer("--output-len", arguments.output_len, 2)
@@ -127,6 +135,12 @@ def _load(arguments: argparse.Namespace, options: _core.EngineOptions) -> _core.
     limit = options.max_seq_length or _core.context_limit(source, options)
     if length > limit:
         raise ValueError(f"--input-len and --output-len come to {length}; the context is {limit}")
+    if arguments.num_prompts is not None:
+        options.max_seq_length = length
+        slots = min(arguments.num_prompts, MOST_USUAL_SLOTS)
+        options.max_num_batched_requests = options.max_num_batched_requests or slots
+        options.fill_gpu_memory = options.warm_up = True
+        return load_with_progress(source, options)
     options.max_seq_length = min(limit, length + min((batch - 1) * input_len, MAX_HEAD_START))
     options.max_num_batched_requests = options.max_num_batched_requests or batch
     options.kv_cache_tokens = batch * (options.max_seq_length + 2 * _core.PAGE_TOKENS)
@@ -142,6 +156,11 @@ def _time_batches(
     vocab = engine.info.vocab_size
     params = SamplingDefaults().apply(flags.sampling_of(arguments, ignore_eos=True), vocab)
     draw = random.Random(0)
+    if (count := arguments.num_prompts) is not None:
+        params.max_tokens = arguments.output_len
+        prompts = [draw.choices(range(vocab), k=arguments.input_len) for _ in range(count)]
+        yield bench_requests.time_requests(engine, prompts, params)
+        return
     for batch in arguments.batch:
         prompts = [draw.choices(range(vocab), k=arguments.input_len) for _ in range(batch)]
         # Makes the plans that the timed run will use.
@@ -165,9 +184,16 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("the emulator has no times to measure; `longwave plan` gives traffic")
     if arguments.plot:
         check_can_plot(arguments.plot)
-    columns = _COLUMNS | ({"placement": "s"} if len(modes) > 1 else {})
+    columns = dict(_COLUMNS)
+    if arguments.num_prompts is not None:
+        _checks.integer("--num-prompts", arguments.num_prompts, 1)
+        if arguments.plot or arguments.batch != [1]:
+            raise ValueError("--num-prompts takes no --batch or --plot; see --max-num-seqs")
+        columns = dict(bench_requests.COLUMNS)
+    columns |= {"placement": "s"} if len(modes) > 1 else {}
     if modes[0].speculate != "off":
-        columns["tokens_per_step"] = ".2f"
+        if arguments.num_prompts is None:
+            columns["tokens_per_step"] = ".2f"
         note("these prompts are random, so they say nothing of how often drafts are right")
     widths = [max(len(name), 8) for name in columns]
     results: dict[str, list[dict[str, Any]]] = {}

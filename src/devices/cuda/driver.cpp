@@ -62,7 +62,9 @@ class CudaDriver final : public gpu::Driver {
             .free_bytes = static_cast<int64_t>(free) / sharers_,
             .divided = sharers_ > 1,
             .gains_by_packing = true,
-            .peak_bytes_per_ns = 2e-6 * memory_khz * device.memoryBusWidth / 8};
+            .peak_bytes_per_ns = 2e-6 * memory_khz * device.memoryBusWidth / 8,
+            .worker_flops_per_ns = 4900,
+            .has_double_kernel = true};
   }
 
   gpu::Allocation allocate(size_t bytes) override {

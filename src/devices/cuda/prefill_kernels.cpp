@@ -1,31 +1,49 @@
 #include "devices/cuda/prefill_kernels.hpp"
 
-#include "devices/cuda/blas.hpp"
+#include <algorithm>
+
 #include "devices/cuda/flash.hpp"
-#include "devices/cuda/packed_gemms.hpp"
+#include "devices/cuda/large_gemms.hpp"
 #include "devices/cuda/runtime.hpp"
 #include "kernels/prefill/prefill_cuda.hpp"
 
 namespace longwave::cuda {
 namespace {
 
+int multiprocessors(int index) {
+  int count = 0;
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, index),
+        "to describe the device");
+  return count;
+}
+
 class CudaPrefillKernels final : public gpu::PrefillKernels {
  public:
   CudaPrefillKernels(gpu::Driver& driver, int index, cudaStream_t stream)
-      : index_(index), stream_(stream), blas_(driver), packed_(index, stream) {}
-
-  void multiply(const gpu::LargeGemm& gemm) override {
-    const OnDevice on(index_);
-    blas_.multiply(gemm, nullptr, stream_);
+      : index_(index),
+        stream_(stream),
+        multiprocessors_(multiprocessors(index)),
+        gemms_(driver, multiprocessors_, stream) {
+    for (const kernels::StepVariant& variant : kernels::kStepVariants) {
+      const auto kernel = kernels::cuda_split_attention_kernel(variant.head_dim);
+      shared_bytes_ = kernel.shared_bytes;
+      check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 kernel.shared_bytes),
+            "to load the attention kernel");
+    }
   }
 
-  bool multiply_into(const gpu::LargeGemm& gemm, float* sums) override {
-    const OnDevice on(index_);
-    blas_.multiply(gemm, sums, stream_);
-    return true;
+  [[nodiscard]] Abilities abilities() const override {
+    return {.unpacks = true,
+            .ends_gemms = true,
+            .shared_bytes = shared_bytes_,
+            .own_bytes = gemms_.bytes()};
   }
 
-  gpu::PackedGemms* packed_gemms() override { return &packed_; }
+  gpu::GemmOutcome multiply(const gpu::LargeGemm& gemm) override {
+    const OnDevice on(index_);
+    return gemms_.multiply(gemm);
+  }
 
   void attend(const kernels::FlashLaunch& launch) override {
     launch_flash(launch, index_, stream_);
@@ -35,17 +53,30 @@ class CudaPrefillKernels final : public gpu::PrefillKernels {
     launch_flash(launch, index_, stream_);
   }
 
+  void attend(const kernels::SplitAttentionLaunch& problem) override {
+    kernels::SplitAttentionLaunch launch = problem;
+    launch.workers = std::min(multiprocessors_, launch.items);
+    run(kernels::cuda_split_attention_kernel(launch.head_dim), launch.workers, &launch);
+    if (launch.merged_rows > 0)
+      run(kernels::cuda_merge_kernel(), launch.merged_rows * launch.attention.kv_heads, &launch);
+  }
+
   void finish(const kernels::PrefillLaunch& launch, int rows) override {
-    const OnDevice on(index_);
-    const kernels::CudaPrefillKernel kernel = kernels::cuda_prefill_kernel(launch);
-    launch_overlapping(kernel.entry, rows, kernel.threads, 0, &launch, stream_);
+    run(kernels::cuda_prefill_kernel(launch), rows, &launch);
   }
 
  private:
+  void run(const kernels::CudaPrefillKernel& kernel, int workgroups, const void* launch) {
+    const OnDevice on(index_);
+    launch_overlapping(kernel.entry, workgroups, kernel.threads, kernel.shared_bytes, launch,
+                       stream_);
+  }
+
   int index_;
   cudaStream_t stream_;
-  Blas blas_;
-  PackedGemms packed_;
+  int multiprocessors_;
+  int shared_bytes_ = 0;
+  LargeGemms gemms_;
 };
 
 }  // namespace

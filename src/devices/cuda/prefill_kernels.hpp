@@ -1,4 +1,4 @@
-// gpu::PrefillKernels on an NVIDIA GPU: cuBLASLt's GEMMs, and our kernels between them.
+// gpu::PrefillKernels on an NVIDIA GPU.
 #pragma once
 
 #include <cuda_runtime_api.h>

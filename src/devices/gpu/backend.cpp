@@ -17,6 +17,7 @@ constexpr int64_t kHeadroomBytes = 384 << 20;
 // GEMMs reach their full rate at about this many rows; more would only take scratch.
 constexpr int kDefaultChunkRows = 2048;
 constexpr int kMostChunkRows = 16384;
+constexpr int kDefaultSlots = 256;
 
 std::string gigabytes(int64_t bytes) {
   std::ostringstream text;
@@ -24,8 +25,22 @@ std::string gigabytes(int64_t bytes) {
   return text.str();
 }
 
+// With a compressed cache each slot has pages of its own, and a step gains nothing past 64.
 int slots_of(const BackendOptions& options) {
-  return options.slots > 0 ? std::min(options.slots, kMaxRows) : kMaxRows;
+  if (options.slots > 0) return std::min(options.slots, kMostSlots);
+  return options.kv.compresses() ? kMaxRows : kDefaultSlots;
+}
+
+int max_outputs_of(const BackendOptions& options) { return std::max(kMaxRows, slots_of(options)); }
+
+/// How many of the first rows are of sequences that have at most `most` each.
+int leading_rows(std::span<const Row> rows, int most) {
+  int first = 0;
+  for (int end = 1; first < std::ssize(rows); first = end++) {
+    while (end < std::ssize(rows) && rows[end].slot == rows[first].slot) ++end;
+    if (end - first > most) break;
+  }
+  return first;
 }
 
 int context_of(const Graph& graph, const BackendOptions& options) {
@@ -43,11 +58,14 @@ GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
     : driver_(std::move(driver)),
       graph_(with_kernel_heads(graph)),
       program_(fuse(graph_)),
+      batch_invariant_(options.batch_invariant),
+      compresses_(options.kv.compresses()),
+      decodes_apart_(options.decodes_apart),
       weights_(program_, max_rows_of(options),
                options.weights.value_or(gains_by_packing(program_, driver_->properties())
                                             ? WeightFormat::kPacked
                                             : WeightFormat::kBf16)),
-      megakernel_(*driver_, program_, weights_, options, buffers_),
+      megakernel_(*driver_, program_, weights_, options, max_outputs_of(options), buffers_),
       cache_(*driver_, graph_, program_, options.kv, slots_of(options), context_of(graph_, options),
              buffers_),
       logits_processing_(*driver_, graph_.vocab, slots_of(options), context_of(graph_, options),
@@ -55,7 +73,11 @@ GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
   const DeviceProperties device = driver_->properties();
   info_.device = device.device;
   info_.device_name = device.name;
-  info_.max_outputs = kMaxRows;
+  info_.max_rows = max_rows_of(options);
+  info_.max_outputs = max_outputs_of(options);
+  if (!batch_invariant_) info_.same_bits_rows = kernels::kNarrowRows;
+  // A limit that the user set stands in for the budget of time.
+  if (options.max_rows == 0) info_.costs = step_costs(program_, graph_, device);
   info_.slots = slots_of(options);
   info_.queue_depth = kQueueDepth;
   info_.sync_points = static_cast<int>(program_.stages.size());
@@ -63,49 +85,33 @@ GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
   info_.kv_bytes_per_sequence = options.kv.bytes_per_slot(graph_, kernels::kNarrowRows);
   info_.first_pages = options.kv.first_pages;
   info_.recent_pages = options.kv.recent_pages;
-  set_up_prefill(options);
+  if (info_.max_rows > kernels::kNarrowRows)
+    prefill_.emplace(*driver_, program_, weights_, options, info_.max_rows, info_.slots, buffers_);
   size_pools(options, device);  // Throws now if even the least would not fit.
   weights_.upload(*driver_, options.on_progress);
   size_pools(options, device);
-  info_.held_bytes = weights_.bytes() + buffers_.bytes() + kv::pool_bytes(info_.kv_groups);
+  info_.held_bytes = held_bytes() + kv::pool_bytes(info_.kv_groups);
   info_.weight_bytes = weights_.bytes();
   info_.weight_bytes_per_step = weights_.bytes_per_step();
   if (options.weights == WeightFormat::kPacked) info_.notes.push_back(describe(weights_.packing()));
 
   buffers_.commit(*driver_);
   cache_.allocate(info_.kv_groups);
-  sampled_ = driver_->allocate_host(sizeof(int32_t) * kQueueDepth * kMaxRows);
-  logprobs_ = driver_->allocate_host(sizeof(Logprobs) * kQueueDepth * kMaxRows);
+  sampled_ = driver_->allocate_host(sizeof(int32_t) * kQueueDepth * info_.max_outputs);
+  logprobs_ = driver_->allocate_host(sizeof(Logprobs) * kQueueDepth * info_.max_outputs);
   megakernel_.bind(cache_.view());
   if (options.plans_ahead) megakernel_.plan_ahead(info_.slots, context_of(graph_, options));
 }
 
-void GpuBackend::set_up_prefill(const BackendOptions& options) {
-  info_.max_rows = max_rows_of(options);
-  info_.prompt_rows = info_.prompt_rows_between_decodes =
-      std::min(info_.max_rows, kernels::kNarrowRows);
-  if (info_.max_rows <= kernels::kNarrowRows) return;
-  std::unique_ptr<PrefillKernels> kernels;
-  try {
-    kernels = driver_->prefill_kernels();
-  } catch (const std::runtime_error& error) {
-    info_.notes.push_back(std::string("long prompts will be slow, read eight tokens a step: ") +
-                          error.what());
-    info_.max_rows = std::min(info_.max_rows, kMaxRows);
-    return;
-  }
-  prefill_.emplace(*driver_, std::move(kernels), program_, weights_, info_.max_rows, info_.slots,
-                   options.peers, buffers_);
-  info_.prompt_rows = info_.max_rows;
-  // Half a chunk costs a prompt little, and halves the pause of those who are being answered.
-  info_.prompt_rows_between_decodes = options.max_rows > 0 ? info_.max_rows : kDefaultChunkRows / 2;
+int64_t GpuBackend::held_bytes() const {
+  return weights_.bytes() + buffers_.bytes() + (prefill_ ? prefill_->own_bytes() : 0);
 }
 
 void GpuBackend::size_pools(const BackendOptions& options, const DeviceProperties& device) {
   const auto share =
       static_cast<int64_t>(options.memory_utilization * static_cast<double>(device.total_bytes));
   const int64_t budget = std::min(device.free_bytes, share);
-  const int64_t fixed = weights_.bytes() + buffers_.bytes() + kHeadroomBytes;
+  const int64_t fixed = held_bytes() + kHeadroomBytes;
   kv::size_pools(info_.kv_groups, demand_of(options, info_.max_rows), budget - fixed);
   const int64_t cache_bytes = kv::pool_bytes(info_.kv_groups);
   // What loading takes is free again before the buffers and the cache are taken.
@@ -123,11 +129,11 @@ void GpuBackend::size_pools(const BackendOptions& options, const DevicePropertie
 }
 
 int32_t* GpuBackend::sampled(uint64_t step) const {
-  return static_cast<int32_t*>(sampled_.get()) + step % kQueueDepth * kMaxRows;
+  return static_cast<int32_t*>(sampled_.get()) + step % kQueueDepth * info_.max_outputs;
 }
 
 Logprobs* GpuBackend::logprobs_of(uint64_t step) const {
-  return static_cast<Logprobs*>(logprobs_.get()) + step % kQueueDepth * kMaxRows;
+  return static_cast<Logprobs*>(logprobs_.get()) + step % kQueueDepth * info_.max_outputs;
 }
 
 // The kernels read an input as an embedding whose tokens are the rows' numbers.
@@ -137,17 +143,48 @@ std::span<const Row> GpuBackend::numbered(std::span<const Row> rows) {
   return numbered_rows_;
 }
 
+void GpuBackend::run(std::span<const Row> rows, std::span<const Output> outputs, int first_output) {
+  const Megakernel::Target target{sampled(submitted_), first_output};
+  if (!prefill_ || Megakernel::takes(rows)) return megakernel_.submit(rows, outputs, target);
+  int split_rows = compresses_ ? 0 : leading_rows(rows, kernels::kNarrowRows);
+  if (batch_invariant_) split_rows = static_cast<int>(rows.size());
+  const Prefill::Step step{rows, outputs, split_rows, megakernel_.tuning(kMaxRows).pages_per_split};
+  const kernels::LogitBuffers& buffers = megakernel_.logit_buffers();
+  const float* residuals = prefill_->submit(step, cache_.view(), buffers.last_tokens);
+  if (std::ssize(outputs) > kMaxRows && first_output == 0 && prefill_->takes_head()) {
+    prefill_->submit_head(step, buffers, target.tokens);
+  } else {
+    megakernel_.submit_head(residuals, rows, outputs, target);
+  }
+}
+
+// The decoding rows go through the megakernel, as many at a time as it takes, and then the prompts.
+void GpuBackend::run_apart(std::span<const Row> rows, std::span<const Output> outputs) {
+  const int decoding = leading_rows(rows, 1);
+  int first_output = 0;
+  for (int first = 0; first < std::ssize(rows);) {
+    const int end =
+        first < decoding ? std::min(first + kMaxRows, decoding) : static_cast<int>(rows.size());
+    part_outputs_.clear();
+    for (const Output& output : outputs.subspan(first_output)) {
+      if (output.row >= end) break;
+      part_outputs_.emplace_back(output).row -= first;
+    }
+    run(rows.subspan(first, end - first), part_outputs_, first_output);
+    first_output += static_cast<int>(part_outputs_.size());
+    first = end;
+  }
+}
+
 void GpuBackend::submit(std::span<const Row> rows, std::span<const Output> outputs) {
   assert(submitted_ - collected_ < kQueueDepth && std::ssize(rows) <= info_.max_rows);
   if (program_.stages.front().kind == TaskKind::kInput) rows = numbered(rows);
-  if (prefill_ && !Megakernel::takes(rows)) {
-    const wave::Bf16* residuals =
-        prefill_->submit(rows, outputs, cache_.view(), megakernel_.last_tokens());
-    if (!outputs.empty()) megakernel_.submit_head(residuals, rows, outputs, sampled(submitted_));
-  } else {
-    megakernel_.submit(rows, outputs, sampled(submitted_));
-  }
-  logits_processing_.submit(megakernel_.last_launch(), rows, outputs, logprobs_of(submitted_));
+  // Only the megakernel decodes from a compressed cache.
+  const bool apart = (compresses_ && !Megakernel::takes(rows)) ||
+                     (decodes_apart_ && std::ssize(rows) > kernels::kNarrowRows);
+  apart ? run_apart(rows, outputs) : run(rows, outputs, 0);
+  logits_processing_.submit(megakernel_.logit_buffers(), rows, outputs, sampled(submitted_),
+                            logprobs_of(submitted_));
   queue_[submitted_++ % kQueueDepth] = {driver_->record_event(), outputs.size()};
 }
 

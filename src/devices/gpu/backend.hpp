@@ -1,5 +1,5 @@
-// The GPU back end, for any vendor's driver. A decode step is one launch of the megakernel; a chunk
-// of a prompt goes through prefill, and then through the megakernel's head.
+// The GPU back end, for any vendor's driver. A step of up to 64 rows is one launch of the
+// megakernel, and a larger one goes through prefill.
 #pragma once
 
 #include <array>
@@ -21,6 +21,9 @@
 #include "graph/graph.hpp"
 
 namespace longwave::gpu {
+
+/// Sequences in a step.
+inline constexpr int kMostSlots = 512;
 
 class GpuBackend final : public Backend, public ResidualSink {
  public:
@@ -56,16 +59,21 @@ class GpuBackend final : public Backend, public ResidualSink {
  private:
   /// The host needs one step's time to answer another, and has a second to spare.
   static constexpr int kQueueDepth = 3;
-  static_assert(kQueueDepth < StepDescriptors::kLiveSteps);
+  /// A step has a launch for each 64 of its decoding rows, and of its other outputs.
+  static_assert(kQueueDepth * 2 * (kMostSlots / kernels::kMaxRows + 1) <
+                StepDescriptors::kLiveLaunches);
 
   struct QueuedStep {
     Driver::Event done = 0;
     size_t outputs = 0;
   };
 
-  void set_up_prefill(const BackendOptions& options);
+  /// Beside the KV pools.
+  [[nodiscard]] int64_t held_bytes() const;
   void size_pools(const BackendOptions& options, const DeviceProperties& device);
   std::span<const Row> numbered(std::span<const Row> rows);
+  void run(std::span<const Row> rows, std::span<const Output> outputs, int first_output);
+  void run_apart(std::span<const Row> rows, std::span<const Output> outputs);
   [[nodiscard]] int32_t* sampled(uint64_t step) const;
   [[nodiscard]] Logprobs* logprobs_of(uint64_t step) const;
 
@@ -73,17 +81,21 @@ class GpuBackend final : public Backend, public ResidualSink {
   Graph graph_;                     // whose tensors are not read after loading
   Program program_;
   BackendInfo info_;
+  bool batch_invariant_;
+  bool compresses_;
+  bool decodes_apart_;
   Weights weights_;
   Arena buffers_;
   Megakernel megakernel_;
   std::optional<Prefill> prefill_;
   KvCache cache_;
   LogitsProcessing logits_processing_;
-  Allocation sampled_;  // [kQueueDepth][kMaxRows], on the host, as is the next
+  Allocation sampled_;  // [kQueueDepth][max_outputs], on the host, as is the next
   Allocation logprobs_;
   std::vector<Row> numbered_rows_;
   std::array<QueuedStep, kQueueDepth> queue_{};
-  std::array<int32_t, kernels::kMaxRows> tokens_{};
+  std::vector<Output> part_outputs_;
+  std::array<int32_t, kMostSlots> tokens_{};
   uint64_t submitted_ = 0;
   uint64_t collected_ = 0;
 };

@@ -8,11 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "abi/flash_launch.hpp"
 #include "abi/launch.hpp"
 #include "abi/pack_launch.hpp"
-#include "abi/prefill_launch.hpp"
 #include "abi/side_launch.hpp"
+#include "devices/gpu/prefill_kernels.hpp"
 
 namespace longwave::gpu {
 
@@ -33,51 +32,9 @@ struct DeviceProperties {
   /// Whether packed weights were measured to be faster on its kind.
   bool gains_by_packing = false;
   double peak_bytes_per_ns = 0;  ///< Of its memory; 0 if that is not known.
-};
-
-/// output[rows, outputs] = input[rows, cols] weights[outputs, cols]^T, all row-major and summed in
-/// fp32. `outputs` and `cols` are multiples of 64.
-struct LargeGemm {
-  const wave::Bf16* weights;
-  const wave::Bf16* input;
-  wave::Bf16* output;
-  int rows;
-  int outputs;
-  int cols;
-};
-
-/// The same, of packed weights. `ending` gives the form of `result`.
-struct PackedGemm {
-  wave::PackedMatrix weights;
-  const wave::Bf16* input;
-  void* result;
-  int rows;
-  int outputs;
-  int cols;
-  kernels::GemmEnding ending;
-  kernels::GateExponent gate{};  ///< With GemmEnding::kGates.
-};
-
-class PackedGemms {
- public:
-  virtual ~PackedGemms() = default;
-  virtual void multiply(const PackedGemm& gemm) = 0;
-};
-
-/// What prefill runs. Each call queues its work with the driver that made this.
-class PrefillKernels {
- public:
-  virtual ~PrefillKernels() = default;
-
-  virtual void multiply(const LargeGemm& gemm) = 0;
-  /// Adds the GEMM to `sums` in place of writing its output, or returns false if it cannot.
-  virtual bool multiply_into(const LargeGemm& /*gemm*/, float* /*sums*/) { return false; }
-  /// Null if packed weights must be widened in memory first.
-  virtual PackedGemms* packed_gemms() { return nullptr; }
-  /// The tensor maps, the runs and the workers are its to fill in.
-  virtual void attend(const kernels::FlashLaunch& launch) = 0;
-  virtual void attend(const kernels::QuantisedFlashLaunch& launch) = 0;
-  virtual void finish(const kernels::PrefillLaunch& launch, int rows) = 0;
+  /// About what a worker's large GEMMs sustain. It only sizes steps.
+  double worker_flops_per_ns = 1500;
+  bool has_double_kernel = false;
 };
 
 /// One device and one in-order queue of work on it. Failures throw std::runtime_error.
@@ -118,7 +75,6 @@ class Driver {
   /// Waits for the queue, then copies.
   virtual void download(void* target, const void* source, size_t bytes) = 0;
 
-  /// Throws std::runtime_error if a library that they need is missing.
   virtual std::unique_ptr<PrefillKernels> prefill_kernels() = 0;
 
   /// Calls `use` with the queue as the vendor's stream, and with the device current.

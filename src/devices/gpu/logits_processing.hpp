@@ -1,9 +1,9 @@
 // The host's side of the kernel that applies token masks, penalties and biases, and takes logprobs.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "abi/side_launch.hpp"
 #include "devices/gpu/arena.hpp"
@@ -20,18 +20,21 @@ class LogitsProcessing {
 
   void set_penalised(int slot, std::span<const PenalisedToken> penalised);
 
-  /// Follows the step that `launched` describes, if any of its outputs needs it. Logprobs go to
-  /// `logprobs`, in host memory.
-  void submit(const kernels::Launch& launched, std::span<const Row> rows,
-              std::span<const Output> outputs, Logprobs* logprobs);
+  /// Follows the step that fills `buffers`, if any of its outputs needs it. `tokens` and
+  /// `logprobs` are in host memory.
+  void submit(const kernels::LogitBuffers& buffers, std::span<const Row> rows,
+              std::span<const Output> outputs, int32_t* tokens, Logprobs* logprobs);
   /// As Backend::draw_masked(), for the outputs that the last submit() left waiting.
   void draw_masked(std::span<const int32_t> outputs, std::span<const uint32_t> masks);
 
  private:
+  void run(std::span<const int32_t> outputs, const uint32_t* masks);
+
   Driver& driver_;
   kernels::LogitsLaunch launch_{};
   uint32_t* masks_ = nullptr;
-  std::array<kernels::LogitsJob, kernels::kMaxRows> jobs_{};  // by output, of the last step
+  std::vector<kernels::LogitsJob> jobs_;  // by output, of the last step
+  std::vector<int32_t> unmasked_;
 };
 
 }  // namespace longwave::gpu

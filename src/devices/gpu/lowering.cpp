@@ -5,7 +5,7 @@
 #include <numbers>
 #include <stdexcept>
 
-#include "abi/launch.hpp"
+#include "abi/prefill_launch.hpp"
 #include "devices/gpu/arena.hpp"
 #include "graph/heads.hpp"
 
@@ -80,6 +80,10 @@ std::string unsupported(const Graph& graph) {
         std::ranges::max(kernels::kStepVariants, {}, &kernels::StepVariant::head_dim).head_dim;
     return "the GPU kernels take head sizes up to " + std::to_string(most) +
            ", and this model's head_dim is " + std::to_string(size);
+  }
+  if (graph.hidden > kernels::kMostFeatures) {
+    return "the GPU kernels take a hidden_size up to " + std::to_string(kernels::kMostFeatures) +
+           ", and this model's is " + std::to_string(graph.hidden);
   }
   const Program program = fuse(graph);
   if (program.ops.size() <= kernels::kMaxOps &&

@@ -4,11 +4,14 @@
 #include <cassert>
 #include <numeric>
 #include <stdexcept>
+
+#include "devices/gpu/all_reduce.hpp"
 #include "devices/gpu/lowering.hpp"
 
 namespace longwave::gpu {
 namespace {
 
+using kernels::Batch;
 using kernels::kMaxOps;
 using kernels::kMaxRows;
 using kernels::kNarrowRows;
@@ -31,37 +34,51 @@ void admit(StepShape& shape, const Program& program, int position, int pages_per
     shape.admit(position, spec, {pages_per_split, max_splits(spec)});
 }
 
+Batch least_batch(const Topology& topology, int rows) {
+  if (rows <= kNarrowRows) return Batch::kNarrow;
+  return rows <= topology.narrow_rows ? Batch::kDouble : Batch::kWide;
+}
+
 }  // namespace
 
-StepShape decode_shape(const Program& program, int rows, int cached_tokens) {
-  StepShape shape{.rows = rows, .outputs = rows, .wide = rows > kNarrowRows};
-  admit(shape, program, cached_tokens, pages_per_split(program, shape.wide, false));
+StepShape decode_shape(const Program& program, const Topology& topology, int rows,
+                       int cached_tokens) {
+  const Batch batch = least_batch(topology, rows);
+  StepShape shape{.rows = rows, .outputs = rows, .wide = batch == Batch::kWide};
+  admit(shape, program, cached_tokens, pages_per_split(program, batch, false));
   return shape;
 }
 
 Megakernel::Megakernel(Driver& driver, const Program& program, const Weights& weights,
-                       const BackendOptions& options, Arena& arena)
+                       const BackendOptions& options, int max_outputs, Arena& arena)
     : driver_(driver),
       program_(program),
       head_(head_of(program)),
       weights_(weights),
       policy_(options.policy),
       peers_(options.peers),
+      batch_invariant_(options.batch_invariant),
       descriptors_(driver, arena) {
   const DeviceProperties device = driver.properties();
-  for (const bool wide : {false, true}) {
-    variants_[wide ? 1 : 0].tuning = default_tuning(
+  for (const Batch batch : {Batch::kNarrow, Batch::kDouble, Batch::kWide}) {
+    variants_[static_cast<int>(batch)].tuning = default_tuning(
         program, device,
-        {.wide = wide, .quantised = options.kv.compresses(), .packed = weights.packs()});
+        {.batch = batch, .quantised = options.kv.compresses(), .packed = weights.packs()});
   }
   kernels::Schedule& schedule = launch_.schedule;
   choose_workers(options.workers);
+  if (device.has_double_kernel && !options.kv.compresses())
+    topology_.narrow_rows = kernels::kDoubleRows;
   schedule.deadline_ns = options.deadline_ns > 0 ? options.deadline_ns : kGpuDeadlineNs;
   stalls_ = driver.allocate_host(sizeof(kernels::Stall) * schedule.workers);
   schedule.stalls = static_cast<kernels::Stall*>(stalls_.get());
   std::fill_n(schedule.stalls, schedule.workers, kernels::Stall{});
 
-  reserve_buffers(arena);
+  reserve_buffers(max_outputs, arena);
+}
+
+Batch Megakernel::batch_of(int rows) const {
+  return batch_invariant_ ? Batch::kWide : least_batch(topology_, rows);
 }
 
 void Megakernel::choose_workers(int asked) {
@@ -85,7 +102,7 @@ void Megakernel::choose_workers(int asked) {
   std::erase(topology_.die_workers, 0);
 }
 
-void Megakernel::reserve_buffers(Arena& arena) {
+void Megakernel::reserve_buffers(int max_outputs, Arena& arena) {
   const kernels::DeviceModel& model = weights_.view();
   const auto widest = [&](Ending ending) {
     int width = 0;
@@ -117,9 +134,13 @@ void Megakernel::reserve_buffers(Arena& arena) {
   reserve_rows(buffers.attended, heads * head_dim);
   reserve_rows(buffers.gated, widest(Ending::kGated));
   reserve_rows(buffers.split_sums, int64_t{kMaxSplitK} * model.hidden_stride);
-  reserve_rows(buffers.logits, model.logit_stride);
-  reserve_rows(buffers.tile_maxima, model.logit_stride / kTileRows);
-  reserve_rows(buffers.last_tokens, 1);
+  logit_buffers_.vocab = model.vocab;
+  logit_buffers_.stride = model.logit_stride;
+  const int64_t logits = int64_t{max_outputs} * model.logit_stride;
+  arena.reserve(logit_buffers_.logits, logits);
+  arena.reserve(logit_buffers_.tile_maxima, logits / kTileRows);
+  arena.reserve(logit_buffers_.last_tokens, max_outputs);
+  arena.reserve(barrier_word_, 1);
   arena.reserve(buffers.screen_bounds, 1);
   arena.reserve(wide_inputs_, int64_t{kMaxRows / wave::kInputRowStep} * kMaxOps);
   arena.reserve(row_tile_inputs_, int64_t{kMaxRows / kRowTileRows} * kMaxOps);
@@ -134,6 +155,7 @@ void Megakernel::reserve_buffers(Arena& arena) {
 
 void Megakernel::bind(const KvPools& pools) {
   launch_.model = weights_.view();
+  launch_.buffers.last_tokens = logit_buffers_.last_tokens;
   for (size_t op = 0; op < pools.size(); ++op) launch_.model.attentions[op].kv = pools[op];
   bind_inputs();
   // A descriptor's upload does not wait for the queue, where its room may not be cleared yet.
@@ -210,12 +232,12 @@ const Megakernel::DevicePlan& Megakernel::plan_for(const Program& program, StepS
 }
 
 void Megakernel::plan_ahead(int slots, int max_seq_length) {
-  for (int rows = 1; rows <= std::max(slots, kNarrowRows); ++rows) {
-    StepShape shape{.rows = rows, .outputs = rows, .wide = rows > kNarrowRows};
+  for (int rows = 1; rows <= std::clamp(slots, kNarrowRows, kMaxRows); ++rows) {
+    StepShape shape{.rows = rows, .outputs = rows, .wide = is_wide(rows)};
     plan_for(head_, shape);
     // Splits only double, so steps of a quarter meet every count.
     for (int length = 1;; length = std::min(max_seq_length, length + length / 4 + kPageTokens)) {
-      admit(shape, program_, length - 1, tuning(shape.wide).pages_per_split);
+      admit(shape, program_, length - 1, tuning(rows).pages_per_split);
       for (const int outputs : {1, rows}) {
         shape.outputs = outputs;
         plan_for(program_, shape);
@@ -226,12 +248,12 @@ void Megakernel::plan_ahead(int slots, int max_seq_length) {
 }
 
 void Megakernel::launch(const Program& program, std::span<const Row> rows,
-                        std::span<const Output> outputs, int32_t* tokens) {
+                        std::span<const Output> outputs, Target target) {
   kernels::DeviceModel& model = launch_.model;
   StepShape shape{.rows = static_cast<int>(rows.size()),
                   .outputs = static_cast<int>(outputs.size()),
-                  .wide = rows.size() > kNarrowRows};
-  const Variant& variant = variants_[shape.wide ? 1 : 0];
+                  .wide = is_wide(static_cast<int>(rows.size()))};
+  const Variant& variant = variant_for(shape.rows);
   const std::span attentions(model.attentions, &program == &head_ ? 0 : program.attentions.size());
   if (!attentions.empty()) {
     for (const Row& row : rows) admit(shape, program, row.position, variant.tuning.pages_per_split);
@@ -240,7 +262,11 @@ void Megakernel::launch(const Program& program, std::span<const Row> rows,
 
   kernels::Step& step = launch_.step;
   step = descriptors_.describe(rows, outputs, attentions, variant.tuning.pages_per_split);
-  step.tokens = tokens;
+  step.rounds_sums = batch_invariant_ ? 1 : 0;
+  step.tokens = target.tokens + target.first_output;
+  const int64_t first_logit = int64_t{target.first_output} * model.logit_stride;
+  launch_.buffers.logits = logit_buffers_.logits + first_logit;
+  launch_.buffers.tile_maxima = logit_buffers_.tile_maxima + first_logit / kTileRows;
   for (size_t op = 0; op < attentions.size(); ++op) {
     step.appending_shares[op] =
         appending_shares(shape.rows, attentions[op].kv_heads, plan.attention_shares[op]);
@@ -271,7 +297,7 @@ void Megakernel::launch_pieces(const Program& program, const DevicePlan& plan) {
   kernels::Schedule& schedule = launch_.schedule;
   const int rows = launch_.step.row_count;
   const int head_dim = program.attentions[0].head_dim;
-  const int variant = kernels::find_variant(head_dim, rows > kNarrowRows, quantised(), tracing_);
+  const int variant = kernels::find_variant(head_dim, batch_of(rows), quantised(), tracing_);
   if (variant < 0) throw std::invalid_argument("no kernel traces a step on a compressed cache");
   for (int piece = 0; piece < plan.pieces; ++piece) {
     if (piece > 0) peers_->communicate_after(piece - 1, launch_.exchange, program, rows);
@@ -282,26 +308,32 @@ void Megakernel::launch_pieces(const Program& program, const DevicePlan& plan) {
   }
 }
 
-void Megakernel::submit(std::span<const Row> rows, std::span<const Output> outputs,
-                        int32_t* tokens) {
+void Megakernel::submit(std::span<const Row> rows, std::span<const Output> outputs, Target target) {
   assert(takes(rows));
   launch_.model.table = weights_.view().table;
-  launch(program_, rows, outputs, tokens);
+  launch(program_, rows, outputs, target);
 }
 
-void Megakernel::submit_head(const wave::Bf16* residuals, std::span<const Row> rows,
-                             std::span<const Output> outputs, int32_t* tokens) {
+void Megakernel::submit_head(const float* residuals, std::span<const Row> rows,
+                             std::span<const Output> outputs, Target target) {
+  launch_.model.table = {nullptr, {}, residuals};
   std::array<Row, kMaxRows> head_rows{};
   std::array<Output, kMaxRows> head_outputs{};
-  for (int i = 0; i < std::ssize(outputs); ++i) {
-    const Row& row = rows[outputs[i].row];
-    head_rows[i] = {.token = outputs[i].row, .slot = row.slot, .position = row.position};
-    head_outputs[i] = outputs[i];
-    head_outputs[i].row = i;
+  while (!outputs.empty()) {
+    const int count = std::min(kMaxRows, static_cast<int>(outputs.size()));
+    for (int i = 0; i < count; ++i) {
+      const Row& row = rows[outputs[i].row];
+      head_rows[i] = {.token = outputs[i].row, .slot = row.slot, .position = row.position};
+      head_outputs[i] = outputs[i];
+      head_outputs[i].row = i;
+    }
+    launch(head_, std::span(head_rows).first(count), std::span(head_outputs).first(count), target);
+    outputs = outputs.subspan(count);
+    target.first_output += count;
+    // Ranks have one set of slots for logits, which all must have read before any sends more.
+    if (!outputs.empty() && peers_ != nullptr && peers_->communicator() == nullptr)
+      all_reduce(driver_, *peers_, barrier_word_, 1, ValueType::kF32);
   }
-  launch_.model.table = {residuals, {}};
-  launch(head_, std::span(head_rows).first(outputs.size()),
-         std::span(head_outputs).first(outputs.size()), tokens);
 }
 
 void Megakernel::throw_if_stalled() const {
@@ -318,7 +350,7 @@ void Megakernel::throw_if_stalled() const {
 void Megakernel::read_logits(std::span<float> logits) {
   const int64_t stride = launch_.model.logit_stride;
   for (int64_t output = 0; output < std::ssize(logits) / program_.vocab; ++output) {
-    driver_.download(&logits[output * program_.vocab], launch_.buffers.logits + output * stride,
+    driver_.download(&logits[output * program_.vocab], logit_buffers_.logits + output * stride,
                      program_.vocab * sizeof(float));
   }
 }

@@ -22,7 +22,8 @@
 namespace longwave::gpu {
 
 /// What the kernel plans for when `rows` sequences each decode a token after `cached_tokens`.
-StepShape decode_shape(const Program& program, int rows, int cached_tokens);
+StepShape decode_shape(const Program& program, const Topology& topology, int rows,
+                       int cached_tokens);
 
 struct TracedTask {
   int worker = 0;
@@ -32,9 +33,9 @@ struct TracedTask {
 
 class Megakernel {
  public:
-  /// Reserves its buffers in `arena`.
+  /// Reserves its buffers in `arena`, with room for the logits and the slots of `max_outputs`.
   Megakernel(Driver& driver, const Program& program, const Weights& weights,
-             const BackendOptions& options, Arena& arena);
+             const BackendOptions& options, int max_outputs, Arena& arena);
   Megakernel(const Megakernel&) = delete;
   Megakernel& operator=(const Megakernel&) = delete;
 
@@ -47,24 +48,30 @@ class Megakernel {
   /// Whether a step has few enough rows, in all and of each sequence.
   static bool takes(std::span<const Row> rows);
 
-  /// Queues a whole step. Its tokens go to `tokens`, in host memory.
-  void submit(std::span<const Row> rows, std::span<const Output> outputs, int32_t* tokens);
-  /// Queues the head and the sampling alone, from the last residuals, [row][hidden_stride].
-  void submit_head(const wave::Bf16* residuals, std::span<const Row> rows,
-                   std::span<const Output> outputs, int32_t* tokens);
+  /// Where a launch's outputs go.
+  struct Target {
+    int32_t* tokens;   ///< The step's, in host memory.
+    int first_output;  ///< Among the step's.
+  };
+
+  /// Queues every stage for those rows.
+  void submit(std::span<const Row> rows, std::span<const Output> outputs, Target target);
+  /// Queues the head and the sampling alone, from the last residuals, [row][hidden_stride], for any
+  /// number of outputs.
+  void submit_head(const float* residuals, std::span<const Row> rows,
+                   std::span<const Output> outputs, Target target);
 
   /// Throws std::runtime_error, naming the task and the counter, or the rank, if a worker ever gave
   /// up waiting.
   void throw_if_stalled() const;
   void read_logits(std::span<float> logits);
-  [[nodiscard]] const int32_t* last_tokens() const { return launch_.buffers.last_tokens; }
-
-  [[nodiscard]] const kernels::Launch& last_launch() const { return launch_; }
+  [[nodiscard]] const kernels::LogitBuffers& logit_buffers() const { return logit_buffers_; }
 
   [[nodiscard]] const Topology& topology() const { return topology_; }
 
-  [[nodiscard]] const Tuning& tuning(bool wide) const { return variants_[wide ? 1 : 0].tuning; }
-  /// For the narrow and the wide kernel alike.
+  /// Of the kernel that takes that many rows.
+  [[nodiscard]] const Tuning& tuning(int rows) const { return variant_for(rows).tuning; }
+  /// For all the kernels alike.
   void tune(const Tuning& tuning);
   /// Whether later steps run the kernel that reads the clock around each task.
   void set_tracing(bool on) { tracing_ = on; }
@@ -82,20 +89,25 @@ class Megakernel {
     Allocation memory;
   };
 
-  /// What the narrow and the wide kernel each have for themselves.
+  /// What each kernel has for itself.
   struct Variant {
     Tuning tuning;
-    float* squares = nullptr;  // One's would soil the other's padding.
+    float* squares = nullptr;  // One's would soil another's padding.
   };
 
   void choose_workers(int asked);
-  void reserve_buffers(Arena& arena);
+  void reserve_buffers(int max_outputs, Arena& arena);
+  [[nodiscard]] kernels::Batch batch_of(int rows) const;
+  [[nodiscard]] bool is_wide(int rows) const { return batch_of(rows) == kernels::Batch::kWide; }
+  [[nodiscard]] const Variant& variant_for(int rows) const {
+    return variants_[static_cast<int>(batch_of(rows))];
+  }
   void bind_inputs();
   [[nodiscard]] bool quantised() const { return launch_.model.attentions[0].kv.parts != nullptr; }
   /// `program` is the whole one or its head, here and below.
   const DevicePlan& plan_for(const Program& program, StepShape shape);
   void launch(const Program& program, std::span<const Row> rows, std::span<const Output> outputs,
-              int32_t* tokens);
+              Target target);
   void launch_pieces(const Program& program, const DevicePlan& plan);
 
   Driver& driver_;
@@ -104,11 +116,14 @@ class Megakernel {
   const Weights& weights_;
   Policy policy_;
   collective::Peers* peers_;  // null for a whole model
+  bool batch_invariant_;
   Topology topology_;
   int workgroups_ = 0;  // launched; those that their dies have no list for leave at once
   kernels::Launch launch_{};
+  kernels::LogitBuffers logit_buffers_{};
+  int32_t* barrier_word_ = nullptr;
   StepDescriptors descriptors_;
-  std::array<Variant, 2> variants_;      // narrow, wide
+  std::array<Variant, 3> variants_;      // by kernels::Batch
   wave::Matrix* wide_inputs_ = nullptr;  // a set for each height
   wave::Matrix* row_tile_inputs_ = nullptr;
   Allocation stalls_;

@@ -1,5 +1,5 @@
-// Prefills in large chunks: a kernel for each operator, with flash attention, on the same
-// weights and the same cache as the megakernel.
+// Runs the steps that are too large for the megakernel, with a kernel for each operator, on the
+// same weights and cache. Decoding rows share its GEMMs with the prompts.
 #pragma once
 
 #include <cstdint>
@@ -8,9 +8,11 @@
 #include <vector>
 
 #include "abi/prefill_launch.hpp"
+#include "devices/backend.hpp"
 #include "devices/gpu/arena.hpp"
 #include "devices/gpu/driver.hpp"
 #include "devices/gpu/kv_cache.hpp"
+#include "devices/gpu/prefill_attention.hpp"
 #include "devices/gpu/weights.hpp"
 #include "distributed/collective/peers.hpp"
 #include "graph/program.hpp"
@@ -19,40 +21,43 @@ namespace longwave::gpu {
 
 class Prefill {
  public:
-  /// Reserves scratch for chunks of `max_rows` in `arena`; it does not depend on a prompt's length.
-  Prefill(Driver& driver, std::unique_ptr<PrefillKernels> kernels, const Program& program,
-          const Weights& weights, int max_rows, int slots, collective::Peers* peers, Arena& arena);
+  /// Reserves scratch for steps of `max_rows` in `arena`; it does not depend on a prompt's length.
+  Prefill(Driver& driver, const Program& program, const Weights& weights,
+          const BackendOptions& options, int max_rows, int slots, Arena& arena);
   Prefill(const Prefill&) = delete;
   Prefill& operator=(const Prefill&) = delete;
 
-  /// Queues every stage but the head for `rows`. Returns where the rows that have outputs will hold
-  /// their last residual, as [row][hidden_stride].
-  const wave::Bf16* submit(std::span<const Row> rows, std::span<const Output> outputs,
-                           const KvPools& pools, const int32_t* last_tokens);
-
- private:
-  /// A LargeGemm, before the format of its weights is known.
-  struct Operands {
-    const wave::Bf16* input;
-    wave::Bf16* output;
-    int rows;
-    int outputs;
-    int cols;
+  struct Step {
+    std::span<const Row> rows;
+    std::span<const Output> outputs;
+    /// So many of the first take the wide kernel's attention, with its `pages_per_split`.
+    int split_rows;
+    int pages_per_split;
   };
 
-  void upload_rows(std::span<const Row> rows);
+  /// Queues every stage but the head. Returns where the rows that have outputs will hold their last
+  /// residual, as [row][hidden_stride].
+  const float* submit(const Step& step, const KvPools& pools, const int32_t* last_tokens);
+
+  [[nodiscard]] bool takes_head() const;
+  /// Queues the head of the same step, and its sampling. Tokens go to `tokens`, in host memory.
+  void submit_head(const Step& step, const kernels::LogitBuffers& buffers, int32_t* tokens);
+
+  /// Of the device's memory, beside the arena.
+  [[nodiscard]] int64_t own_bytes() const { return kernels_->abilities().own_bytes; }
+
+ private:
   /// Each covers the rows from launch_.first_row to end_row_.
   void run(kernels::RowJob job);
   void run_tiled(const Stage& stage);
   void finish_residual(const Stage& stage);
-  /// These return what became of the sums.
+  /// With no input and nowhere for its sums yet.
+  LargeGemm gemm_of(const Stage& stage, int rows);
+  /// Returns what became of the sums.
   kernels::GemmEnding multiply(const Stage& stage);
-  kernels::GemmEnding multiply_packed(const Stage& stage, const Operands& gemm);
-  kernels::GemmEnding multiply_plain(const Stage& stage, const Operands& operands);
-  void sum_over_ranks(const Operands& gemm);
+  void sum_over_ranks(const LargeGemm& gemm);
   /// Appends to the cache, and attends unless nobody needs the result.
   void run_attention(const Stage& stage, const kernels::KvPool& pool, bool attends);
-  void attend();
 
   Driver& driver_;
   std::unique_ptr<PrefillKernels> kernels_;
@@ -60,13 +65,15 @@ class Prefill {
   const Weights& weights_;
   collective::Peers* peers_;  // null for a whole model
   bool divided_ = driver_.properties().divided;
+  std::vector<int> wide_splits_;  // by op, as in LargeGemm
+  PrefillAttention attention_;
   kernels::PrefillLaunch launch_{};
   wave::Bf16* unpacked_ = nullptr;  // one packed matrix, for kernels that take none
+  float* sums_ = nullptr;           // a GEMM's splits, or attention's
+  int64_t sum_count_ = 0;
   Row* device_rows_ = nullptr;
-  int32_t* device_sequences_ = nullptr;
-  /// For each sequence its slot, then for each its length, then where each starts and the last
-  /// ends.
-  std::vector<int32_t> sequences_;
+  std::vector<kernels::LargeHead::Output> head_outputs_;
+  kernels::LargeHead::Output* device_outputs_ = nullptr;
   int end_row_ = 0;
 };
 

@@ -47,15 +47,21 @@ void describe_rows(std::span<const Row> rows, std::span<const kernels::DeviceAtt
 
 }  // namespace
 
+StepOutput step_output(std::span<const Row> rows, std::span<const Output> outputs, size_t index) {
+  const Row& row = rows[outputs[index].row];
+  const bool last = index + 1 == outputs.size() || rows[outputs[index + 1].row].slot != row.slot;
+  return {outputs[index].sampling, row.position, last ? row.slot : -1};
+}
+
 StepDescriptors::StepDescriptors(Driver& driver, Arena& arena)
-    : driver_(driver), host_(driver.allocate_host(kLiveSteps * kStepBytes)) {
-  arena.reserve(device_, kLiveSteps * kStepBytes);
+    : driver_(driver), host_(driver.allocate_host(kLiveLaunches * kStepBytes)) {
+  arena.reserve(device_, kLiveLaunches * kStepBytes);
 }
 
 kernels::Step StepDescriptors::describe(std::span<const Row> rows, std::span<const Output> outputs,
                                         std::span<const kernels::DeviceAttention> attentions,
                                         int pages_per_split) {
-  const size_t place = described_++ % kLiveSteps * kStepBytes;
+  const size_t place = described_++ % kLiveLaunches * kStepBytes;
   const size_t row_bytes = rows.size() * sizeof(StepRow);
   kernels::Step step{};
   step.rows = reinterpret_cast<const StepRow*>(device_ + place);
@@ -69,10 +75,8 @@ kernels::Step StepDescriptors::describe(std::span<const Row> rows, std::span<con
   auto* staged_outputs = reinterpret_cast<StepOutput*>(staged + row_bytes);
   describe_rows(rows, attentions, pages_per_split, staged_rows, step);
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const Row& row = rows[outputs[i].row];
-    const bool last = i + 1 == outputs.size() || rows[outputs[i + 1].row].slot != row.slot;
     staged_rows[outputs[i].row].output = static_cast<int16_t>(i);
-    staged_outputs[i] = {outputs[i].sampling, row.position, last ? row.slot : -1};
+    staged_outputs[i] = step_output(rows, outputs, i);
   }
   driver_.upload_ahead(device_ + place, staged, row_bytes + outputs.size() * sizeof(StepOutput));
   return step;

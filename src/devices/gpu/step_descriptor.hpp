@@ -11,10 +11,13 @@
 
 namespace longwave::gpu {
 
+kernels::StepOutput step_output(std::span<const Row> rows, std::span<const Output> outputs,
+                                size_t index);
+
 class StepDescriptors {
  public:
-  /// A step must be over by the time that this many more have been described.
-  static constexpr int kLiveSteps = 4;
+  /// A launch must be over by the time that this many more have been described.
+  static constexpr int kLiveLaunches = 64;
 
   /// Reserves their room in `arena`.
   StepDescriptors(Driver& driver, Arena& arena);

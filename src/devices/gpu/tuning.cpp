@@ -37,36 +37,57 @@ int prefetch_ns(const DeviceProperties& device, double share_of_peak) {
 
 }  // namespace
 
-int pages_per_split(const Program& program, bool wide, bool quantised) {
-  if (wide) return 24;  // Nine rows or more keep the workers busy, until contexts are long.
+int pages_per_split(const Program& program, kernels::Batch batch, bool quantised) {
+  // Many rows keep the workers busy, until contexts are long.
+  if (batch == kernels::Batch::kWide) return 24;
+  if (batch == kernels::Batch::kDouble) return 10;
   // The more weights there are to fetch while attention runs, the less its own time matters.
   return quantised ? 2 : nearest(1.4 * std::sqrt(rings_of(program)), 2, 5);
 }
 
 Tuning default_tuning(const Program& program, const DeviceProperties& device, StepTraits step) {
   const double rings = rings_of(program);
+  const bool wide = step.batch == kernels::Batch::kWide;
   // Memory needs two whole tiles in flight, or three packed ones, but each delays a sync point.
-  const int in_flight = step.wide ? 2 : nearest(std::sqrt(rings), 1, step.packed ? 3 : 2);
+  const int in_flight = wide ? 2 : nearest(std::sqrt(rings), 1, step.packed ? 3 : 2);
   wave::Pacing pacing{
       .reserve_tiles = std::max(4, in_flight + 2), .tiles_in_flight = in_flight, .producers = 1};
   // Packed and quantised tiles are smaller, so they come faster.
   if (step.packed || step.quantised) pacing.producers = 2;
   // A ring of them no longer outlasts attention.
-  if (step.packed && !(step.wide && step.quantised) && device.peak_bytes_per_ns > 0) {
-    pacing.prefetch_tiles = step.wide ? 10 : nearest(6 * std::sqrt(rings), 10, 14);
+  if (step.packed && !(wide && step.quantised) && device.peak_bytes_per_ns > 0) {
+    pacing.prefetch_tiles = wide ? 10 : nearest(6 * std::sqrt(rings), 10, 14);
     // The wide kernel has more to fetch between its GEMMs, which prefetches would delay.
-    pacing.prefetch_ns = prefetch_ns(device, step.wide ? 0.81 : 0.925);
+    pacing.prefetch_ns = prefetch_ns(device, wide ? 0.81 : 0.925);
     constexpr int kLeastNsForTwoProducers = 600;
-    if (in_flight > 1 && !step.wide && pacing.prefetch_ns < kLeastNsForTwoProducers)
+    if (in_flight > 1 && !wide && pacing.prefetch_ns < kLeastNsForTwoProducers)
       pacing.producers = 3;
   }
-  return {pacing, pages_per_split(program, step.wide, step.quantised)};
+  return {pacing, pages_per_split(program, step.batch, step.quantised)};
 }
 
 // A layer that the rings hold whole is fetched while the last one's sync points pass, in any
 // format.
 bool gains_by_packing(const Program& program, const DeviceProperties& device) {
   return device.gains_by_packing && rings_of(program) > 0.85;
+}
+
+StepCosts step_costs(const Program& program, const Graph& graph, const DeviceProperties& device) {
+  // A chunk's few tiles of queries leave some workers idle.
+  constexpr double kAttentionShare = 0.7;
+  constexpr double kWorkerBytesPerNs = 22;
+  const double flop_ns = 1 / (device.worker_flops_per_ns * device.resident_workers);
+  StepCosts costs{.cache_byte_ns = 1 / (kWorkerBytesPerNs * device.resident_workers),
+                  .key_ns = std::vector<double>(graph.kv_windows.size())};
+  for (const Stage& stage : program.stages) {
+    if (stage.kind == TaskKind::kAttend) {
+      const AttentionSpec& spec = program.attentions[stage.op];
+      costs.key_ns[spec.kv_group] += 4 * flop_ns * spec.query_width() / kAttentionShare;
+    } else if (stage.kind == TaskKind::kGemm && &stage != program.head()) {
+      costs.row_ns += 2 * flop_ns * program.ops[stage.op].outputs * program.ops[stage.op].inputs;
+    }
+  }
+  return costs;
 }
 
 }  // namespace longwave::gpu

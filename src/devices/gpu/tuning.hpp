@@ -2,6 +2,8 @@
 #pragma once
 
 #include "abi/tile.hpp"
+#include "abi/variants.hpp"
+#include "devices/backend.hpp"
 #include "devices/gpu/driver.hpp"
 #include "graph/program.hpp"
 
@@ -13,18 +15,20 @@ struct Tuning {
 };
 
 struct StepTraits {
-  bool wide = false;
+  kernels::Batch batch = kernels::Batch::kNarrow;
   bool quantised = false;
   bool packed = false;
 };
 
 /// It is no property of the card or of the weights' format, so that a request's bits are not
 /// either.
-int pages_per_split(const Program& program, bool wide, bool quantised);
+int pages_per_split(const Program& program, kernels::Batch batch, bool quantised);
 
 Tuning default_tuning(const Program& program, const DeviceProperties& device, StepTraits step);
 
 /// Whether packed weights make this model faster on this device.
 bool gains_by_packing(const Program& program, const DeviceProperties& device);
+
+StepCosts step_costs(const Program& program, const Graph& graph, const DeviceProperties& device);
 
 }  // namespace longwave::gpu

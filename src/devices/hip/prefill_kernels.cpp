@@ -20,13 +20,31 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
     if (gemms == Gemms::kGenerated) generated_ = std::make_unique<GeneratedGemms>(runtime);
   }
 
-  void multiply(const gpu::LargeGemm& gemm) override {
-    if (generated_) return generated_->multiply(gemm);
+  [[nodiscard]] Abilities abilities() const override {
+    return {.unpacks = false,
+            .ends_gemms = false,
+            .shared_bytes = kernels::kCdnaSharedBytes,
+            .own_bytes = 0};
+  }
+
+  gpu::GemmOutcome multiply(const gpu::LargeGemm& gemm) override {
+    if (generated_ && gemm.wide_splits == gpu::kAnyOrder) {
+      generated_->multiply(gemm);
+      return {};
+    }
     using Launch = kernels::LargeGemmLaunch;
-    run(gemm_, ceil_div(gemm.outputs, Launch::kOutputs) * ceil_div(gemm.rows, Launch::kRows),
-        Launch{{{}, gemm.weights, gemm.outputs, gemm.cols, wave::kWideRows},
-               {{}, gemm.input, gemm.rows, gemm.cols, wave::kWideRows},
-               gemm.output});
+    const int splits = std::max(1, gemm.wide_splits);
+    for (int split = 0; split < splits; ++split) {
+      run(gemm_, ceil_div(gemm.outputs, Launch::kOutputs) * ceil_div(gemm.rows, Launch::kRows),
+          Launch{.weights = {{}, gemm.weights, gemm.outputs, gemm.cols, wave::kWideRows},
+                 .input = {{}, gemm.input, gemm.rows, gemm.cols, wave::kWideRows},
+                 .output = gemm.output,
+                 .sums = splits > 1 ? gemm.sums.data() : nullptr,
+                 .first_col = first_col(gemm.cols, split, splits),
+                 .end_col = std::min(gemm.cols, first_col(gemm.cols, split + 1, splits))});
+    }
+    if (splits == 1) return {};
+    return {kernels::GemmEnding::kSums, 1};
   }
 
   void attend(const kernels::FlashLaunch& problem) override {
@@ -41,6 +59,14 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
     kernels::QuantisedFlashLaunch launch = problem;
     launch.flash.workers = flash_workers(launch.flash);
     run(sized("quantised_flash", launch.flash.query.head_dim), launch.flash.workers, launch);
+  }
+
+  void attend(const kernels::SplitAttentionLaunch& problem) override {
+    kernels::SplitAttentionLaunch launch = problem;
+    launch.workers = std::min(device_.compute_units, launch.items);
+    run(sized("split_attention", launch.head_dim), launch.workers, launch);
+    if (launch.merged_rows > 0)
+      run(merged_rows_, launch.merged_rows * launch.attention.kv_heads, launch);
   }
 
   void finish(const kernels::PrefillLaunch& launch, int rows) override {
@@ -83,6 +109,7 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
   std::unique_ptr<GeneratedGemms> generated_;
   Kernel gemm_ = load("large_gemm");
   Kernel residual_rows_ = load("residual_rows");
+  Kernel merged_rows_ = load("merged_rows");
   Kernel gate_up_rows_ = load("gate_up_rows");
   Kernel projection_rows_ = load("projection_rows");
   std::map<std::pair<std::string_view, int>, Kernel> sized_;

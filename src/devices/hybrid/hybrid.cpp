@@ -10,8 +10,6 @@ BackendInfo joined_info(const BackendInfo& first, const BackendInfo& last) {
   BackendInfo info = last;
   info.device_name += " and " + first.device_name;
   info.max_rows = std::min(first.max_rows, last.max_rows);
-  info.prompt_rows = std::min(last.prompt_rows, info.max_rows);
-  info.prompt_rows_between_decodes = std::min(last.prompt_rows_between_decodes, info.max_rows);
   info.slots = std::min(first.slots, last.slots);
   info.queue_depth = 1;  // The CPU needs the token that the GPU drew.
   for (size_t i = 0; i < info.kv_groups.size(); ++i) {

@@ -119,11 +119,6 @@ std::unique_ptr<Backend> make_backend(Drivers drivers, const Links& links, const
 }
 
 void join_limits(BackendInfo& first, const BackendInfo& other) {
-  if (other.max_rows != first.max_rows || other.prompt_rows != first.prompt_rows) {
-    throw std::runtime_error(
-        "only some of the ranks have the libraries that prefill in large chunks; install them "
-        "for all, or set max_num_batched_tokens to 8");
-  }
   for (size_t i = 0; i < first.kv_groups.size(); ++i) {
     first.kv_groups[i].pages = std::min(first.kv_groups[i].pages, other.kv_groups[i].pages);
   }

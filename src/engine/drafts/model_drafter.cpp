@@ -125,8 +125,7 @@ void ModelDrafter::add_unread(Reader& reader, std::span<const TokenId> tokens) {
 
 // Leaves no more unread than can share a step with the other sequences.
 void ModelDrafter::catch_up(Reader& reader, std::span<const TokenId> tokens) {
-  const BackendInfo& info = backend_->info();
-  const size_t chunk = info.prompt_rows > 0 ? info.prompt_rows : info.max_rows;
+  const size_t chunk = backend_->info().max_rows;
   while (std::ssize(tokens) - reader.read > kUsualUnread) {
     rows_.clear();
     add_unread(reader, tokens.first(std::min(reader.read + chunk, tokens.size() - 1)));

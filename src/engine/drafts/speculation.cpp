@@ -47,6 +47,7 @@ void Speculation::load_draft(const Device& device, int threads, BackendOptions& 
   BackendOptions options = target;
   options.workers = device.kind == DeviceKind::kCpu ? threads : 0;
   options.max_rows = 0;
+  options.batch_invariant = options.decodes_apart = false;
   options.max_seq_length = std::min(target.max_seq_length, draft_model_->max_positions);
   options.wanted_pages =
       std::min(target.wanted_pages, pages_for(std::max(options.max_seq_length, kDraftPoolTokens)));

@@ -30,16 +30,12 @@ DraftCosts draft_costs(const BackendInfo& target, const BackendInfo* draft) {
   };
   // A back end with layers on the CPU queues no steps ahead.
   const bool queues = target.queue_depth > 1;
-  // One with steps of their own for prompts has other kernels past eight rows, which round
-  // differently.
-  const bool any_rows = target.prompt_rows == 0;
   const float pause = queues ? gpu_pause(target) : 0;
   // A draft model is small, so its sync points cost it as much as its bytes, and it has a pause of
   // its own.
   const float draft_step =
       draft == nullptr ? 0 : share(draft->weight_bytes_per_step) + (queues ? gpu_pause(*draft) : 0);
-  return {.step_rows = std::min({any_rows ? target.max_rows : kMaxDraftTokens + 1, target.max_rows,
-                                 target.max_outputs}),
+  return {.step_rows = std::min({target.same_bits_rows, target.max_rows, target.max_outputs}),
           .row = queues ? kGpuRow : kCpuRow,
           .cached_token = share(target.kv_groups[0].bytes_per_token),
           .pause = pause,

@@ -51,11 +51,15 @@ struct MfmaGemm : Cdna {
   }
 
   template <class ChunkAt>
-  static LONGWAVE_DEVICE void multiply_transposed(Accumulator& c, int /*chain*/, ChunkAt chunk_at,
-                                                  const Bf16* column) {
+  static LONGWAVE_DEVICE Vec<Bf16, 4> read_transposed(ChunkAt chunk_at) {
     Vec<Bf16, 4> a;
 #pragma unroll
     for (int i = 0; i < 4; ++i) a.at[i] = chunk_at(4 * quarter() + i, lane() / 8 % 2)[lane() % 8];
+    return a;
+  }
+
+  static LONGWAVE_DEVICE void multiply_transposed(Accumulator& c, int /*chain*/,
+                                                  const Vec<Bf16, 4>& a, const Bf16* column) {
     mfma(c, a, reinterpret_cast<const Vec<Bf16, 4>*>(column)[quarter()]);
   }
 

@@ -61,17 +61,22 @@ struct MmaSyncGemm : Hopper {
     for (int i = 0; i < 2; ++i) multiply_chunks(c, a.at[0][i], a.at[1][i], b.chunks[i]);
   }
 
-  /// A is the transpose of 16 rows of two chunks. `column` points at 16 values of this lane's
-  /// column of B, in shared memory. Successive calls should alternate `chain`, a constant 0 or 1.
+  /// An A that is the transpose of 16 rows of two chunks.
   template <class ChunkAt>
-  static LONGWAVE_DEVICE void multiply_transposed(Accumulator& c, int chain, ChunkAt chunk_at,
-                                                  const Bf16* column) {
+  static LONGWAVE_DEVICE Chunk read_transposed(ChunkAt chunk_at) {
     const uint32_t address = shared_address(chunk_at(lane() % 8 + lane() / 16 * 8, lane() / 8 % 2));
     Chunk a;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(a.at[0]), "=r"(a.at[1]), "=r"(a.at[2]), "=r"(a.at[3])
                  : "r"(address)
                  : "memory");
+    return a;
+  }
+
+  /// `column` points at 16 values of this lane's column of B, in shared memory. Successive calls
+  /// should alternate `chain`, a constant 0 or 1.
+  static LONGWAVE_DEVICE void multiply_transposed(Accumulator& c, int chain, const Chunk& a,
+                                                  const Bf16* column) {
     const uint32_t* pairs = reinterpret_cast<const uint32_t*>(column) + lane() % 4;
     mma(c.chains[chain], a, pairs[0], pairs[4]);
   }

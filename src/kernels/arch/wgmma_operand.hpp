@@ -33,19 +33,23 @@ class BlockOperand {
 /// Reads blocks of one format from shared memory. Every lane must make each call.
 class BlockReader {
  public:
-  /// The blocks will be `offset` bytes past the addresses that read() is given.
-  LONGWAVE_DEVICE BlockReader(WeightFormat format, const Spill* spills, uint32_t offset)
+  /// The blocks will be `offset` bytes past the addresses that read() is given. With
+  /// `pairs_rows` a lane's rows are adjacent in any format, for a few bank conflicts.
+  LONGWAVE_DEVICE BlockReader(WeightFormat format, const Spill* spills, uint32_t offset,
+                              bool pairs_rows = false)
       : spills_(spills), format_(format), offset_(offset) {
     const bool packed = format == WeightFormat::kPacked;
     const int lane = Hopper::reread_lane();
+    const int row = pairs_rows ? lane % 8 * 2 + lane / 8 % 2 : lane % 16;
     line_ = offset + (packed ? PackedBlock::word(lane % 8 * 2, lane / 8, 0) * sizeof(uint32_t)
-                             : (lane % 16 * kBlockCols + swizzled(lane, lane / 16)) * sizeof(Bf16));
+                             : (row * kBlockCols + swizzled(row, lane / 16)) * sizeof(Bf16));
     first_word_ = PackedBlock::word(lane / 4 * 2, 0, lane % 4);
     // Or the compiler would work them out again for every block.
     asm volatile("" : "+r"(line_), "+r"(first_word_), "+r"(offset_));
   }
 
-  /// Accumulator::row(), among the wave's 16. A packed block's rows come in adjacent pairs.
+  /// Accumulator::row(), among the wave's 16, without `pairs_rows`. A packed block's rows come in
+  /// adjacent pairs.
   [[nodiscard]] LONGWAVE_DEVICE int row(int i) const {
     const int pair = first_word_ / 16;
     return format_ == WeightFormat::kPacked ? pair * 2 + i / 2 % 2 : pair + i / 2 % 2 * 8;

@@ -13,63 +13,126 @@ namespace longwave::kernels {
 
 /// One item's GEMMs. Within a round the waves split the positions to score them, the
 /// heads to weigh them and the features to sum them, so they have nothing to merge at the end.
-template <int kHeadDim>
+/// A query has the same bits in any of kGroups, which share each read of the keys and values.
+template <int kHeadDim, class Scratch, int kGroups = 1>
 class Attention {
  public:
-  LONGWAVE_DEVICE Attention(const AttentionItem& item, AttentionScratch<kHeadDim>& scratch)
+  LONGWAVE_DEVICE Attention(const AttentionItem& item, Scratch& scratch)
       : item_(item), scratch_(scratch) {}
+
+  /// Of positions [first, last), once the queries are stored.
+  template <class Stream>
+  LONGWAVE_DEVICE void run(Stream& stream, int first, int last, const DeviceAttention& op) {
+    for (int begin = first; begin < last; begin += kRoundPositions) {
+      const int end = wave::min(begin + kRoundPositions, last);
+      Workgroup::barrier();
+      score(stream, begin, end);
+      Workgroup::barrier();
+#pragma unroll
+      for (int g = 0; g < kGroups; ++g) weigh(g, begin, end, op);
+      Workgroup::barrier();
+      gather(stream, begin, end);
+    }
+  }
+
+  template <class AnyLaunch>
+  LONGWAVE_DEVICE void write(const AnyLaunch& launch, const DeviceAttention& op) const {
+    const auto& buffers = launch.buffers;
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+      const AttentionItem item = group(g);
+      if (item.splits == 1) {
+        write_sums(
+            g, [&](int head) { return head_index(op, item, head); },
+            [&](uint32_t at, float sum) { store(buffers.attended + at, to_bf16(sum)); });
+        continue;
+      }
+      write_sums(
+          g, [&](int head) { return partial_index(op, item, head); },
+          [&](uint32_t at, float sum) { store(buffers.partials + at, sum); });
+      if (team() < item.queries() && team_lane() == 0)
+        write_partial_weight(launch, op, item, team(), softmax_[g].largest(), softmax_[g].sum());
+    }
+  }
+
+ private:
+  /// One matrix instruction takes a strip of positions, or of features.
+  static constexpr int kStrip = wave::kBlockRows;
+  static constexpr int kKeyBlocks = kHeadDim / kBlockCols;
+  static constexpr int kValueStrips = ceil_div(kHeadDim / kStrip, Workgroup::kWaves);
+
+  static LONGWAVE_DEVICE int first_feature(int strip) {
+    return (strip * Workgroup::kWaves + Arch::wave()) * kStrip;
+  }
+
+  [[nodiscard]] LONGWAVE_DEVICE AttentionItem group(int g) const {
+    return kGroups == 1 ? item_ : item_.group(g);
+  }
 
   /// Scores positions [begin, end) into scratch.scores.
   template <class Stream>
   LONGWAVE_DEVICE void score(Stream& stream, int begin, int end) {
-    const QueryOperands<kHeadDim> queries(item_, scratch_);
+    QueryOperands<kHeadDim> queries[kGroups];
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g)
+      queries[g].load(scratch_.queries + g * kTeams, group(g).queries());
     int strip = begin + Arch::wave() * kStrip;
     for (int first = begin; first < end; first += kTilePositions<kHeadDim>) {
       const Bf16* tile = stream.acquire();
       const int tile_end = wave::min(first + kTilePositions<kHeadDim>, end);
       for (; strip < tile_end; strip += Workgroup::kWaves * kStrip) {
-        BlockGemm::Accumulator scores{};
+        BlockGemm::Accumulator scores[kGroups] = {};
 #pragma unroll
         for (int i = 0; i < kKeyBlocks; ++i) {
-          const auto key_at = [&](int row, int chunk) {
+          const BlockGemm::Block keys = BlockGemm::read([&](int row, int chunk) {
             return chunk_at(tile, first, 0, strip + row, i * kBlockCols / kChunkValues + chunk);
-          };
-          BlockGemm::multiply(scores, BlockGemm::read(key_at), queries.blocks[i]);
+          });
+#pragma unroll
+          for (int g = 0; g < kGroups; ++g)
+            BlockGemm::multiply(scores[g], keys, queries[g].blocks[i]);
         }
-        BlockGemm::for_each(scores, [&](int row, int head, float value) {
-          scratch_.scores[head][strip - begin + row] = value;
-        });
+#pragma unroll
+        for (int g = 0; g < kGroups; ++g) {
+          BlockGemm::for_each(scores[g], [&](int row, int head, float value) {
+            scratch_.scores[g * kTeams + head][strip - begin + row] = value;
+          });
+        }
       }
       stream.release();
     }
   }
 
   /// Each query has a team.
-  LONGWAVE_DEVICE void weigh(int begin, int end, const DeviceAttention& op) {
-    if (Arch::wave() * Arch::kWaveSize >= item_.queries() * kTeamLanes) return;
-    const int back = item_.rows_back(team());
-    const int count = wave::min(end, item_.position + 1 - back) - begin;
-    const int unseen = item_.unseen(begin, op.window, back);
+  LONGWAVE_DEVICE void weigh(int g, int begin, int end, const DeviceAttention& op) {
+    const AttentionItem item = group(g);
+    if (Arch::wave() * Arch::kWaveSize >= item.queries() * kTeamLanes) return;
+    const int back = item.rows_back(team());
+    const int count = wave::min(end, item.position + 1 - back) - begin;
+    const int unseen = item.unseen(begin, op.window, back);
+    const int query = g * kTeams + team();
     // A small model's splits are short, and this is on its critical path.
     constexpr int kHalf = kRoundPositions / 2;
     const float rescale =
         end - begin <= kHalf
-            ? softmax_.template weigh<kHalf>(scratch_.scores[team()], unseen, count, op)
-            : softmax_.weigh(scratch_.scores[team()], unseen, count, op);
+            ? softmax_[g].template weigh<kHalf>(scratch_.scores[query], unseen, count, op)
+            : softmax_[g].weigh(scratch_.scores[query], unseen, count, op);
     if (team_lane() == 0) {
-      scratch_.rescales[team()] = rescale;
-      scratch_.inverse_sums[team()] = inverse_sum(softmax_.sum());
+      scratch_.rescales[query] = rescale;
+      scratch_.inverse_sums[query] = inverse_sum(softmax_[g].sum());
     }
   }
 
   /// Adds the weighted values of positions [begin, end).
   template <class Stream>
   LONGWAVE_DEVICE void gather(Stream& stream, int begin, int end) {
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+#pragma unroll
+      for (auto& sums : sums_[g])
+        BlockGemm::scale(sums, [&](int head) { return scratch_.rescales[g * kTeams + head]; });
+    }
     const auto* weights =
         reinterpret_cast<const Bf16*>(scratch_.scores[BlockGemm::operand_column()]);
-#pragma unroll
-    for (auto& sums : sums_)
-      BlockGemm::scale(sums, [&](int head) { return scratch_.rescales[head]; });
     for (int first = begin; first < end; first += kTilePositions<kHeadDim>) {
       const Bf16* tile = stream.acquire();
       if (first + kTilePositions<kHeadDim> <= wave::min(item_.cached, end)) {
@@ -85,75 +148,59 @@ class Attention {
     }
   }
 
-  LONGWAVE_DEVICE void write(const Launch& launch, const DeviceAttention& op) const {
-    const Buffers& buffers = launch.buffers;
-    if (item_.splits == 1) {
-      return write_sums(
-          [&](int head) { return head_index(op, item_, head); },
-          [&](uint32_t at, float sum) { store(buffers.attended + at, to_bf16(sum)); });
-    }
-    write_sums([&](int head) { return partial_index(op, item_, head); },
-               [&](uint32_t at, float sum) { store(buffers.partials + at, sum); });
-    if (team() < item_.queries() && team_lane() == 0)
-      write_partial_weight(launch, op, item_, team(), softmax_.largest(), softmax_.sum());
-  }
-
- private:
-  /// One matrix instruction takes a strip of positions, or of features.
-  static constexpr int kStrip = wave::kBlockRows;
-  static constexpr int kKeyBlocks = kHeadDim / kBlockCols;
-  static constexpr int kValueStrips = ceil_div(kHeadDim / kStrip, Workgroup::kWaves);
-
-  static LONGWAVE_DEVICE int first_feature(int strip) {
-    return (strip * Workgroup::kWaves + Arch::wave()) * kStrip;
-  }
-
   /// A position is in the tile that starts at `first` if it is cached, and in scratch if it is of
   /// this step; the arithmetic is the same either way, and so are the bits. A position past the
   /// row's own has no weight, but must read as finite, so it reads as the row's own.
   [[nodiscard]] LONGWAVE_DEVICE const Bf16* chunk_at(const Bf16* tile, int first, int part,
                                                      int position, int chunk) const {
     position = wave::min(position, item_.position);
-    const Bf16* vector = position < item_.cached ? tile + (position - first) * kHeadDim
-                                                 : scratch_.fresh[part][position - item_.cached];
+    const Bf16* vector = tile + (position - first) * kHeadDim;
+    if constexpr (requires { scratch_.fresh; }) {
+      if (position >= item_.cached) vector = scratch_.fresh[part][position - item_.cached];
+    }
     return vector + wave::swizzled(position, chunk);
   }
 
   template <class VectorOf, class Store>
-  LONGWAVE_DEVICE void write_sums(VectorOf vector_of, Store store_sum) const {
+  LONGWAVE_DEVICE void write_sums(int g, VectorOf vector_of, Store store_sum) const {
 #pragma unroll
     for (int i = 0; i < kValueStrips; ++i) {
       if (first_feature(i) >= kHeadDim) break;
-      BlockGemm::for_each_transposed(sums_[i], [&](int row, int head, float sum) {
+      BlockGemm::for_each_transposed(sums_[g][i], [&](int row, int head, float sum) {
         // Ahead of the test, so that a head's rows share them and the store takes no branch.
         const int at = vector_of(head) * kHeadDim + first_feature(i) + row;
-        const float value = sum * scratch_.inverse_sums[head];
-        if (head < item_.queries()) store_sum(at, value);
+        const float value = sum * scratch_.inverse_sums[g * kTeams + head];
+        if (head < group(g).queries()) store_sum(at, value);
       });
     }
   }
 
-  /// Of one tile, whose first `count` positions have weights.
+  /// Of one tile, whose first `count` positions have weights. `weights` are the first group's.
   template <class ValueAt>
   LONGWAVE_DEVICE void add_values(const Bf16* weights, int count, ValueAt value_at) {
+    constexpr int kGroupWeights = kTeams * sizeof(scratch_.scores[0]) / sizeof(Bf16);
 #pragma unroll
     for (int i = 0; i < kValueStrips; ++i) {
       if (first_feature(i) >= kHeadDim) break;
 #pragma unroll
       for (int strip = 0; strip < kTilePositions<kHeadDim>; strip += kStrip) {
         if (strip >= count) break;
-        const auto at = [&](int row, int chunk) {
+        const auto values = BlockGemm::read_transposed([&](int row, int chunk) {
           return value_at(strip + row, first_feature(i) / kChunkValues + chunk);
-        };
-        BlockGemm::multiply_transposed(sums_[i], strip / kStrip % 2, at, weights + strip);
+        });
+#pragma unroll
+        for (int g = 0; g < kGroups; ++g) {
+          BlockGemm::multiply_transposed(sums_[g][i], strip / kStrip % 2, values,
+                                         weights + g * kGroupWeights + strip);
+        }
       }
     }
   }
 
   const AttentionItem item_;
-  AttentionScratch<kHeadDim>& scratch_;
-  Softmax<kTeamLanes, kRoundPositions> softmax_;
-  BlockGemm::Accumulator sums_[kValueStrips] = {};
+  Scratch& scratch_;
+  Softmax<kTeamLanes, kRoundPositions> softmax_[kGroups];
+  BlockGemm::Accumulator sums_[kGroups][kValueStrips] = {};
 };
 
 /// AttentionTiles names the tiles in the order that this takes them.
@@ -184,16 +231,8 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
           slice.write(Arch::global(cache.at(page, role.part, role.position)), role.position);
       };
     });
-    Attention<kHeadDim> attention(per_lane(item), scratch);
-    for (int begin = item.begin; begin < item.end; begin += kRoundPositions) {
-      const int end = wave::min(begin + kRoundPositions, item.end);
-      Workgroup::barrier();
-      attention.score(stream, begin, end);
-      Workgroup::barrier();
-      attention.weigh(begin, end, op);
-      Workgroup::barrier();
-      attention.gather(stream, begin, end);
-    }
+    Attention<kHeadDim, AttentionScratch<kHeadDim>> attention(per_lane(item), scratch);
+    attention.run(stream, item.begin, item.end, op);
     attention.write(launch, op);
   }
 }

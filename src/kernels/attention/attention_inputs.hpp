@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/activations.hpp"
 #include "kernels/attention/attention_item.hpp"
 #include "kernels/held.hpp"
 #include "kernels/layout.hpp"
@@ -26,8 +27,8 @@ class HeadSlice {
     normalises_ = norm != nullptr;
     float gain = 1;
     if (__builtin_expect(op.growth.rate != 0, false) && head < op.heads) {
-      gain +=
-          op.growth.rate / kLog2E * Arch::log2(static_cast<float>(1 + position / op.growth.period));
+      gain = __builtin_fmaf(op.growth.rate / kLog2E,
+                            Arch::log2(static_cast<float>(1 + position / op.growth.period)), 1);
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -52,7 +53,8 @@ class HeadSlice {
   LONGWAVE_DEVICE void transform(const Four& low, const Four& high, const DeviceAttention& op) {
     float squares = 0;
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) squares += low.at[i] * low.at[i] + high.at[i] * high.at[i];
+    for (int i = 0; i < kWidth; ++i)
+      squares += __builtin_fmaf(low.at[i], low.at[i], high.at[i] * high.at[i]);
     squares = wave::reduce<Lanes, kLanes>(squares, wave::Sum{});
     const float scale =
         normalises_ ? inverse_rms_of(squares, op.inverse_query_size, op.norm_epsilon) : 1;
@@ -61,8 +63,8 @@ class HeadSlice {
     for (int i = 0; i < kWidth; ++i) {
       const float x = low.at[i] * scale * norm_[0].at[i];
       const float y = high.at[i] * scale * norm_[1].at[i];
-      rotated[0][i] = x * cos_[i] - y * sin_[i];
-      rotated[1][i] = y * cos_[i] + x * sin_[i];
+      rotated[0][i] = __builtin_fmaf(x, cos_[i], -y * sin_[i]);
+      rotated[1][i] = __builtin_fmaf(y, cos_[i], x * sin_[i]);
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

@@ -23,6 +23,27 @@ struct AttentionItem {
   int begin = 0;  ///< Positions [begin, end).
   int end = 0;
   int joined_rows = 0;
+  int group_rows = 0;  ///< Outside the step kernel, it may have several groups of so many rows.
+
+  /// Sets the heads and the positions, from the row's position and split.
+  LONGWAVE_DEVICE void cover(const DeviceAttention& op, int head_block, int split_bits) {
+    kv_head = op.group_blocks.quotient(head_block);
+    const int first_in_group = (head_block - kv_head * op.group_blocks.value) * kTeams;
+    first_head = kv_head * op.group_heads + first_in_group;
+    heads = wave::min(kTeams, op.group_heads - first_in_group);
+    begin = SplitRule::first_page(position, op.window, split, split_bits) * kPageTokens;
+    end = wave::min(SplitRule::first_page(position, op.window, split + 1, split_bits) * kPageTokens,
+                    position + 1);
+  }
+
+  /// As an item of its own. One past its rows has no queries.
+  [[nodiscard]] LONGWAVE_DEVICE AttentionItem group(int index) const {
+    AttentionItem part = *this;
+    part.row -= index * group_rows;
+    part.position -= index * group_rows;
+    part.joined_rows = wave::min(group_rows - 1, joined_rows - index * group_rows);
+    return part;
+  }
 
   /// How many positions from `first` on are behind the window of the query `rows_back` rows back.
   [[nodiscard]] LONGWAVE_DEVICE int unseen(int first, int window, int rows_back) const {
@@ -72,17 +93,16 @@ LONGWAVE_DEVICE AttentionItem attention_item(const Launch& launch, int op_index,
   if constexpr (kJoins) item.joined_rows = Arch::per_lane(row.joined_rows);
 
   item.split = op.head_blocks.quotient(index - first_item);
-  const int block = index - first_item - item.split * op.head_blocks.value;
-  item.kv_head = op.group_blocks.quotient(block);
-  const int first_in_group = (block - item.kv_head * op.group_blocks.value) * kTeams;
-  item.first_head = item.kv_head * op.group_heads + first_in_group;
-  item.heads = wave::min(kTeams, op.group_heads - first_in_group);
-  const auto start_of = [&](int split) {
-    return SplitRule::first_page(item.position, op.window, split, split_bits) * kPageTokens;
-  };
-  item.begin = start_of(item.split);
-  item.end = wave::min(start_of(item.split + 1), row.position + 1);
+  item.cover(op, index - first_item - item.split * op.head_blocks.value, split_bits);
   return item;
+}
+
+LONGWAVE_DEVICE int item_count(const Launch& launch, int op) {
+  return launch.step.attention_items[op];
+}
+
+LONGWAVE_DEVICE const DeviceAttention& attention_op(const Launch& launch, int op) {
+  return launch.model.attentions[op];
 }
 
 /// The cache of one sequence and KV head, in one layer.
@@ -131,9 +151,10 @@ class AttentionTiles {
     round_ = end_ = 0;
   }
 
-  LONGWAVE_DEVICE bool next(const Launch& launch, wave::TileCopy& copy) {
+  template <class AnyLaunch>
+  LONGWAVE_DEVICE bool next(const AnyLaunch& launch, wave::TileCopy& copy) {
     if (round_ >= end_) {
-      if (next_item_ >= launch.step.attention_items[op_]) return false;
+      if (next_item_ >= item_count(launch, op_)) return false;
       open_item(launch);
     }
     copy.matrix = nullptr;
@@ -159,10 +180,11 @@ class AttentionTiles {
   static constexpr int kHalf = kTilePositions<kHeadDim> / 2;
   static_assert(kPageTokens % kHalf == 0 && kRoundPositions % (2 * kHalf) == 0);
 
-  LONGWAVE_DEVICE void open_item(const Launch& launch) {
+  template <class AnyLaunch>
+  LONGWAVE_DEVICE void open_item(const AnyLaunch& launch) {
     const AttentionItem item = attention_item(launch, op_, next_item_);
     next_item_ += shares_;
-    cache_ = HeadCache<kHeadDim>(launch.model.attentions[op_], instance_, item);
+    cache_ = HeadCache<kHeadDim>(attention_op(launch, op_), instance_, item);
     cached_ = item.cached;
     position_ = round_ = item.begin;
     end_ = item.end;

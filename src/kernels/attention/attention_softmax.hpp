@@ -20,13 +20,13 @@ LONGWAVE_DEVICE int partial_index(const DeviceAttention& op, const AttentionItem
 
 template <int kHeadDim>
 struct QueryOperands {
-  LONGWAVE_DEVICE QueryOperands(const AttentionItem& item,
-                                const AttentionInputs<kHeadDim>& inputs) {
+  /// Of the first `count` queries, up to kTeams.
+  LONGWAVE_DEVICE void load(const Bf16 (*queries)[kHeadDim], int count) {
     const int head = BlockGemm::operand_column();
-    if (head >= item.queries()) return;
+    if (head >= count) return;
 #pragma unroll
     for (int i = 0; i < kHeadDim / kBlockCols; ++i) {
-      blocks[i] = BlockGemm::load_operand(inputs.queries[head] + i * kBlockCols);
+      blocks[i] = BlockGemm::load_operand(queries[head] + i * kBlockCols);
     }
   }
 
@@ -63,7 +63,7 @@ class Softmax {
 #pragma unroll
       for (int j = 0; j < 2; ++j) {
         const bool counts = static_cast<uint32_t>(own + 2 * i * kLanes + j) < seen;
-        scores[i].at[j] = counts ? scores[i].at[j] * op.score_scale : -kInfinity;
+        scores[i].at[j] = counts ? product(scores[i].at[j], op.score_scale) : -kInfinity;
         largest = __builtin_fmaxf(largest, scores[i].at[j]);
       }
     }
@@ -79,7 +79,7 @@ class Softmax {
     }
     const float rescale = Arch::exp2(largest_ - largest);
     largest_ = largest;
-    sum_ = sum_ * rescale + wave::reduce<Lanes, kLanes>(sum, wave::Sum{});
+    sum_ = __builtin_fmaf(sum_, rescale, wave::reduce<Lanes, kLanes>(sum, wave::Sum{}));
     return rescale;
   }
 
@@ -95,7 +95,8 @@ class Softmax {
 /// A split that lies wholly behind a window has a sum of 0, and values of 0.
 LONGWAVE_DEVICE float inverse_sum(float sum) { return Arch::reciprocal(wave::max(sum, 0x1p-100F)); }
 
-LONGWAVE_DEVICE void write_partial_weight(const Launch& launch, const DeviceAttention& op,
+template <class AnyLaunch>
+LONGWAVE_DEVICE void write_partial_weight(const AnyLaunch& launch, const DeviceAttention& op,
                                           const AttentionItem& item, int head, float largest,
                                           float sum) {
   store(launch.buffers.partial_weights + partial_index(op, item, head), largest + Arch::log2(sum));

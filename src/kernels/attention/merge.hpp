@@ -3,14 +3,15 @@
 
 #include <cstdint>
 
+#include "kernels/activations.hpp"
 #include "kernels/held.hpp"
 #include "kernels/layout.hpp"
 
 namespace longwave::kernels {
 
 /// Two features of one head, from the head's first split on.
-template <int kHeadDim>
-LONGWAVE_DEVICE uint32_t merge_splits(const float* weights, const float* values, int splits) {
+LONGWAVE_DEVICE uint32_t merge_splits(const float* weights, const float* values, int head_dim,
+                                      int splits) {
   constexpr int kLoads = 8;  // splits in flight together
   float largest = -kInfinity;
   float total = 0;
@@ -24,21 +25,21 @@ LONGWAVE_DEVICE uint32_t merge_splits(const float* weights, const float* values,
       log_weights[i] = -kInfinity;
       if (first + i >= splits) continue;
       log_weights[i] = Arch::global(weights)[first + i];
-      pairs[i] = load<2>(values + (first + i) * kHeadDim);
+      pairs[i] = load<2>(values + (first + i) * head_dim);
     }
     const float earlier = largest;
 #pragma unroll
     for (const float log_weight : log_weights) largest = __builtin_fmaxf(largest, log_weight);
     const float rescale = Arch::exp2(earlier - largest);
-    total *= rescale;
+    total = product(total, rescale);
     low *= rescale;
     high *= rescale;
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       const float weight = Arch::exp2(log_weights[i] - largest);
       total += weight;
-      low += weight * pairs[i].at[0];
-      high += weight * pairs[i].at[1];
+      low = __builtin_fmaf(weight, pairs[i].at[0], low);
+      high = __builtin_fmaf(weight, pairs[i].at[1], high);
     }
   }
   const float scale = Arch::reciprocal(total);
@@ -61,8 +62,8 @@ LONGWAVE_DEVICE void merge(const Launch& launch, Tasks& tasks) {
     for (int i = 2 * Arch::thread(); i < group_values; i += 2 * Workgroup::kThreads) {
       const int first = (group * op.group_heads + i / kHeadDim) * op.max_splits;
       store(buffers.attended + group * group_values + i,
-            merge_splits<kHeadDim>(buffers.partial_weights + first,
-                                   buffers.partials + first * kHeadDim + i % kHeadDim, splits));
+            merge_splits(buffers.partial_weights + first,
+                         buffers.partials + first * kHeadDim + i % kHeadDim, kHeadDim, splits));
     }
   }
 }

@@ -23,7 +23,7 @@ LONGWAVE_DEVICE void normalise_projection(const DeviceAttention& op, int instanc
 #pragma unroll 4
     for (int i = Arch::thread(); i < own + op.other_widths[part]; i += Workgroup::kThreads) {
       const float value = read(i < own ? first + i : first_other + i - own);
-      squares += value * value;
+      squares = __builtin_fmaf(value, value, squares);
     }
     const float scale =
         inverse_rms_of(workgroup_sum(squares, wave_sums),
@@ -36,7 +36,7 @@ LONGWAVE_DEVICE void normalise_projection(const DeviceAttention& op, int instanc
 }
 
 /// kProjectionNorm. Share i of n takes rows i, i + n and so on.
-template <int kHeadDim, class Tasks>
+template <int kHeadDim, bool kWide, class Tasks>
 LONGWAVE_DEVICE void normalise_projections(const Launch& launch, Tasks& tasks,
                                            float (&wave_sums)[Workgroup::kWaves]) {
   const Task& task = tasks.task();
@@ -46,7 +46,9 @@ LONGWAVE_DEVICE void normalise_projections(const Launch& launch, Tasks& tasks,
     float* values = Arch::global(launch.buffers.projected + row * op.projected_stride);
     normalise_projection(
         op, task.instance, kHeadDim, wave_sums, [&](int i) { return values[i]; },
-        [&](int i, float value) { values[i] = value; });
+        [&](int i, float value) {
+          values[i] = kWide && launch.step.rounds_sums != 0 ? rounded(value) : value;
+        });
   }
 }
 

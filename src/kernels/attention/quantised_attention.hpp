@@ -25,7 +25,8 @@ class QuantisedAttention {
   /// Scores this wave's share of positions [begin, end).
   template <kv::Type kType, class Stream>
   LONGWAVE_DEVICE void score(Stream& stream, int begin, int end) {
-    const QueryOperands<kHeadDim> queries(item_, scratch_);
+    QueryOperands<kHeadDim> queries;
+    queries.load(scratch_.queries, item_.queries());
     const auto multiply = [&](int /*place*/, auto row_at) {
       BlockGemm::Accumulator sums{};
 #pragma unroll

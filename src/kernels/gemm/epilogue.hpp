@@ -12,6 +12,10 @@ namespace longwave::kernels {
 
 using Pair = Vec<float, 2>;
 
+LONGWAVE_DEVICE float squares_of(float low, float high) {
+  return __builtin_fmaf(low, low, high * high);
+}
+
 /// The sums of squares of a row of the residual or the branch, in a group of kLanes lanes. They are
 /// read kWidth at a time, which must divide their count.
 template <int kSquared, int kLanes, int kWidth, int kLoadsInFlight>
@@ -58,6 +62,9 @@ class Squares {
   Vec<float, kWidth> parts_[kLoadsInFlight] = {};
 };
 
+/// The lanes that add up a row's squares for a wide GEMM.
+inline constexpr int kScaleLanes = Workgroup::kThreads / kMaxRows;
+
 /// For a team of the narrow kernel.
 using RowSquares = Squares<kTileRows, kTeamLanes, 4, 2>;
 
@@ -76,7 +83,7 @@ LONGWAVE_DEVICE void store_logits(const Launch& launch, int output, int feature,
 }
 
 /// One thread's two features among kPassTiles tiles of a task. Whole waves must make each call.
-template <bool kWide>
+template <Batch kBatch>
 class Epilogue {
  public:
   /// Fetches what does not depend on the step, so it may come before the task's wait.
@@ -166,8 +173,9 @@ class Epilogue {
   }
 
  private:
-  /// The wide kernel has no registers to spare.
-  static constexpr bool kHolds = kHoldsConstants && !kWide;
+  static constexpr bool kWide = kBatch == Batch::kWide;
+  /// The other kernels have no registers to spare.
+  static constexpr bool kHolds = kHoldsConstants && kBatch == Batch::kNarrow;
   /// The features that share one sum of squares.
   static constexpr int kSquared = kWide ? wave::kWideRows : kTileRows;
 
@@ -220,7 +228,7 @@ class Epilogue {
       store(buffers.normed + at, Arch::pack_bf16(low * next_norm_.at[0], high * next_norm_.at[1]));
     }
     if (covers(row)) store(buffers.residual + at, Pair{{low, high}});
-    const float own = covers(row) ? low * low + high * high : 0;
+    const float own = covers(row) ? squares_of(low, high) : 0;
     const float squares = wave::reduce<Lanes, kSquared / 2>(own, wave::Sum{});
     if (covers(row) && feature_ % kSquared == 0) store(buffers.squares + at / kSquared, squares);
   }

@@ -1,4 +1,4 @@
-// The narrow kernel's GEMM: up to eight rows, with the input in registers.
+// The narrow kernel's GEMM: one or two groups of eight rows, with the input in registers.
 #pragma once
 
 #include <cstdint>
@@ -13,42 +13,63 @@ namespace longwave::kernels {
 
 static_assert(kHeldPanels <= wave::kBurstTiles);
 
+/// The row of a GEMM's input that this lane holds of each group; null if it is not in the step.
+template <int kGroups>
+struct OperandRows {
+  LONGWAVE_DEVICE OperandRows(const Launch& launch, const Bf16* input, int cols) {
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+      const int row = g * kTeams + BlockGemm::operand_column();
+      at[g] = row < launch.step.row_count ? input + row * cols : nullptr;
+    }
+  }
+
+  const Bf16* at[kGroups];
+};
+
 /// The columns of a GEMM's input that this wave multiplies, in registers. They come straight
 /// from the L2: every wave needs different ones, so shared memory would only add a hop.
+template <int kGroups>
 class InputPanels {
  public:
-  /// Works out what load() will read, so it may come before the task's wait. `row` is null in lanes
-  /// whose row is not in the step.
-  LONGWAVE_DEVICE void aim(const Bf16* row, int first_col, int cols) {
+  /// Works out what load() will read, so it may come before the task's wait.
+  LONGWAVE_DEVICE void aim(const OperandRows<kGroups>& rows, int first_col, int cols) {
     const int col = first_col + Arch::wave() * kBlockCols;
     panels_ = (cols - first_col + kPanelCols - 1) >> kPanelBits;
     own_panels_ = (cols - col + kPanelCols - 1) >> kPanelBits;
-    loaded_panels_ = row != nullptr ? own_panels_ : 0;
-    source_ = row != nullptr ? row + col : nullptr;
 #pragma unroll
-    for (BlockGemm::Operand& operand : operands_) operand = {};
+    for (int g = 0; g < kGroups; ++g) {
+      loaded_panels_[g] = rows.at[g] != nullptr ? own_panels_ : 0;
+      sources_[g] = rows.at[g] != nullptr ? rows.at[g] + col : nullptr;
+#pragma unroll
+      for (BlockGemm::Operand& operand : operands_[g]) operand = {};
+    }
   }
 
   LONGWAVE_DEVICE void load() {
 #pragma unroll
     for (int i = 0; i < kHeldPanels; ++i) {
-      if (i < loaded_panels_) {
-        operands_[i] = BlockGemm::load_operand(Arch::global(source_ + i * kPanelCols));
+#pragma unroll
+      for (int g = 0; g < kGroups; ++g) {
+        if (i < loaded_panels_[g])
+          operands_[g][i] = BlockGemm::load_operand(Arch::global(sources_[g] + i * kPanelCols));
       }
     }
   }
 
-  /// Takes a tile for each panel, `runs` times, and calls `keep(run, sums)` after each run. The
-  /// Format says how to read a wave's block of a tile, to complete a few, and to add one's GEMM.
+  /// Takes a tile for each panel, `runs` times, and calls `keep(run, group, sums)` after each.
+  /// The Format says how to read a wave's block of a tile, to complete a few, and to add one's
+  /// GEMM.
   template <class Format, class Stream, class Keep>
   LONGWAVE_DEVICE void sum(const Format& format, Stream& stream, int runs, Keep keep) const {
-    // With so few waves, little but a wave's other tile hides its waits.
-    constexpr int kTogether = Stream::kHoldsSeveral ? 2 : 1;
+    // With so few waves, little but a wave's other tile hides its waits. Two groups leave no
+    // registers for that.
+    constexpr int kTogether = Stream::kHoldsSeveral && kGroups == 1 ? 2 : 1;
 #pragma unroll 1
     for (int run = 0; run < runs; ++run) {
       const int panels = Arch::reread(panels_);
       const int own_panels = Arch::reread(own_panels_);
-      typename Format::Sums sums{};
+      typename Format::Sums sums[kGroups] = {};
 #pragma unroll
       for (int first = 0; first < kHeldPanels; first += kTogether) {
         if (first > 0 && first >= panels) break;
@@ -63,9 +84,13 @@ class InputPanels {
         format.complete(blocks);
         stream.release_several(count);
 #pragma unroll
-        for (int i = 0; i < kTogether; ++i) format.add(sums, blocks[i], operands_[first + i]);
+        for (int i = 0; i < kTogether; ++i) {
+#pragma unroll
+          for (int g = 0; g < kGroups; ++g) format.add(sums[g], blocks[i], operands_[g][first + i]);
+        }
       }
-      keep(run, sums);
+#pragma unroll
+      for (int g = 0; g < kGroups; ++g) keep(run, g, sums[g]);
     }
   }
 
@@ -73,46 +98,73 @@ class InputPanels {
   static constexpr int kPanelBits = __builtin_ctz(kPanelCols);
 
   // Left unset, these would count as live all through the kernel.
-  BlockGemm::Operand operands_[kHeldPanels] = {};
+  BlockGemm::Operand operands_[kGroups][kHeldPanels] = {};
   int panels_ = 0;
   int own_panels_ = 0;
-  int loaded_panels_ = 0;
-  const Bf16* source_ = nullptr;
+  int loaded_panels_[kGroups] = {};
+  const Bf16* sources_[kGroups] = {};
 };
 
-/// For InputPanels::aim().
-LONGWAVE_DEVICE const Bf16* operand_row(const Launch& launch, const Bf16* input, int cols) {
-  const int row = BlockGemm::operand_column();
-  return row < launch.step.row_count ? input + row * cols : nullptr;
-}
-
 /// Puts this wave's sums for a tile of the pass in scratch, or `adds` them to those there.
-LONGWAVE_DEVICE void keep_sums(GemmScratch& scratch, const BlockGemm::Accumulator& sums, int tile,
-                               bool adds, bool pairs_rows) {
+template <int kGroups>
+LONGWAVE_DEVICE void keep_sums(GemmScratch<kGroups>& scratch, int group,
+                               const BlockGemm::Accumulator& sums, int tile, bool adds,
+                               bool pairs_rows) {
   const auto keep = [&](int feature, int row, float value) {
-    float& sum = scratch.sums[Arch::wave()][row][tile * kTileRows + feature];
+    float& sum = scratch.sums[Arch::wave()][group * kTeams + row][tile * kTileRows + feature];
     sum = adds ? sum + value : value;
   };
   BlockGemm::for_each(sums, keep, pairs_rows);
 }
 
 /// Of this thread's two features, over all the waves.
-LONGWAVE_DEVICE Pair total_sums(const GemmScratch& scratch) {
+template <int kGroups>
+LONGWAVE_DEVICE Pair total_sums(const GemmScratch<kGroups>& scratch, int group) {
   Pair total{};
 #pragma unroll
   for (const auto& wave_sums : scratch.sums) {
-    const Pair part = reinterpret_cast<const Pair*>(wave_sums[team()])[team_lane()];
+    const Pair part =
+        reinterpret_cast<const Pair*>(wave_sums[group * kTeams + team()])[team_lane()];
     total.at[0] += part.at[0];
     total.at[1] += part.at[1];
   }
   return total;
 }
 
+/// The inverse RMS of a team's rows, or 1 unless it `normalises`. One row's squares wait in
+/// registers while the GEMM runs; two groups leave no room for that.
+template <int kGroups>
+class RowScales {
+ public:
+  LONGWAVE_DEVICE RowScales(const Launch& launch, bool normalises, float epsilon)
+      : squares_(launch, team()), normalises_(normalises), epsilon_(epsilon) {
+    if (!normalises) return;
+    squares_.load();
+    if constexpr (kGroups > 1) {
+      RowSquares second(launch, kTeams + team());
+      second.load();
+      scales_[0] = squares_.inverse_rms(epsilon);
+      scales_[1] = second.inverse_rms(epsilon);
+    }
+  }
+
+  LONGWAVE_DEVICE float of(int group) {
+    if constexpr (kGroups > 1) return scales_[group];
+    return normalises_ ? squares_.inverse_rms(epsilon_) : 1;
+  }
+
+ private:
+  RowSquares squares_;
+  bool normalises_;
+  float epsilon_;
+  float scales_[2] = {1, 1};
+};
+
 /// The waves split the columns, and their sums are added in wave order, so an output's bits depend
 /// on the matrix's width alone. GemmTiles names the tiles in the order that this takes them.
-template <class Tasks, class Stream>
+template <int kGroups, class Tasks, class Stream>
 LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream,
-                              GemmScratch& scratch) {
+                              GemmScratch<kGroups>& scratch) {
   const Task& task = tasks.task();
   const DeviceOp& entry = launch.model.ops[task.op];
   const DeviceOp& gemm = held(entry, &DeviceOp::cols, &DeviceOp::packed);
@@ -121,26 +173,27 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
   read_now(format);
   const int end = task.first + task.count;
   const int rows = launch.step.row_count;
-  const Bf16* input = operand_row(launch, gemm.input, cols);
+  const OperandRows<kGroups> input(launch, gemm.input, cols);
   const bool wave_has_rows = Arch::wave() * Arch::kWaveSize < rows * kTeamLanes;
   bool scales = wave_has_rows && gemm.normalises;
   read_now(scales);
 
-  InputPanels panels;
+  InputPanels<kGroups> panels;
   for (int pass = task.first; pass < end; pass += kPassTiles) {
     const bool loads = pass == task.first || cols > kHeldCols;
-    const Epilogue<false> epilogue(launch, task, pass);
+    const Epilogue<kGroups == 1 ? Batch::kNarrow : Batch::kDouble> epilogue(launch, task, pass);
     if (loads) panels.aim(input, 0, cols);
     tasks.wait();
     if (loads) panels.load();
-    const Pair residual = epilogue.residual(team());
-    RowSquares squares(launch, team());
-    if (scales) squares.load();
+    Pair residuals[kGroups];
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) residuals[g] = epilogue.residual(g * kTeams + team());
+    RowScales<kGroups> row_scales(launch, scales, epilogue.op().epsilon);
     for (int col = 0;;) {
       with_format(format, gemm, [&]<class Tiles>(const Tiles& tiles) {
         panels.sum(tiles, stream, wave::min(kPassTiles, end - pass),
-                   [&](int tile, const BlockGemm::Accumulator& sums) {
-                     keep_sums(scratch, sums, tile, col > 0, Tiles::kPairsRows);
+                   [&](int tile, int group, const BlockGemm::Accumulator& sums) {
+                     keep_sums(scratch, group, sums, tile, col > 0, Tiles::kPairsRows);
                    });
       });
       col += kHeldCols;
@@ -150,10 +203,14 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
     }
     Workgroup::barrier();
     if (wave_has_rows) {
-      const Pair total = total_sums(scratch);
-      const float scale =
-          (scales ? squares.inverse_rms(epilogue.op().epsilon) : 1) * epilogue.op().factor;
-      epilogue.finish<1>(team(), {{{total.at[0] * scale, total.at[1] * scale}}}, {residual});
+      Pair sums[kGroups];
+#pragma unroll
+      for (int g = 0; g < kGroups; ++g) {
+        const Pair total = total_sums(scratch, g);
+        const float scale = row_scales.of(g) * epilogue.op().factor;
+        sums[g] = {{total.at[0] * scale, total.at[1] * scale}};
+      }
+      epilogue.finish(team(), sums, residuals);
     }
     if (pass + kPassTiles < end) Workgroup::barrier();
   }

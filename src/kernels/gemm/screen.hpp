@@ -11,39 +11,27 @@
 
 namespace longwave::kernels {
 
-/// Each team has a row of the step. The strips that are passed over keep upper bounds as their
+/// Each team has a row of each group. The strips that are passed over keep upper bounds as their
 /// logits, all below the largest true one.
+template <int kGroups>
 class ScreenedHead {
  public:
   /// Follows the task's wait.
-  LONGWAVE_DEVICE ScreenedHead(const Launch& launch, GemmScratch& scratch)
-      : launch_(launch),
-        scratch_(scratch),
-        output_(team() < launch.step.row_count ? step_row(launch, team()).output : -1) {
-    RowSquares row(launch, team());
-    row.load();
-    float squares = 0x1p-100F;  // More than can underflow.
-    for (int col = team_lane() * kChunkValues; col < cols(); col += kTeamLanes * kChunkValues) {
-      for (const Bf16 value :
-           load<kChunkValues>(launch.buffers.normed + team() * cols() + col).at) {
-        input_sum_ += wave::to_float(value);
-        squares += wave::to_float(value) * wave::to_float(value);
-      }
-    }
-    input_sum_ = wave::reduce<Lanes, kTeamLanes>(input_sum_, wave::Sum{});
-    squares = wave::reduce<Lanes, kTeamLanes>(squares, wave::Sum{});
-    input_norm_ = squares * Arch::rsqrt(squares);
-    scale_ = (head().normalises ? row.inverse_rms(head().epsilon) : 1) * head().factor;
+  LONGWAVE_DEVICE ScreenedHead(const Launch& launch, GemmScratch<kGroups>& scratch)
+      : launch_(launch), scratch_(scratch) {
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) rows_[g] = measure(g * kTeams + team());
   }
 
   /// Bounds the logits of one pass. If it `nominates`, its best may become the leader.
   template <class Stream>
-  LONGWAVE_DEVICE void bound(const Task& task, int pass, bool nominates, InputPanels& panels,
-                             Stream& stream) const {
+  LONGWAVE_DEVICE void bound(const Task& task, int pass, bool nominates,
+                             InputPanels<kGroups>& panels, Stream& stream) const {
     const int strips = wave::min(kPassTiles, task.first + task.count - pass);
-    const Features own = features_of(pass, strips);
-    Vec<ScreenRow, 2> rows{};
-    if (own.covered) rows = load<2>(launch().model.screen_rows + own.first);
+    const int feature = pass * kTileRows + 2 * team_lane();
+    Vec<ScreenRow, 2> weights{};
+    if (2 * team_lane() < strips * kTileRows)
+      weights = load<2>(launch().model.screen_rows + feature);
     for (int col = 0; col < cols(); col += kHeldCols) {
       if (pass == task.first || cols() > kHeldCols) {
         panels.aim(input(), col, cols());
@@ -51,33 +39,17 @@ class ScreenedHead {
       }
       constexpr int kStrips = ScreenTiles::kStrips;
       panels.sum(ScreenTiles{}, stream, ceil_div(strips, kStrips),
-                 [&](int run, const ScreenTiles::Sums& sums) {
+                 [&](int run, int group, const ScreenTiles::Sums& sums) {
 #pragma unroll
                    for (int i = 0; i < kStrips; ++i) {
-                     keep_sums(scratch_, sums.at[i], run * kStrips + i, col > 0, true);
+                     keep_sums(scratch_, group, sums.at[i], run * kStrips + i, col > 0, true);
                    }
                  });
     }
     Workgroup::barrier();
-    const Pair sums = total_sums(scratch_);
-    Pair upper;
-    float best_upper = -kInfinity;
-    float best_lower = -kInfinity;
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const float middle = rows.at[i].step * (sums.at[i] - ScreenRow::kZero * input_sum_);
-      const float error = rows.at[i].error * input_norm_;  // by Cauchy and Schwarz
-      upper.at[i] = (middle + error) * scale_;
-      if (!counts(own, i) || !(upper.at[i] < kInfinity && upper.at[i] > -kInfinity)) {
-        upper.at[i] = kInfinity;
-        continue;
-      }
-      best_upper = wave::max(best_upper, upper.at[i]);
-      best_lower = wave::max(best_lower, (middle - error) * scale_);
-    }
-    write(own, upper);
-    if (nominates) raise(ScreenBounds::kLeader, best_upper);
-    raise(ScreenBounds::kFloor, best_lower);
+    for (int g = 0; g < kGroups; ++g)
+      write_bounds(features_of(g, pass, strips), weights, nominates);
     Arch::finish_stores();
     Workgroup::barrier();
   }
@@ -104,8 +76,16 @@ class ScreenedHead {
  private:
   static_assert(kTeamLanes == 32, "a team's strips fill a word");
 
-  /// This thread's two, of its team's row.
+  struct InputRow {
+    int output;  // or -1
+    float scale;
+    float sum;
+    float norm;
+  };
+
+  /// This thread's two, of its team's row of a group.
   struct Features {
+    int group;
     int first;
     bool covered;
   };
@@ -115,13 +95,32 @@ class ScreenedHead {
     return launch().model.ops[launch().model.screened_op];
   }
   [[nodiscard]] LONGWAVE_DEVICE int cols() const { return launch().model.hidden_stride; }
-  [[nodiscard]] LONGWAVE_DEVICE const Bf16* input() const {
-    return operand_row(launch(), launch().buffers.normed, cols());
+  [[nodiscard]] LONGWAVE_DEVICE OperandRows<kGroups> input() const {
+    return {launch(), launch().buffers.normed, cols()};
   }
 
-  [[nodiscard]] LONGWAVE_DEVICE Features features_of(int first_strip, int strips) const {
-    return {first_strip * kTileRows + 2 * team_lane(),
-            output_ >= 0 && 2 * team_lane() < strips * kTileRows};
+  [[nodiscard]] LONGWAVE_DEVICE InputRow measure(int row) const {
+    RowSquares residual(launch_, row);
+    residual.load();
+    float sum = 0;
+    float squares = 0x1p-100F;  // More than can underflow.
+    for (int col = team_lane() * kChunkValues; col < cols(); col += kTeamLanes * kChunkValues) {
+      for (const Bf16 value : load<kChunkValues>(launch_.buffers.normed + row * cols() + col).at) {
+        sum += wave::to_float(value);
+        squares += wave::to_float(value) * wave::to_float(value);
+      }
+    }
+    sum = wave::reduce<Lanes, kTeamLanes>(sum, wave::Sum{});
+    squares = wave::reduce<Lanes, kTeamLanes>(squares, wave::Sum{});
+    return {.output = row < launch_.step.row_count ? step_row(launch_, row).output : -1,
+            .scale = (head().normalises ? residual.inverse_rms(head().epsilon) : 1) * head().factor,
+            .sum = sum,
+            .norm = squares * Arch::rsqrt(squares)};
+  }
+
+  [[nodiscard]] LONGWAVE_DEVICE Features features_of(int group, int first_strip, int strips) const {
+    return {group, first_strip * kTileRows + 2 * team_lane(),
+            rows_[group].output >= 0 && 2 * team_lane() < strips * kTileRows};
   }
 
   [[nodiscard]] LONGWAVE_DEVICE bool counts(Features own, int i) const {
@@ -129,34 +128,63 @@ class ScreenedHead {
   }
 
   LONGWAVE_DEVICE void write(Features own, const Pair& logits) const {
-    store_logits(launch(), own.covered ? output_ : -1, own.first, logits.at[0], logits.at[1]);
+    store_logits(launch(), own.covered ? rows_[own.group].output : -1, own.first, logits.at[0],
+                 logits.at[1]);
+  }
+
+  LONGWAVE_DEVICE void write_bounds(Features own, const Vec<ScreenRow, 2>& weights,
+                                    bool nominates) const {
+    const InputRow& row = rows_[own.group];
+    const Pair sums = total_sums(scratch_, own.group);
+    Pair upper;
+    float best_upper = -kInfinity;
+    float best_lower = -kInfinity;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const float middle = weights.at[i].step * (sums.at[i] - ScreenRow::kZero * row.sum);
+      const float error = weights.at[i].error * row.norm;  // by Cauchy and Schwarz
+      upper.at[i] = (middle + error) * row.scale;
+      if (!counts(own, i) || !(upper.at[i] < kInfinity && upper.at[i] > -kInfinity)) {
+        upper.at[i] = kInfinity;
+        continue;
+      }
+      best_upper = wave::max(best_upper, upper.at[i]);
+      best_lower = wave::max(best_lower, (middle - error) * row.scale);
+    }
+    write(own, upper);
+    if (nominates) raise(ScreenBounds::kLeader, own.group, best_upper);
+    raise(ScreenBounds::kFloor, own.group, best_lower);
   }
 
   /// Nobody waits for a bound: one that is too low only costs time.
-  LONGWAVE_DEVICE void raise(int which, float value) const {
+  LONGWAVE_DEVICE void raise(int which, int group, float value) const {
     value = wave::reduce<Lanes, kTeamLanes>(value, wave::Max{});
     if (team_lane() == 0 && value > -kInfinity) {
-      Arch::raise(&launch().buffers.screen_bounds->keys[which][team()], ordered_key(value));
+      Arch::raise(&launch().buffers.screen_bounds->keys[which][group * kTeams + team()],
+                  ordered_key(value));
     }
   }
 
   [[nodiscard]] LONGWAVE_DEVICE bool reaches(int strip, int which) const {
     const Launch& now = launch();
     const int strips = now.model.logit_stride / kTileRows;
-    uint32_t bounds[kTeams];
-    float maxima[kTeams];
-#pragma unroll
-    for (int i = 0; i < kTeams; ++i) {
-      const int row = wave::min(i, now.step.row_count - 1);
-      const int output = step_row(now, row).output;
-      // No key reaches all ones.
-      bounds[i] =
-          Arch::peek(&now.buffers.screen_bounds->keys[which][row]) | (output < 0 ? UINT32_MAX : 0);
-      maxima[i] = Arch::global(now.buffers.tile_maxima)[wave::max(0, output) * strips + strip];
-    }
     int reached = 0;
+#pragma unroll 1
+    for (int first = 0; first < kGroups * kTeams; first += kTeams) {
+      uint32_t bounds[kTeams];
+      float maxima[kTeams];
 #pragma unroll
-    for (int i = 0; i < kTeams; ++i) reached += ordered_key(maxima[i]) >= bounds[i] ? 1 : 0;
+      for (int i = 0; i < kTeams; ++i) {
+        const int row = wave::min(first + i, now.step.row_count - 1);
+        const int output = step_row(now, row).output;
+        // No key reaches all ones.
+        bounds[i] = Arch::peek(&now.buffers.screen_bounds->keys[which][row]) |
+                    (output < 0 ? UINT32_MAX : 0);
+        maxima[i] = Arch::global(now.buffers.tile_maxima)[wave::max(0, output) * strips + strip];
+      }
+#pragma unroll
+      for (int i = 0; i < kTeams; ++i) reached += ordered_key(maxima[i]) >= bounds[i] ? 1 : 0;
+    }
     return reached > 0;
   }
 
@@ -165,47 +193,53 @@ class ScreenedHead {
     const int blocks = cols() / kBlockCols;
     const wave::PackedBlock* weights = Arch::global(head().packed.blocks) + int64_t{strip} * blocks;
     Arch::fetch_to_cache(weights, blocks * sizeof(wave::PackedBlock), Workgroup::kThreads);
-    const Bf16* row = input();
+    const OperandRows<kGroups> rows = input();
     for (int col = 0; col < cols(); col += kHeldCols) {
-      BlockGemm::Accumulator sums{};
+      BlockGemm::Accumulator sums[kGroups] = {};
       const int end = wave::min(blocks, (col + kHeldCols) / kBlockCols);
 #pragma unroll 1
       for (int block = col / kBlockCols + Arch::wave(); block < end; block += Workgroup::kWaves) {
-        BlockGemm::Operand operand{};
-        if (row != nullptr)
-          operand = BlockGemm::load_operand(Arch::global(row + block * kBlockCols));
-        BlockGemm::multiply(
-            sums, BlockGemm::read_packed(weights[block]).widen<Lanes>(head().packed.spills),
-            operand);
+        BlockGemm::Operand operands[kGroups] = {};
+#pragma unroll
+        for (int g = 0; g < kGroups; ++g) {
+          if (rows.at[g] != nullptr)
+            operands[g] = BlockGemm::load_operand(Arch::global(rows.at[g] + block * kBlockCols));
+        }
+        const BlockGemm::Block exact =
+            BlockGemm::read_packed(weights[block]).template widen<Lanes>(head().packed.spills);
+#pragma unroll
+        for (int g = 0; g < kGroups; ++g) BlockGemm::multiply(sums[g], exact, operands[g]);
       }
-      keep_sums(scratch_, sums, 0, col > 0, true);
+#pragma unroll
+      for (int g = 0; g < kGroups; ++g) keep_sums(scratch_, g, sums[g], 0, col > 0, true);
     }
     Workgroup::barrier();
-    const Features own = features_of(strip, 1);
-    const Pair sums = total_sums(scratch_);
-    const Pair logits{{sums.at[0] * scale_, sums.at[1] * scale_}};
-    write(own, logits);
-    raise(ScreenBounds::kFloor, wave::Max{}(counts(own, 0) ? logits.at[0] : -kInfinity,
-                                            counts(own, 1) ? logits.at[1] : -kInfinity));
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+      const Features own = features_of(g, strip, 1);
+      const Pair sums = total_sums(scratch_, g);
+      const Pair logits{{sums.at[0] * rows_[g].scale, sums.at[1] * rows_[g].scale}};
+      write(own, logits);
+      raise(ScreenBounds::kFloor, g,
+            wave::Max{}(counts(own, 0) ? logits.at[0] : -kInfinity,
+                        counts(own, 1) ? logits.at[1] : -kInfinity));
+    }
     Workgroup::barrier();
   }
 
   const Launch& launch_;
-  GemmScratch& scratch_;
-  int output_;  // of the team's row, or -1
-  float scale_;
-  float input_sum_ = 0;
-  float input_norm_;
+  GemmScratch<kGroups>& scratch_;
+  InputRow rows_[kGroups];
 };
 
 /// A true logit is a far better floor than a lower bound. So each worker's first half nominates a
 /// leader, whose owner multiplies it while the rest are still being screened.
-template <class Tasks, class Stream>
+template <int kGroups, class Tasks, class Stream>
 LONGWAVE_DEVICE void screen(const Launch& launch, Tasks& tasks, Stream& stream,
-                            GemmScratch& scratch) {
+                            GemmScratch<kGroups>& scratch) {
   tasks.wait();
-  const ScreenedHead head(launch, scratch);
-  InputPanels panels;
+  const ScreenedHead<kGroups> head(launch, scratch);
+  InputPanels<kGroups> panels;
   const int passes = ceil_div(tasks.task().count, kPassTiles);
   for (int pass = 0; pass < passes; ++pass) {
     const Task& task = tasks.task();

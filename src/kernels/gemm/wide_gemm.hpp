@@ -76,19 +76,18 @@ LONGWAVE_DEVICE void for_each_sum(const Arch::WideGemm& gemm, int rows, int unit
   }
 }
 
-/// Sets scratch.scales, for the task's rows.
+/// Sets scratch.scales, for the task's rows. A sum over ranks takes its factor once it is whole.
 LONGWAVE_DEVICE void find_scales(const Launch& launch, const Task& task, WideScratch& scratch) {
-  constexpr int kLanes = Workgroup::kThreads / kMaxRows;
-  const int row = Arch::thread() / kLanes;
+  const int row = Arch::thread() / kScaleLanes;
   const int own_row = (rows_of(launch, task).first + row) % kMaxRows;
   const DeviceOp& op = launch.model.ops[task.op];
-  float scale = op.factor;
+  float scale = op.exchanged && op.ending != Ending::kLogits ? 1 : op.factor;
   if (op.normalises) {
-    Squares<wave::kWideRows, kLanes, 1, 16> squares(launch, own_row);
+    Squares<wave::kWideRows, kScaleLanes, 1, 16> squares(launch, own_row);
     squares.load();
     scale *= squares.inverse_rms(op.epsilon);
   }
-  if (Arch::thread() % kLanes == 0) scratch.scales[row] = scale;
+  if (Arch::thread() % kScaleLanes == 0) scratch.scales[row] = scale;
 }
 
 /// Leaves one split of a GEMM for sum_splits(). Rows count from the task's first.
@@ -109,16 +108,18 @@ LONGWAVE_DEVICE void store_split(const Launch& launch, const Task& task, int fir
 LONGWAVE_DEVICE void finish_rows(const Launch& launch, const Task& task, int first_tile, int row,
                                  Pair (&sums)[kSharedTeamRows], const WideScratch& scratch) {
   const int own_row = rows_of(launch, task).first + row;
-  const Epilogue<true> epilogue(launch, task, first_tile);
+  const Epilogue<Batch::kWide> epilogue(launch, task, first_tile);
   Pair residuals[kSharedTeamRows] = {};
   if (epilogue.op().ending == Ending::kResidual) {
 #pragma unroll
     for (int i = 0; i < kSharedTeamRows; ++i)
       residuals[i] = epilogue.residual(own_row + i * kTeams);
   }
+  const bool rounds = launch.step.rounds_sums != 0 && epilogue.op().ending != Ending::kLogits;
 #pragma unroll
   for (int i = 0; i < kSharedTeamRows; ++i) {
-    for (float& sum : sums[i].at) sum *= scratch.scales[row + i * kTeams];
+    for (float& sum : sums[i].at)
+      sum = product(rounds ? rounded(sum) : sum, scratch.scales[row + i * kTeams]);
   }
   epilogue.finish(own_row, sums, residuals);
 }

@@ -1,4 +1,4 @@
-// Prefill's GEMMs where there is no library for them: the wide kernel's, on a grid of rows.
+// Prefill's GEMMs on CDNA, with the bits of the wide kernel's: the same code, on a grid of rows.
 #pragma once
 
 #include "abi/cdna_launch.hpp"
@@ -9,11 +9,15 @@ namespace longwave::kernels {
 /// One pass of wide tiles, column by column.
 class PassTiles {
  public:
-  LONGWAVE_DEVICE PassTiles(const wave::Matrix& weights, int first_row, int units)
-      : weights_(&weights), first_row_(first_row), units_(units), cols_(weights.cols) {}
+  LONGWAVE_DEVICE PassTiles(const wave::Matrix& weights, int first_row, int units, ColumnRange cols)
+      : weights_(&weights),
+        first_row_(first_row),
+        units_(units),
+        end_col_(cols.end),
+        col_(cols.begin) {}
 
   LONGWAVE_DEVICE bool next(wave::TileCopy& copy) {
-    if (col_ >= cols_) return false;
+    if (col_ >= end_col_) return false;
     copy = {.matrix = weights_,
             .row = first_row_ + unit_ * wave::kWideRows,
             .col = col_,
@@ -30,9 +34,9 @@ class PassTiles {
   const wave::Matrix* weights_;
   int first_row_;
   int units_;
-  int cols_;
+  int end_col_;
+  int col_;
   int unit_ = 0;
-  int col_ = 0;
 };
 
 struct LargeGemmMemory {
@@ -52,24 +56,31 @@ LONGWAVE_DEVICE void large_gemm(const LargeGemmLaunch& launch, LargeGemmMemory& 
   const int first_row = Arch::workgroup() / passes * LargeGemmLaunch::kRows;
   const int rows = wave::min(LargeGemmLaunch::kRows, launch.input.rows - first_row);
   const int units = wave::min(LargeGemmLaunch::kOutputs, outputs - first_output) / wave::kWideRows;
+  const ColumnRange cols{launch.first_col, launch.end_col};
 
   const auto work = [&](auto& stream) {
     WideScratch& scratch = shared.scratch;
     Arch::WideGemm gemm(WeightFormat::kBf16, nullptr);
     stream.stage_from_row(first_row);
-    sum_pass(launch.input, rows, {0, launch.input.cols}, units, stream, scratch, gemm, [] {});
-    wave::Bf16* output = launch.output + int64_t{first_row} * outputs + first_output;
+    sum_pass(launch.input, rows, cols, units, stream, scratch, gemm, [] {});
+    const int64_t corner = int64_t{first_row} * outputs + first_output;
     for_each_sum(gemm, rows, units, scratch, [&](int unit, int row, const auto& sums) {
       for (const Pair& pair : sums) {
         if (row >= rows) break;
-        store(output + row * outputs + unit * wave::kWideRows + 2 * team_lane(),
-              Arch::pack_bf16(pair.at[0], pair.at[1]));
+        const int64_t at = corner + row * outputs + unit * wave::kWideRows + 2 * team_lane();
+        if (launch.sums == nullptr) {
+          store(launch.output + at, Arch::pack_bf16(pair.at[0], pair.at[1]));
+        } else {
+          const Pair earlier = cols.begin > 0 ? load<2>(launch.sums + at) : Pair{};
+          store(launch.sums + at, Pair{{earlier.at[0] + pair.at[0], earlier.at[1] + pair.at[1]}});
+        }
         row += kTeams;
       }
     });
   };
   Arch::TileStream<PassTiles, LargeGemmMemory::kRingTiles, true>::run(
-      shared.tiles, shared.ring_state, PassTiles(launch.weights, first_output, units), {}, 0, work);
+      shared.tiles, shared.ring_state, PassTiles(launch.weights, first_output, units, cols), {}, 0,
+      work);
 }
 
 }  // namespace longwave::kernels

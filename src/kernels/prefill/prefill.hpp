@@ -1,4 +1,5 @@
-// What prefill does between its large GEMMs, one workgroup a row.
+// What prefill does between its large GEMMs, one workgroup a row. It rounds as the wide
+// kernel does, step for step.
 #pragma once
 
 #include <cstdint>
@@ -16,90 +17,165 @@ namespace longwave::kernels {
 class ProjectedRow {
  public:
   LONGWAVE_DEVICE ProjectedRow(const PrefillLaunch& launch, int row)
-      : values_(launch.projected + int64_t{row} * launch.projected_stride),
-        bias_(launch.bias),
-        factor_(launch.factor) {}
+      : launch_(launch),
+        values_(launch.projected + int64_t{row} * launch.projected_stride),
+        sums_(launch.sums + (row - launch.first_row) * launch.projected_stride),
+        scale_(launch.scaled ? launch.factor * Arch::global(launch.scales)[row] : launch.factor) {}
 
-  /// N values with their bias.
+  /// N values that are on their way, so that a thread can ask for more before it waits.
   template <int N>
-  [[nodiscard]] LONGWAVE_DEVICE Vec<float, N> at(int first) const {
-    const Vec<Bf16, N> stored = load<N>(values_ + first);
-    Vec<float, N> values{};
-    if (bias_ != nullptr) values = load<N>(bias_ + first);
+  struct Fetched {
+    Vec<float, N> splits[kMaxSplitK];
+    Vec<Bf16, N> stored;
+    Vec<float, N> bias;
+  };
+
+  template <int N>
+  [[nodiscard]] LONGWAVE_DEVICE Fetched<N> fetch(int first) const {
+    Fetched<N> fetched{};
+    if (launch_.splits == 0) fetched.stored = load<N>(values_ + first);
 #pragma unroll
-    for (int i = 0; i < N; ++i) values.at[i] += factor_ * wave::to_float(stored.at[i]);
+    for (int i = 0; i < kMaxSplitK; ++i) {
+      if (i < launch_.splits) fetched.splits[i] = load<N>(sums_ + i * launch_.split_stride + first);
+    }
+    if (launch_.bias != nullptr) fetched.bias = load<N>(launch_.bias + first);
+    return fetched;
+  }
+
+  template <int N>
+  [[nodiscard]] LONGWAVE_DEVICE Vec<float, N> finish(const Fetched<N>& fetched) const {
+    Vec<float, N> values;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      float sum = wave::to_float(fetched.stored.at[i]);
+#pragma unroll
+      for (const Vec<float, N>& split : fetched.splits) sum += split.at[i];
+      values.at[i] = product(rounded(sum), scale_) + fetched.bias.at[i];
+    }
     return values;
   }
 
+  template <int N>
+  [[nodiscard]] LONGWAVE_DEVICE Vec<float, N> at(int first) const {
+    return finish(fetch<N>(first));
+  }
+
  private:
+  const PrefillLaunch& launch_;
   const Bf16* values_;
-  const float* bias_;
-  float factor_;
+  const float* sums_;
+  float scale_;
 };
 
-LONGWAVE_DEVICE Vec<uint32_t, 2> to_bf16(const Four& values) {
-  return {
-      {Arch::pack_bf16(values.at[0], values.at[1]), Arch::pack_bf16(values.at[2], values.at[3])}};
+/// A sum for each wide tile of a row.
+using TileSquares = float[kMostFeatures / wave::kWideRows];
+
+/// Makes a row, a pair of features at a time: `make(feature, fetch(feature))`. Returns its 1 / rms
+/// as kLanes lanes of the wide kernel find it.
+template <int kLanes, class Fetch, class Make>
+LONGWAVE_DEVICE float inverse_rms_of_row(const PrefillLaunch& launch, float epsilon,
+                                         TileSquares& squares, Fetch fetch, Make make) {
+  constexpr int kInFlight = 4;
+  constexpr int kStep = 2 * Workgroup::kThreads;
+  static_assert(2 * kTeamLanes == wave::kWideRows);
+  for (int done = 0; done < launch.hidden_stride; done += kInFlight * kStep) {
+    const int first = done + 2 * Arch::thread();
+    decltype(fetch(0)) fetched[kInFlight] = {};
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * kStep < launch.hidden_stride) fetched[i] = fetch(first + i * kStep);
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int feature = first + i * kStep;
+      const bool within = feature < launch.hidden_stride;
+      const Pair x = within ? make(feature, fetched[i]) : Pair{};
+      const float sum = wave::reduce<Lanes, kTeamLanes>(squares_of(x.at[0], x.at[1]), wave::Sum{});
+      if (within && team_lane() == 0) squares[feature / wave::kWideRows] = sum;
+    }
+  }
+  Workgroup::barrier();
+  float sum = 0;
+  for (int i = Arch::thread() % kLanes; i < launch.hidden_stride / wave::kWideRows; i += kLanes)
+    sum += squares[i];
+  return inverse_rms_of(wave::reduce<Lanes, kLanes>(sum, wave::Sum{}), launch.inverse_hidden,
+                        epsilon);
 }
 
-LONGWAVE_DEVICE Four embedded_four(const PrefillLaunch& launch, int row, int first) {
+/// Writes the new residual that `value_of(fetch(feature))` gives, and the next GEMM's input.
+template <class Fetch, class ValueOf>
+LONGWAVE_DEVICE void write_residual(const PrefillLaunch& launch, int row, TileSquares& squares,
+                                    Fetch fetch, ValueOf value_of) {
+  struct Fetched {
+    decltype(fetch(0)) own;
+    Pair weights;
+  };
+  const int64_t start = int64_t{row} * launch.hidden_stride;
+  const float scale = inverse_rms_of_row<kScaleLanes>(
+      launch, launch.next_epsilon, squares,
+      [&](int i) { return Fetched{fetch(i), load<2>(launch.next_norm + i)}; },
+      [&](int i, const Fetched& fetched) {
+        const Pair x = value_of(fetched.own);
+        if (!launch.in_residual) store(launch.residual + start + i, x);
+        store(launch.normed + start + i,
+              Arch::pack_bf16(x.at[0] * fetched.weights.at[0], x.at[1] * fetched.weights.at[1]));
+        return x;
+      });
+  if (Arch::thread() == 0) store(launch.scales + row, launch.normalises ? scale : 1);
+}
+
+LONGWAVE_DEVICE void embed_row(const PrefillLaunch& launch, int row, TileSquares& squares) {
   const Row& entry = Arch::global(launch.rows)[row];
   const int32_t token =
       entry.token != kLastSampled ? entry.token : Arch::global(launch.last_tokens)[entry.slot];
-  const Vec<Bf16, 2> low = embedded_pair(launch.table, launch.hidden_stride, token, first);
-  const Vec<Bf16, 2> high = embedded_pair(launch.table, launch.hidden_stride, token, first + 2);
-  const auto scaled = [&](Bf16 value) { return wave::to_float(value) * launch.factor; };
-  return {{scaled(low.at[0]), scaled(low.at[1]), scaled(high.at[0]), scaled(high.at[1])}};
+  write_residual(
+      launch, row, squares,
+      [&](int i) { return embedded_pair(launch.table, launch.hidden_stride, token, i); },
+      [&](Vec<Bf16, 2> pair) {
+        return Pair{{product(wave::to_float(pair.at[0]), launch.factor),
+                     product(wave::to_float(pair.at[1]), launch.factor)}};
+      });
 }
 
-/// What a branch norm multiplies a row by, beside its weights.
-LONGWAVE_DEVICE float branch_scale(const PrefillLaunch& launch, int row,
-                                   float (&wave_sums)[Workgroup::kWaves]) {
-  float squares = 0;
-#pragma unroll 2
-  for (int i = 4 * Arch::thread(); i < launch.hidden_stride; i += 4 * Workgroup::kThreads) {
-    for (const float value : ProjectedRow(launch, row).at<4>(i).at) squares += value * value;
-  }
-  return launch.branch_factor * inverse_rms_of(workgroup_sum(squares, wave_sums),
-                                               launch.inverse_hidden, launch.branch_epsilon);
-}
-
-/// kEmbed and kResidual: adds to the residual, and applies the next norm.
-LONGWAVE_DEVICE void finish_residual(const PrefillLaunch& launch,
-                                     float (&wave_sums)[Workgroup::kWaves]) {
+/// kEmbed and kResidual.
+LONGWAVE_DEVICE void finish_residual(const PrefillLaunch& launch, TileSquares& squares) {
   const int row = launch.first_row + Arch::workgroup();
-  const int64_t start = int64_t{row} * launch.hidden_stride;
-  const bool embeds = launch.job == RowJob::kEmbed;
-  const float of_branch = launch.branch_norm != nullptr ? branch_scale(launch, row, wave_sums) : 1;
-  float squares = 0;
-#pragma unroll 2
-  for (int i = 4 * Arch::thread(); i < launch.hidden_stride; i += 4 * Workgroup::kThreads) {
-    Four x = embeds ? embedded_four(launch, row, i) : load<4>(launch.residual + start + i);
-    Four added = embeds || launch.in_residual ? Four{} : ProjectedRow(launch, row).at<4>(i);
-    if (launch.branch_norm != nullptr) {
-      const Four weights = load<4>(launch.branch_norm + i);
-#pragma unroll
-      for (int j = 0; j < 4; ++j) added.at[j] *= of_branch * weights.at[j];
-    }
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      x.at[j] += added.at[j];
-      squares += x.at[j] * x.at[j];
-    }
-    if (!launch.in_residual) store(launch.residual + start + i, x);
+  if (launch.job == RowJob::kEmbed) return embed_row(launch, row, squares);
+  const float* residual = launch.residual + int64_t{row} * launch.hidden_stride;
+  if (launch.in_residual) {
+    return write_residual(
+        launch, row, squares, [&](int i) { return load<2>(residual + i); },
+        [](Pair x) { return x; });
   }
-  const float scale =
-      inverse_rms_of(workgroup_sum(squares, wave_sums), launch.inverse_hidden, launch.next_epsilon);
-#pragma unroll 2
-  for (int i = 4 * Arch::thread(); i < launch.hidden_stride; i += 4 * Workgroup::kThreads) {
-    Four x = load<4>(launch.residual + start + i);
-    if (launch.next_norm != nullptr) {
-      const Four weights = load<4>(launch.next_norm + i);
-#pragma unroll
-      for (int j = 0; j < 4; ++j) x.at[j] *= scale * weights.at[j];
-    }
-    store(launch.normed + start + i, to_bf16(x));
+  const ProjectedRow branch(launch, row);
+  float of_branch = 1;
+  if (launch.branch_norm != nullptr) {
+    of_branch =
+        launch.branch_factor *
+        inverse_rms_of_row<kTeamLanes>(
+            launch, launch.branch_epsilon, squares, [&](int i) { return branch.fetch<2>(i); },
+            [&](int /*i*/, const auto& fetched) { return branch.finish(fetched); });
+    Workgroup::barrier();
   }
+  struct Terms {
+    ProjectedRow::Fetched<2> branch;
+    Pair weights;
+    Pair residual;
+  };
+  write_residual(
+      launch, row, squares,
+      [&](int i) {
+        return Terms{branch.fetch<2>(i),
+                     launch.branch_norm != nullptr ? load<2>(launch.branch_norm + i) : Pair{{1, 1}},
+                     load<2>(residual + i)};
+      },
+      [&](const Terms& terms) {
+        Pair x = branch.finish(terms.branch);
+#pragma unroll
+        for (int j = 0; j < 2; ++j)
+          x.at[j] = product(x.at[j], of_branch * terms.weights.at[j]) + terms.residual.at[j];
+        return x;
+      });
 }
 
 /// kProjectionNorm. The values get their bias here too, so that no later job adds any.
@@ -174,13 +250,11 @@ LONGWAVE_DEVICE void finish_gate_up(const PrefillLaunch& launch) {
   const int channels = launch.projected_stride / 2;
   const int width = launch.gated_stride;
 #pragma unroll 2
-  for (int i = 4 * Arch::thread(); i < width; i += 4 * Workgroup::kThreads) {
-    const Vec<float, 8> pairs = i < channels ? projected.at<8>(2 * i) : Vec<float, 8>{};
-    Four gated;
-#pragma unroll
-    for (int j = 0; j < 4; ++j)
-      gated.at[j] = activate(pairs.at[2 * j], launch.gate) * pairs.at[2 * j + 1];
-    store(launch.gated + int64_t{row} * width + i, to_bf16(gated));
+  for (int i = 2 * Arch::thread(); i < width; i += 2 * Workgroup::kThreads) {
+    const Four pairs = i < channels ? projected.at<4>(2 * i) : Four{};
+    store(launch.gated + int64_t{row} * width + i,
+          Arch::pack_bf16(activate(pairs.at[0], launch.gate) * pairs.at[1],
+                          activate(pairs.at[2], launch.gate) * pairs.at[3]));
   }
 }
 

@@ -4,6 +4,7 @@
 #include "kernels/prefill/large_gemm.hpp"
 #include "kernels/prefill/prefill.hpp"
 #include "kernels/prefill/quantised_prefill.hpp"
+#include "kernels/prefill/split_attention.hpp"
 
 namespace longwave::kernels {
 
@@ -22,7 +23,18 @@ LONGWAVE_DEVICE void quantised_flash() {
   quantised_flash_attention<kHeadDim, Core>(argument<QuantisedFlashLaunch>(), shared);
 }
 
+template <int kHeadDim>
+LONGWAVE_DEVICE void attend_splits() {
+  static_assert(SplitAttentionMemory<kHeadDim>::kGroups ==
+                query_groups(kHeadDim, kCdnaSharedBytes));
+  __attribute__((shared)) SplitAttentionMemory<kHeadDim> shared;
+  split_attention(argument<SplitAttentionLaunch>(), shared);
+}
+
 #define LONGWAVE_HEAD_KERNELS(size)                                                                \
+  LONGWAVE_CDNA_KERNEL longwave_split_attention_##size(SplitAttentionLaunch /*launch*/) {          \
+    attend_splits<size>();                                                                         \
+  }                                                                                                \
   LONGWAVE_CDNA_KERNEL longwave_flash_bf16_##size(FlashLaunch /*launch*/) { flash<Bf16, size>(); } \
   LONGWAVE_CDNA_KERNEL longwave_quantised_flash_##size(QuantisedFlashLaunch /*launch*/) {          \
     quantised_flash<size>();                                                                       \
@@ -44,13 +56,17 @@ LONGWAVE_CDNA_KERNEL longwave_large_gemm(LargeGemmLaunch /*launch*/) {
 }
 
 LONGWAVE_CDNA_KERNEL longwave_residual_rows(PrefillLaunch /*launch*/) {
-  __attribute__((shared)) float wave_squares[Workgroup::kWaves];
-  finish_residual(argument<PrefillLaunch>(), wave_squares);
+  __attribute__((shared)) TileSquares squares;
+  finish_residual(argument<PrefillLaunch>(), squares);
 }
 
 LONGWAVE_CDNA_KERNEL longwave_projection_rows(PrefillLaunch /*launch*/) {
   __attribute__((shared)) float wave_sums[Workgroup::kWaves];
   finish_projection(argument<PrefillLaunch>(), wave_sums);
+}
+
+LONGWAVE_CDNA_KERNEL longwave_merged_rows(SplitAttentionLaunch /*launch*/) {
+  merge_rows(argument<SplitAttentionLaunch>());
 }
 
 LONGWAVE_CDNA_KERNEL longwave_gate_up_rows(PrefillLaunch /*launch*/) {

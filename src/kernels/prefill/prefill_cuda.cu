@@ -1,3 +1,4 @@
+#include "kernels/prefill/large_head.hpp"
 #include "kernels/prefill/prefill.hpp"
 #include "kernels/prefill/prefill_cuda.hpp"
 #include "kernels/prefill/quantised_prefill.hpp"
@@ -6,9 +7,9 @@ namespace longwave::kernels {
 namespace {
 
 __global__ void residual_rows(const __grid_constant__ PrefillLaunch launch) {
-  __shared__ float wave_squares[Workgroup::kWaves];
+  __shared__ TileSquares squares;
   cudaGridDependencySynchronize();
-  finish_residual(launch, wave_squares);
+  finish_residual(launch, squares);
 }
 
 __global__ void projection_rows(const __grid_constant__ PrefillLaunch launch) {
@@ -34,12 +35,19 @@ __global__ void gate_up_rows(const __grid_constant__ PrefillLaunch launch) {
   finish_gate_up(launch);
 }
 
+__global__ void head_rows(const __grid_constant__ PrefillLaunch launch) {
+  __shared__ SampleScratch scratch;
+  cudaGridDependencySynchronize();
+  launch.job == RowJob::kHeadInput ? gather_head_input(launch) : finish_head(launch, scratch);
+}
+
 }  // namespace
 
 CudaPrefillKernel cuda_prefill_kernel(const PrefillLaunch& launch) {
   auto* entry = residual_rows;
   if (launch.job == RowJob::kGate) entry = gate_up_rows;
   if (launch.job == RowJob::kProjectionNorm) entry = projection_rows;
+  if (launch.job == RowJob::kHeadInput || launch.job == RowJob::kLogits) entry = head_rows;
   if (launch.job == RowJob::kHeads || launch.job == RowJob::kKeepExact) {
     const bool quantised = launch.attention.kv.parts != nullptr;
 #define LONGWAVE_CASE(size) \

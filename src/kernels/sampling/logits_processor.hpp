@@ -16,12 +16,12 @@ class LogitsProcessor : Sampler {
  public:
   LONGWAVE_DEVICE LogitsProcessor(const LogitsLaunch& launch, const LogitsJob& job,
                                   SampleScratch& scratch)
-      : Sampler(launch.vocab, launch.logits + job.output * launch.logit_stride,
-                launch.tile_maxima + job.output * launch.logit_stride / kTileRows, scratch),
+      : Sampler(launch.buffers, job.output, scratch),
         launch_(launch),
         job_(job),
-        logits_(Arch::global(launch.logits + job.output * launch.logit_stride)),
-        maxima_(Arch::global(launch.tile_maxima + job.output * launch.logit_stride / kTileRows)),
+        logits_(Arch::global(launch.buffers.logits + job.output * launch.buffers.stride)),
+        maxima_(Arch::global(launch.buffers.tile_maxima +
+                             job.output * launch.buffers.stride / kTileRows)),
         penalised_(Arch::global(launch.penalised + int64_t{job.slot} * launch.penalised_stride)),
         logprobs_(Arch::global(launch.logprobs + job.output)) {}
 
@@ -85,9 +85,9 @@ class LogitsProcessor : Sampler {
   LONGWAVE_DEVICE void mask() {
     static_assert(kTileRows == 16, "a tile has half a word of the mask");
     constexpr int kInFlight = 4;
-    const int tiles = ceil_div(launch_.vocab, kTileRows);
+    const int tiles = ceil_div(launch_.buffers.vocab, kTileRows);
     const uint32_t* words =
-        Arch::global(launch_.masks + Arch::workgroup() * mask_words(launch_.vocab));
+        Arch::global(launch_.masks + Arch::workgroup() * mask_words(launch_.buffers.vocab));
     Workgroup::barrier();
     for (int first = Arch::thread(); first < tiles; first += kInFlight * Workgroup::kThreads) {
       LogitTile loaded[kInFlight];
@@ -122,7 +122,7 @@ class LogitsProcessor : Sampler {
 
   LONGWAVE_DEVICE void publish(int32_t token) const {
     store(launch_.tokens + job_.output, token);
-    store(launch_.last_tokens + job_.slot, token);
+    store(launch_.buffers.last_tokens + job_.slot, token);
   }
 
   /// Leaves the logits as they were, but not their tiles' maxima.

@@ -17,6 +17,10 @@ class Sampler {
                 launch.buffers.tile_maxima + output * launch.model.logit_stride / kTileRows,
                 scratch) {}
 
+  LONGWAVE_DEVICE Sampler(const LogitBuffers& buffers, int output, SampleScratch& scratch)
+      : Sampler(buffers.vocab, buffers.logits + output * buffers.stride,
+                buffers.tile_maxima + output * buffers.stride / kTileRows, scratch) {}
+
   LONGWAVE_DEVICE Sampler(int vocab, const float* logits, const float* maxima,
                           SampleScratch& scratch)
       : tiles_(ceil_div(vocab, kTileRows)),

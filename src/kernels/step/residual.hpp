@@ -9,17 +9,14 @@
 
 namespace longwave::kernels {
 
-/// The rows that each team finishes.
-template <bool kWide>
-inline constexpr int kTeamRows = kWide ? kMaxRows / kTeams : 1;
-
 /// kEmbed and kInput.
-template <bool kWide, class Tasks>
+template <Batch kBatch, class Tasks>
 LONGWAVE_DEVICE void embed(const Launch& launch, Tasks& tasks) {
-  constexpr int kRows = kTeamRows<kWide>;
+  constexpr bool kWide = kBatch == Batch::kWide;
+  constexpr int kRows = kTeamRows<kBatch>;
   const Task& task = tasks.task();
   int32_t tokens[kRows] = {};
-  if (!kWide && task.first == 0 && Arch::thread() < 2 * kNarrowRows) {
+  if (!kWide && task.first == 0 && Arch::thread() < 2 * kDoubleRows) {
     store(launch.buffers.screen_bounds->keys[0] + Arch::thread(), uint32_t{0});
   }
   tasks.wait();
@@ -31,36 +28,46 @@ LONGWAVE_DEVICE void embed(const Launch& launch, Tasks& tasks) {
         row.token != kLastSampled ? row.token : Arch::global(launch.buffers.last_tokens)[row.slot];
   }
   for (int pass = task.first; pass < task.first + task.count; pass += kPassTiles) {
-    const Epilogue<kWide> epilogue(launch, task, pass, /*takes_bias=*/false);
+    const Epilogue<kBatch> epilogue(launch, task, pass, /*takes_bias=*/false);
     const float factor = task.kind == TaskKind::kEmbed ? epilogue.op().factor : 1;
-    Vec<Bf16, 2> stored[kRows] = {};
-    Pair values[kRows];
+    Pair values[kRows] = {};
+    if (const float* residuals = launch.model.table.residuals; residuals != nullptr) {
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      if (!epilogue.covers(team() + i * kTeams)) continue;
-      stored[i] = embedded_pair(launch.model.table, launch.model.hidden_stride, tokens[i],
-                                epilogue.feature());
-    }
+      for (int i = 0; i < kRows; ++i) {
+        if (!epilogue.covers(team() + i * kTeams)) continue;
+        values[i] =
+            load<2>(residuals + tokens[i] * launch.model.hidden_stride + epilogue.feature());
+      }
+    } else {
+      Vec<Bf16, 2> stored[kRows] = {};
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      values[i] = {
-          {wave::to_float(stored[i].at[0]) * factor, wave::to_float(stored[i].at[1]) * factor}};
+      for (int i = 0; i < kRows; ++i) {
+        if (!epilogue.covers(team() + i * kTeams)) continue;
+        stored[i] = embedded_pair(launch.model.table, launch.model.hidden_stride, tokens[i],
+                                  epilogue.feature());
+      }
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        values[i] = {
+            {wave::to_float(stored[i].at[0]) * factor, wave::to_float(stored[i].at[1]) * factor}};
+      }
     }
     epilogue.template finish_hidden<kRows>(team(), values, {});
   }
 }
 
 /// kAddNorm.
-template <bool kWide, class Tasks>
+template <Batch kBatch, class Tasks>
 LONGWAVE_DEVICE void add_norm(const Launch& argument, Tasks& tasks) {
+  constexpr bool kWide = kBatch == Batch::kWide;
   // Rows that are on their way together.
-  constexpr int kRows = kWide ? 2 : 1;
+  constexpr int kRows = kBatch == Batch::kNarrow ? 1 : 2;
   using BranchSquares =
       std::conditional_t<kWide, Squares<wave::kWideRows, kTeamLanes, 1, 3>, RowSquares>;
   const Task& task = tasks.task();
   for (int pass = task.first; pass < task.first + task.count; pass += kPassTiles) {
     const Launch& launch = Arch::reread(argument);
-    const Epilogue<kWide> epilogue(launch, task, pass, /*takes_bias=*/false);
+    const Epilogue<kBatch> epilogue(launch, task, pass, /*takes_bias=*/false);
     const Pair weights =
         epilogue.covers(team()) ? epilogue.own_pair(epilogue.op().branch_norm) : Pair{};
     tasks.wait();
@@ -91,7 +98,7 @@ LONGWAVE_DEVICE void sum_splits_of(const Launch& launch, Tasks& tasks) {
   const Task& task = tasks.task();
   const int splits = launch.model.ops[task.op].k_splits;
   for (int pass = task.first; pass < task.first + task.count; pass += kPassTiles) {
-    const Epilogue<true> epilogue(launch, task, pass);
+    const Epilogue<Batch::kWide> epilogue(launch, task, pass);
     tasks.wait();
     Pair split_sums[kRows][kMaxSplitK] = {};
     Pair residuals[kRows];
@@ -114,7 +121,8 @@ LONGWAVE_DEVICE void sum_splits_of(const Launch& launch, Tasks& tasks) {
         sums[i].at[0] += part.at[0];
         sums[i].at[1] += part.at[1];
       }
-      for (float& sum : sums[i].at) sum *= epilogue.op().factor;
+      for (float& sum : sums[i].at)
+        sum = product(launch.step.rounds_sums != 0 ? rounded(sum) : sum, epilogue.op().factor);
     }
     epilogue.finish_hidden(team(), sums, residuals);
   }
@@ -122,7 +130,7 @@ LONGWAVE_DEVICE void sum_splits_of(const Launch& launch, Tasks& tasks) {
 
 template <class Tasks>
 LONGWAVE_DEVICE void sum_splits(const Launch& launch, Tasks& tasks) {
-  constexpr int kRows = kTeamRows<true>;
+  constexpr int kRows = kTeamRows<Batch::kWide>;
   launch.step.row_count <= kMaxRows / 2 ? sum_splits_of<kRows / 2>(launch, tasks)
                                         : sum_splits_of<kRows>(launch, tasks);
 }

@@ -1,5 +1,5 @@
 // The step kernel of row LONGWAVE_VARIANT of the table, as CUDA launches it.
-#if LONGWAVE_WIDE  // It would slow the narrow kernels by 3 to 5%.
+#if !LONGWAVE_NARROW  // It would slow the narrow kernels by 3 to 5%.
 #define LONGWAVE_PERSISTENT
 #endif
 #include "kernels/step/step_cuda.hpp"
@@ -7,18 +7,18 @@
 
 namespace longwave::kernels {
 
-template <int kHeadDim, bool kWide, bool kTrace, bool kQuantised>
+template <int kHeadDim, Batch kBatch, bool kTrace, bool kQuantised>
 __global__ void __launch_bounds__(Workgroup::kLaunchThreads, 1)
     step(const __grid_constant__ Launch launch) {
-  run_step<kHeadDim, kWide, kTrace, kQuantised>(
-      launch, Arch::only_shared<SharedMemory<kHeadDim, kWide, kQuantised>>());
+  run_step<kHeadDim, kBatch, kTrace, kQuantised>(
+      launch, Arch::only_shared<SharedMemory<kHeadDim, kBatch, kQuantised>>());
 }
 
 template <>
 CudaKernel cuda_step_kernel<LONGWAVE_VARIANT>() {
   constexpr StepVariant kRow = kStepVariants[LONGWAVE_VARIANT];
   return {.entry = reinterpret_cast<const void*>(
-              step<kRow.head_dim, kRow.wide(), kRow.traced(), kRow.quantised()>),
+              step<kRow.head_dim, kRow.batch, kRow.traced(), kRow.quantised()>),
           .threads = Workgroup::kLaunchThreads,
           .shared_bytes = Workgroup::kSharedBytes,
           .tile_values = Workgroup::kTileValues};

@@ -84,9 +84,10 @@ LONGWAVE_DEVICE void open_step(const Launch& launch) {
 }
 
 /// Every launched thread calls this. All the workgroups must be resident at once.
-template <int kHeadDim, bool kWide, bool kTrace, bool kQuantised>
+template <int kHeadDim, Batch kBatch, bool kTrace, bool kQuantised>
 LONGWAVE_DEVICE void run_step(const Launch& argument,
-                              SharedMemory<kHeadDim, kWide, kQuantised>& shared) {
+                              SharedMemory<kHeadDim, kBatch, kQuantised>& shared) {
+  constexpr bool kWide = kBatch == Batch::kWide;
   // The stream waits as long as its worker does, and the worker can say what is wrong.
   constexpr int64_t kStreamGraceNs = 10'000'000'000;
   const Schedule& schedule = argument.schedule;
@@ -108,16 +109,16 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
       } else if (kind == TaskKind::kMerge) {
         merge<kHeadDim>(launch, tasks);
       } else if (__builtin_expect(kind == TaskKind::kAddNorm, false)) {
-        add_norm<kWide>(launch, tasks);
+        add_norm<kBatch>(launch, tasks);
       } else if (__builtin_expect(kind == TaskKind::kEmbed || kind == TaskKind::kInput, false)) {
-        embed<kWide>(launch, tasks);
+        embed<kBatch>(launch, tasks);
       } else if (__builtin_expect(kind == TaskKind::kSample, false)) {
         sample(launch, tasks, shared.scratch.sample);
       } else if (__builtin_expect(kind == TaskKind::kProjectionNorm, false)) {
-        normalise_projections<kHeadDim>(launch, tasks, shared.scratch.wave_sums);
+        normalise_projections<kHeadDim, kWide>(launch, tasks, shared.scratch.wave_sums);
       } else if (__builtin_expect(launch.exchange.mesh.ranks > 0, false)) {
-        kind == TaskKind::kGather ? gather_logits<kWide>(launch, tasks)
-                                  : sum_ranks<kWide>(launch, tasks);
+        kind == TaskKind::kGather ? gather_logits<kBatch>(launch, tasks)
+                                  : sum_ranks<kBatch>(launch, tasks);
       } else if constexpr (kWide) {
         sum_splits(launch, tasks);
       }
@@ -126,8 +127,8 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
   };
   using Tiles = StepTiles<kHeadDim, kWide, kQuantised>;
   using Stream =
-      Arch::TileStream<Tiles, SharedMemory<kHeadDim, kWide, kQuantised>::kRingTiles, kWide>;
-  static_assert(sizeof(shared) + kStagedRowBytes<kWide> <= Workgroup::kSharedBytes);
+      Arch::TileStream<Tiles, SharedMemory<kHeadDim, kBatch, kQuantised>::kRingTiles, kWide>;
+  static_assert(sizeof(shared) + kStagedRowBytes<kBatch> <= Workgroup::kSharedBytes);
   Stream::run(shared.tiles, shared.ring_state, Tiles(argument, worker), schedule.pacing,
               schedule.deadline_ns + kStreamGraceNs, work);
 }

@@ -85,13 +85,15 @@ LONGWAVE_DEVICE void pin(Accumulator<N>& c) {
   LONGWAVE_LIST32                                                                                \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, " \
   "%50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define LONGWAVE_LIST128                                                                 \
-  LONGWAVE_LIST64                                                                        \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77"               \
-  ", %78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91"               \
-  ", %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, %105"         \
-  ", %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119" \
-  ", %120, %121, %122, %123, %124, %125, %126, %127"
+#define LONGWAVE_LIST96                                                              \
+  LONGWAVE_LIST64                                                                    \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define LONGWAVE_LIST128                                                                         \
+  LONGWAVE_LIST96                                                                                \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, " \
+  "%127"
 #define LONGWAVE_WGMMA(n, type, list, adds, operands)                               \
   "{ .reg .pred p; setp.ne.b32 p, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" n \
   "k16.f32." type "." type " {" list "}, " operands "; }"
@@ -155,6 +157,8 @@ LONGWAVE_ROWS_FORM(32, LONGWAVE_LIST16, "{%16, %17, %18, %19}, %20", LONGWAVE_C8
 LONGWAVE_ROWS_FORM(64, LONGWAVE_LIST32, "{%32, %33, %34, %35}, %36", LONGWAVE_C32(0))
 LONGWAVE_ROWS_FORM(128, LONGWAVE_LIST64, "{%64, %65, %66, %67}, %68", LONGWAVE_C32(0),
                    LONGWAVE_C32(32))
+LONGWAVE_ROWS_FORM(192, LONGWAVE_LIST96, "{%96, %97, %98, %99}, %100", LONGWAVE_C32(0),
+                   LONGWAVE_C32(32), LONGWAVE_C32(64))
 LONGWAVE_ROWS_FORM(256, LONGWAVE_LIST128, "{%128, %129, %130, %131}, %132", LONGWAVE_C32(0),
                    LONGWAVE_C32(32), LONGWAVE_C32(64), LONGWAVE_C32(96))
 
@@ -162,6 +166,7 @@ LONGWAVE_ROWS_FORM(256, LONGWAVE_LIST128, "{%128, %129, %130, %131}, %132", LONG
 #undef LONGWAVE_FORMS
 #undef LONGWAVE_WGMMA
 #undef LONGWAVE_LIST128
+#undef LONGWAVE_LIST96
 #undef LONGWAVE_LIST64
 #undef LONGWAVE_LIST32
 #undef LONGWAVE_LIST16

@@ -1,0 +1,112 @@
+#include "devices/cuda/large_gemms.hpp"
+
+#include <algorithm>
+
+#include "devices/cuda/runtime.hpp"
+#include "devices/cuda/tensor_map.hpp"
+
+namespace longwave::cuda {
+namespace {
+
+using kernels::GemmEnding;
+using Launch = kernels::HopperGemmLaunch;
+
+// Costs are in the time that a tile takes for one row and one block: 2.7 ns on an H100.
+constexpr int kUnpackingRows = 32;  // that would cost as much as reading the weights does
+constexpr int kEndingBlocks = 3;    // as would finishing a tile,
+constexpr int kJoiningBlocks = 5;   // or joining its terms
+constexpr int kKernelCost = 1100;
+constexpr int kSumsPerUnit = 1350;  // stored, and read back
+
+}  // namespace
+
+LargeGemms::LargeGemms(gpu::Driver& driver, int multiprocessors, cudaStream_t stream)
+    : stream_(stream), pairs_(multiprocessors / Launch::kPair) {
+  for (const WeightFormat format : {WeightFormat::kBf16, WeightFormat::kPacked}) {
+    for (int rows = Launch::kRowStep; rows <= Launch::kMostRows; rows += Launch::kRowStep) {
+      const kernels::HopperGemm kernel = kernels::hopper_gemm(format, rows);
+      check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 kernel.shared_bytes),
+            "to load the large GEMM");
+    }
+  }
+  launch_.workgroups = pairs_ * Launch::kPair;
+  const int64_t sharers = pairs_ / 2 * int64_t{Launch::kPair};
+  arena_.reserve(launch_.parked,
+                 (launch_.workgroups + sharers) * Launch::kMostRows * Launch::kOutputs);
+  arena_.reserve(launch_.tickets, sharers * Launch::kWaves);
+  arena_.commit(driver);
+}
+
+LargeGemms::Tiling LargeGemms::tiling(const gpu::LargeGemm& gemm, int rows, int splits) const {
+  const int tiles =
+      ceil_div(gemm.rows, rows) * ceil_div(gemm.outputs, Launch::kPair * Launch::kOutputs) * splits;
+  const int blocks = gemm.cols / wave::kBlockCols / std::max(splits, gemm.wide_splits);
+  const double joins = gemm.wide_splits == gpu::kAnyOrder ? 0 : kJoiningBlocks * rows;
+  const double whole = blocks * (rows + kUnpackingRows) + kEndingBlocks * rows + joins;
+  const double half =
+      blocks * (rows + kUnpackingRows) / 2.0 + (kEndingBlocks + kJoiningBlocks) * rows;
+  const int left = tiles % pairs_;
+  const bool shares = 2 * left <= pairs_ && blocks > 1 && half < whole;
+  const int full_waves = tiles / pairs_;
+  double cost = full_waves * whole + (left == 0 ? 0 : shares ? half : whole);
+  if (splits < gemm.wide_splits) cost = gemm.wide_splits * (cost + kKernelCost);
+  if (splits > 1) {
+    cost += static_cast<double>(splits) * gemm.rows * gemm.outputs / kSumsPerUnit;
+    if (gemm.ending == GemmEnding::kGates) cost += kKernelCost;
+  }
+  return {rows, splits, tiles, shares ? left : 0, cost};
+}
+
+LargeGemms::Tiling LargeGemms::choose(const gpu::LargeGemm& gemm) const {
+  Tiling best = tiling(gemm, Launch::kMostRows, 1);
+  for (int splits = 1; splits <= kMaxSplitK; splits *= 2) {
+    const bool allowed = gemm.wide_splits == gpu::kAnyOrder || splits == gemm.wide_splits;
+    const bool fits = int64_t{splits} * gemm.rows * gemm.outputs <= std::ssize(gemm.sums) &&
+                      splits * kSplitCols <= gemm.cols && gemm.ending != GemmEnding::kSums;
+    if (splits > 1 && !(allowed && fits)) continue;
+    for (int rows = Launch::kRowStep; rows <= Launch::kMostRows; rows += Launch::kRowStep)
+      best = std::ranges::min(best, tiling(gemm, rows, splits), {}, &Tiling::cost);
+  }
+  return best;
+}
+
+gpu::GemmOutcome LargeGemms::multiply(const gpu::LargeGemm& gemm) {
+  const Tiling tiling = choose(gemm);
+  const WeightFormat format = gemm.weights != nullptr ? WeightFormat::kBf16 : WeightFormat::kPacked;
+  const kernels::HopperGemm kernel = kernels::hopper_gemm(format, tiling.rows);
+
+  launch_.input = {{}, gemm.input, gemm.rows, gemm.cols, tiling.rows / Launch::kPair};
+  launch_.weights = {{}, gemm.weights, gemm.outputs, gemm.cols, Launch::kOutputs};
+  encode(launch_.input, launch_.input.tile_rows * wave::kBlockCols);
+  if (format == WeightFormat::kBf16) {
+    encode(launch_.weights, Launch::kOutputs * wave::kBlockCols);
+  } else {
+    encode(launch_.weights.tensor_map, gemm.packed.blocks, gemm.outputs, gemm.cols,
+           Launch::kOutputs);
+  }
+  launch_.spills = gemm.packed.spills;
+  launch_.scales = gemm.scales;
+  launch_.gate = gemm.gate;
+  launch_.tiles = tiling.tiles;
+  launch_.whole_tiles = tiling.tiles - tiling.shared_tiles;
+  launch_.splits = std::max(tiling.splits, gemm.wide_splits);
+  launch_.two_terms = gemm.wide_splits != gpu::kAnyOrder;
+  launch_.ending = launch_.splits > 1 ? GemmEnding::kSums : gemm.ending;
+  launch_.result = gemm.ending == GemmEnding::kStores ? gemm.output : gemm.result;
+  if (launch_.splits > 1) launch_.result = gemm.sums.data();
+
+  const gpu::GemmOutcome outcome{launch_.ending,
+                                 launch_.ending == GemmEnding::kSums ? tiling.splits : 0};
+  // Splits that are not side by side take turns, and add themselves to the first.
+  for (launch_.first_split = 0; launch_.first_split < launch_.splits;
+       launch_.first_split += tiling.splits) {
+    launch_overlapping(kernel.entry,
+                       Launch::kPair * std::min(pairs_, tiling.tiles + tiling.shared_tiles),
+                       kernel.threads, kernel.shared_bytes, &launch_, stream_);
+    launch_.ending = GemmEnding::kAdds;
+  }
+  return outcome;
+}
+
+}  // namespace longwave::cuda

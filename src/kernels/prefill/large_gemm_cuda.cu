@@ -1,0 +1,332 @@
+// The weights are the matrix instruction's operand in registers, so packed ones are unpacked on
+// their way from shared memory, and the input is its other. Each workgroup of a pair fetches half
+// of the input's tile for both, without which the L2 could not keep up.
+#include "kernels/gemm/epilogue.hpp"
+#include "kernels/prefill/large_gemm_cuda.hpp"
+
+namespace longwave::kernels {
+namespace {
+
+namespace wgmma = wave::wgmma;
+using wave::PackedBlock;
+
+constexpr int kOutputs = HopperGemmLaunch::kOutputs;
+constexpr int kPair = HopperGemmLaunch::kPair;
+constexpr int kStrips = Workgroup::kWaves;
+static_assert(kStrips == HopperGemmLaunch::kWaves);
+
+template <WeightFormat kFormat, int kRows>
+struct Stages {
+  static constexpr int kStripBytes = kFormat == WeightFormat::kPacked
+                                         ? sizeof(PackedBlock)
+                                         : wave::kBlockRows * kBlockCols * sizeof(Bf16);
+  static constexpr int kCount =
+      Workgroup::kSharedBytes / (kRows * kBlockCols * sizeof(Bf16) + kStrips * kStripBytes + 16);
+  Bf16 inputs[kCount][kRows * kBlockCols];
+  alignas(128) std::byte weights[kCount][kStrips * kStripBytes];
+  wave::Mbarrier landed[kCount];
+  wave::Mbarrier released[kCount];  ///< By the waves of both workgroups.
+};
+
+LONGWAVE_DEVICE int place_in_pair() { return Arch::workgroup() % kPair; }
+
+LONGWAVE_DEVICE void meet_pair() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+/// What a workgroup sums in one go.
+struct Term {
+  enum Part : int { kWhole, kFirst, kSecond, kShared };
+
+  int tile;
+  int first_row;
+  int first_output;
+  int split;  ///< From the launch's first.
+  int first_block;
+  int block_stride;
+  int blocks;
+  Part part;
+};
+
+/// Rows vary first, so that weights are read from memory once.
+template <int kRows, class Visit>
+LONGWAVE_DEVICE void for_each_term(const HopperGemmLaunch& launch, Visit visit) {
+  const int cols = launch.input.cols;
+  const int row_tiles = ceil_div(launch.input.rows, kRows);
+  const int output_tiles = ceil_div(launch.weights.rows, kPair * kOutputs);
+  const int items = 2 * launch.tiles - launch.whole_tiles;
+  int second = 0;
+#pragma unroll 1
+  for (int item = Arch::workgroup() / kPair; item < items;) {
+    const int shared = item - launch.whole_tiles;
+    Term term;
+    term.tile = shared < 0 ? item : launch.whole_tiles + shared / 2;
+    term.first_row = term.tile % row_tiles * kRows;
+    term.first_output = (term.tile / row_tiles % output_tiles * kPair + place_in_pair()) * kOutputs;
+    term.split = term.tile / row_tiles / output_tiles;
+    const int split = launch.first_split + term.split;
+    const int begin = first_col(cols, split, launch.splits) / kBlockCols;
+    const int blocks =
+        wave::min(cols, first_col(cols, split + 1, launch.splits)) / kBlockCols - begin;
+    const bool halves = shared >= 0 || (launch.two_terms && blocks > 1);
+    const int odd = shared >= 0 ? shared % 2 : second;
+    term.first_block = begin + odd;
+    term.block_stride = halves ? 2 : 1;
+    term.blocks = halves ? (blocks + 1 - odd) / 2 : blocks;
+    term.part = shared >= 0 ? Term::kShared
+                : !halves   ? Term::kWhole
+                : odd == 0  ? Term::kFirst
+                            : Term::kSecond;
+    visit(term);
+    second = term.part == Term::kFirst ? 1 : 0;
+    if (second == 0) item += gridDim.x / kPair;
+  }
+}
+
+template <WeightFormat kFormat>
+LONGWAVE_DEVICE void request_weights(const wave::Matrix& weights, int first_output, int block,
+                                     uint32_t target, uint32_t landed) {
+  if constexpr (kFormat == WeightFormat::kPacked) {
+    constexpr int kBlockWords = sizeof(PackedBlock) / sizeof(uint64_t);
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3}], [%4];" ::"r"(target),
+        "l"(weights.tensor_map), "r"(block * kBlockWords), "r"(first_output / wave::kBlockRows),
+        "r"(landed)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {0, %2, %3}], [%4];" ::"r"(target),
+        "l"(weights.tensor_map), "r"(first_output), "r"(block), "r"(landed)
+        : "memory");
+  }
+}
+
+/// One thread calls.
+template <WeightFormat kFormat, int kRows>
+LONGWAVE_DEVICE void produce(const HopperGemmLaunch& launch, Stages<kFormat, kRows>& stages) {
+  using Ring = Stages<kFormat, kRows>;
+  constexpr int kHalf = kRows / kPair;
+  // A tile of a plain matrix is no taller than the matrix.
+  const int half_bytes = wave::min(launch.input.rows, kHalf) * kBlockCols * sizeof(Bf16);
+  const int strips = kFormat == WeightFormat::kPacked
+                         ? kStrips
+                         : wave::min(launch.weights.rows / wave::kBlockRows, int{kStrips});
+  wave::RingPlace<Ring::kCount> place;
+  for_each_term<kRows>(launch, [&](const Term& term) {
+    const int halves = term.first_row + kHalf < launch.input.rows ? 2 : 1;
+#pragma unroll 1
+    for (int i = 0, block = term.first_block; i < term.blocks;
+         ++i, block += term.block_stride, place.advance()) {
+      wave::Mbarrier& landed = stages.landed[place.slot];
+      stages.released[place.slot].wait(place.parity ^ 1);
+      landed.arrive_expecting(halves * half_bytes + strips * Ring::kStripBytes);
+      request_weights<kFormat>(launch.weights, term.first_output, block,
+                               Arch::shared_address(stages.weights[place.slot]), landed.address());
+      if (place_in_pair() >= halves) continue;
+      const Bf16* half = stages.inputs[place.slot] + place_in_pair() * kHalf * kBlockCols;
+      asm volatile(
+          "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+          ".multicast::cluster [%0], [%1, {0, %2, %3}], [%4], 3;" ::"r"(Arch::shared_address(half)),
+          "l"(launch.input.tensor_map), "r"(term.first_row + place_in_pair() * kHalf), "r"(block),
+          "r"(landed.address())
+          : "memory");
+    }
+  });
+}
+
+// These store under a predicate. Branches would keep the epilogue's chains from overlapping.
+LONGWAVE_DEVICE void store_if(bool wanted, Bf16* target, Bf16 value) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"(int{wanted}),
+      "l"(target), "h"(value.bits));
+}
+
+LONGWAVE_DEVICE void store_if(bool wanted, Bf16* target, uint32_t pair) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(int{wanted}),
+      "l"(target), "r"(pair));
+}
+
+LONGWAVE_DEVICE void store_if(bool wanted, float* target, float low, float high) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.f32 [%1], {%2, %3}; }" ::"r"(
+                   int{wanted}),
+               "l"(target), "f"(low), "f"(high));
+}
+
+/// Each sum is added to once, so no order varies. The L2 does it while this thread goes on.
+LONGWAVE_DEVICE void add_if(bool wanted, float* target, float low, float high) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p red.global.add.v2.f32 [%1], {%2, %3}; }" ::"r"(
+          int{wanted}),
+      "l"(target), "f"(low), "f"(high));
+}
+
+/// A thread has two adjacent outputs of each of its rows.
+template <int kRows>
+LONGWAVE_DEVICE void finish(const HopperGemmLaunch& launch, const Term& term,
+                            const wgmma::Accumulator<kRows>& sums) {
+  const int output = term.first_output + Arch::wave() * wave::kBlockRows + Arch::lane() / 4 * 2;
+  if (output >= launch.weights.rows) return;
+  const int own_row = term.first_row + sums.column(0);
+  const int rows_left = launch.input.rows - own_row;
+  const auto for_each_pair = [&](auto* result, int outputs_a_value, auto write) {
+    const int width = launch.weights.rows / outputs_a_value;
+    result += int64_t{term.split * launch.input.rows + own_row} * width + output / outputs_a_value;
+#pragma unroll
+    for (int i = 0; i < kRows / 4; ++i) {
+      const int row = i / 2 * 8 + i % 2;
+      const int first = i / 2 * 4 + i % 2;
+      write(row, result + int64_t{row} * width, sums.at[first], sums.at[first + 2]);
+    }
+  };
+  if (launch.ending == GemmEnding::kAdds) {
+    for_each_pair(static_cast<float*>(launch.result), 1,
+                  [&](int row, auto... pair) { add_if(row < rows_left, pair...); });
+  } else if (launch.ending == GemmEnding::kSums) {
+    for_each_pair(static_cast<float*>(launch.result), 1,
+                  [&](int row, auto... pair) { store_if(row < rows_left, pair...); });
+  } else if (launch.ending == GemmEnding::kGates) {
+    const float* scales = launch.scales + own_row;
+    for_each_pair(static_cast<Bf16*>(launch.result), 2,
+                  [&](int row, Bf16* target, float gate, float up) {
+                    // Rounded as if they had been stored.
+                    const auto pair = wave::bit_cast<Vec<Bf16, 2>>(Arch::pack_bf16(gate, up));
+                    const float scale = __ldg(scales + row);
+                    gate = product(wave::to_float(pair.at[0]), scale);
+                    up = product(wave::to_float(pair.at[1]), scale);
+                    store_if(row < rows_left, target, to_bf16(activate(gate, launch.gate) * up));
+                  });
+  } else {
+    for_each_pair(static_cast<Bf16*>(launch.result), 1,
+                  [&](int row, Bf16* target, float low, float high) {
+                    store_if(row < rows_left, target, Arch::pack_bf16(low, high));
+                  });
+  }
+}
+
+/// Of a tile's two terms, the first to be done is parked and the other takes it in. Returns whether
+/// the sums are then the tile's. Each wave goes its own way.
+template <int kRows>
+LONGWAVE_DEVICE bool join_terms(const HopperGemmLaunch& launch, const Term& term,
+                                wgmma::Accumulator<kRows>& sums) {
+  // A ticket gains one from each wave that comes, and one more once the first has parked.
+  constexpr uint32_t kBothReady = 3;
+  const bool shared = term.part == Term::kShared;
+  const int sharer = (term.tile - launch.whole_tiles) * kPair + place_in_pair();
+  uint32_t* ticket = launch.tickets + sharer * kStrips + Arch::wave();
+  auto* parked = reinterpret_cast<float4*>(launch.parked) + Arch::thread() +
+                 (shared ? launch.workgroups + sharer : Arch::workgroup()) *
+                     (HopperGemmLaunch::kMostRows * kOutputs / 4);
+  bool first = term.part == Term::kFirst;
+  if (shared) first = __any_sync(~0U, Arch::lane() == 0 && atomicAdd(ticket, 1) == 0);
+  if (first) {
+#pragma unroll
+    for (int i = 0; i < kRows / 2; i += 4) {
+      __stcg(parked + i / 4 * Workgroup::kThreads,
+             {sums.at[i], sums.at[i + 1], sums.at[i + 2], sums.at[i + 3]});
+    }
+    if (!shared) return false;
+    __threadfence();
+    Arch::sync_lanes();
+    if (Arch::lane() == 0) atomicAdd(ticket, 1);
+    return false;
+  }
+  if (shared) {
+    // This needs no deadline: the other wave is running, and waits for nothing.
+    while (*static_cast<volatile uint32_t*>(ticket) != kBothReady) {
+    }
+    __threadfence();
+    Arch::sync_lanes();
+    if (Arch::lane() == 0) *ticket = 0;
+  }
+#pragma unroll
+  for (int i = 0; i < kRows / 2; i += 4) {
+    const float4 other = __ldcg(parked + i / 4 * Workgroup::kThreads);
+    sums.at[i] += other.x;
+    sums.at[i + 1] += other.y;
+    sums.at[i + 2] += other.z;
+    sums.at[i + 3] += other.w;
+  }
+  return true;
+}
+
+template <WeightFormat kFormat, int kRows>
+LONGWAVE_DEVICE void compute(const HopperGemmLaunch& launch, Stages<kFormat, kRows>& stages) {
+  using Ring = Stages<kFormat, kRows>;
+  const wgmma::BlockReader reader(kFormat, launch.spills, Arch::wave() * Ring::kStripBytes,
+                                  /*pairs_rows=*/true);
+  wave::RingPlace<Ring::kCount> place;
+  int held_slot = 0;
+  const auto release = [&] {
+    if (Arch::lane() < kPair) stages.released[held_slot].arrive_in_cluster(Arch::lane());
+  };
+  for_each_term<kRows>(launch, [&](const Term& term) {
+    wgmma::Accumulator<kRows> sums{};
+    // A block is unpacked while the one before it is multiplied.
+    const auto step = [&](bool follows) {
+      stages.landed[place.slot].wait(place.parity);
+      reader.read<kFormat>(Arch::shared_address(stages.weights[place.slot]), [] {})
+          .template start<kRows>(sums, wgmma::Descriptor(stages.inputs[place.slot]));
+      wgmma::wait<1>();
+      if (follows) release();
+      held_slot = place.slot;
+      place.advance();
+    };
+    wgmma::pin(sums);
+    // Two steps a turn, which gives their operands different registers.
+#pragma unroll 1
+    for (int block = 0;; block += 2) {
+      step(block > 0);
+      if (block + 1 == term.blocks) break;
+      step(true);
+      if (block + 2 == term.blocks) break;
+    }
+    wgmma::wait<0>();
+    wgmma::pin(sums);
+    release();
+    if (term.part == Term::kWhole || join_terms(launch, term, sums)) finish(launch, term, sums);
+  });
+}
+
+template <WeightFormat kFormat, int kRows>
+__global__ void __cluster_dims__(kPair) __launch_bounds__(Workgroup::kLaunchThreads, 1)
+    large_gemm(const __grid_constant__ HopperGemmLaunch launch) {
+  using Ring = Stages<kFormat, kRows>;
+  extern __shared__ __align__(1024) unsigned char shared[];
+  auto& stages = Arch::held(*reinterpret_cast<Ring*>(shared));
+  if (Arch::thread() < Ring::kCount) {
+    stages.landed[Arch::thread()].init(1);
+    stages.released[Arch::thread()].init(kPair * Workgroup::kWaves);
+  }
+  meet_pair();
+  cudaGridDependencySynchronize();
+  if (Arch::thread() < Workgroup::kThreads) {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    compute(launch, stages);
+  } else {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (Arch::thread() == Workgroup::kThreads) produce(launch, stages);
+  }
+  Arch::sync_lanes();
+  meet_pair();  // Neither may leave while the other can still signal it.
+}
+
+template <WeightFormat kFormat, int kRows = HopperGemmLaunch::kMostRows>
+HopperGemm describe(int tile_rows) {
+  if constexpr (kRows > HopperGemmLaunch::kRowStep) {
+    if (tile_rows < kRows) return describe<kFormat, kRows - HopperGemmLaunch::kRowStep>(tile_rows);
+  }
+  return {reinterpret_cast<const void*>(large_gemm<kFormat, kRows>), Workgroup::kLaunchThreads,
+          sizeof(Stages<kFormat, kRows>)};
+}
+
+}  // namespace
+
+HopperGemm hopper_gemm(WeightFormat format, int tile_rows) {
+  return format == WeightFormat::kPacked ? describe<WeightFormat::kPacked>(tile_rows)
+                                         : describe<WeightFormat::kBf16>(tile_rows);
+}
+
+}  // namespace longwave::kernels
