@@ -32,9 +32,11 @@ LONGWAVE_DEVICE int team_lane() { return Arch::thread() % kTeamLanes; }
 inline constexpr int kPassTiles = 2 * kTeamLanes / kTileRows;
 /// A streamed tile holds one panel of a weight tile's columns; the waves split it.
 inline constexpr int kPanelCols = Workgroup::kWaves * kBlockCols;
-/// The panels of input that a workgroup holds in registers at once.
-inline constexpr int kHeldPanels = 8;
-inline constexpr int kHeldCols = kHeldPanels * kPanelCols;
+/// The panels of input that a workgroup holds in registers at once, for each group of rows.
+template <int kGroups>
+inline constexpr int kHeldPanels = 8 / kGroups;
+template <int kGroups>
+inline constexpr int kHeldCols = kHeldPanels<kGroups> * kPanelCols;
 
 /// Attention scores this many positions, then takes their softmax, then sums their values.
 inline constexpr int kRoundPositions = 384;

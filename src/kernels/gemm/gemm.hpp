@@ -11,7 +11,7 @@
 
 namespace longwave::kernels {
 
-static_assert(kHeldPanels <= wave::kBurstTiles);
+static_assert(kHeldPanels<1> <= wave::kBurstTiles);
 
 /// The row of a GEMM's input that this lane holds of each group; null if it is not in the step.
 template <int kGroups>
@@ -48,7 +48,7 @@ class InputPanels {
 
   LONGWAVE_DEVICE void load() {
 #pragma unroll
-    for (int i = 0; i < kHeldPanels; ++i) {
+    for (int i = 0; i < kHeldPanels<kGroups>; ++i) {
 #pragma unroll
       for (int g = 0; g < kGroups; ++g) {
         if (i < loaded_panels_[g])
@@ -62,16 +62,15 @@ class InputPanels {
   /// GEMM.
   template <class Format, class Stream, class Keep>
   LONGWAVE_DEVICE void sum(const Format& format, Stream& stream, int runs, Keep keep) const {
-    // With so few waves, little but a wave's other tile hides its waits. Two groups leave no
-    // registers for that.
-    constexpr int kTogether = Stream::kHoldsSeveral && kGroups == 1 ? 2 : 1;
+    // With so few waves, little but a wave's other tile hides its waits.
+    constexpr int kTogether = Stream::kHoldsSeveral ? 2 : 1;
 #pragma unroll 1
     for (int run = 0; run < runs; ++run) {
       const int panels = Arch::reread(panels_);
       const int own_panels = Arch::reread(own_panels_);
       typename Format::Sums sums[kGroups] = {};
 #pragma unroll
-      for (int first = 0; first < kHeldPanels; first += kTogether) {
+      for (int first = 0; first < kHeldPanels<kGroups>; first += kTogether) {
         if (first > 0 && first >= panels) break;
         const int count = wave::min(kTogether, panels - first);
         const auto tiles = stream.template acquire_several<kTogether>(count, first);
@@ -98,7 +97,7 @@ class InputPanels {
   static constexpr int kPanelBits = __builtin_ctz(kPanelCols);
 
   // Left unset, these would count as live all through the kernel.
-  BlockGemm::Operand operands_[kGroups][kHeldPanels] = {};
+  BlockGemm::Operand operands_[kGroups][kHeldPanels<kGroups>] = {};
   int panels_ = 0;
   int own_panels_ = 0;
   int loaded_panels_[kGroups] = {};
@@ -180,7 +179,7 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
 
   InputPanels<kGroups> panels;
   for (int pass = task.first; pass < end; pass += kPassTiles) {
-    const bool loads = pass == task.first || cols > kHeldCols;
+    const bool loads = pass == task.first || cols > kHeldCols<kGroups>;
     const Epilogue<kGroups == 1 ? Batch::kNarrow : Batch::kDouble> epilogue(launch, task, pass);
     if (loads) panels.aim(input, 0, cols);
     tasks.wait();
@@ -196,7 +195,7 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
                      keep_sums(scratch, group, sums, tile, col > 0, Tiles::kPairsRows);
                    });
       });
-      col += kHeldCols;
+      col += kHeldCols<kGroups>;
       if (col >= cols) break;
       panels.aim(input, col, cols);
       panels.load();

@@ -36,7 +36,7 @@ LONGWAVE_DEVICE RowRange rows_of(const Launch& launch, const Task& task) {
 
 /// A pass has the rows whose sums a workgroup holds at once, and it holds the input of only some
 /// columns. Tiles go pass by pass, then by those columns, then row by row.
-template <bool kWide>
+template <Batch kBatch>
 class GemmTiles {
  public:
   LONGWAVE_DEVICE void open(const Launch& launch, const Task& task) {
@@ -88,10 +88,11 @@ class GemmTiles {
   }
 
  private:
+  static constexpr bool kWide = kBatch == Batch::kWide;
   static constexpr int kRows = kWide ? wave::kWideRows : kTileRows;
   static constexpr int kCols = kWide ? kWideCols : kPanelCols;
   static constexpr int kPass = kRows * (kWide ? Arch::WideGemm::kUnits : kPassTiles);
-  static constexpr int kHeld = kWide ? kWideCols : kHeldCols;
+  static constexpr int kHeld = kWide ? kWideCols : kHeldCols<kTeamRows<kBatch>>;
 
   static LONGWAVE_DEVICE int blocks_in(uint32_t cols) {
     return static_cast<int>(cols / kBlockCols);

@@ -32,8 +32,8 @@ class ScreenedHead {
     Vec<ScreenRow, 2> weights{};
     if (2 * team_lane() < strips * kTileRows)
       weights = load<2>(launch().model.screen_rows + feature);
-    for (int col = 0; col < cols(); col += kHeldCols) {
-      if (pass == task.first || cols() > kHeldCols) {
+    for (int col = 0; col < cols(); col += kHeldCols<kGroups>) {
+      if (pass == task.first || cols() > kHeldCols<kGroups>) {
         panels.aim(input(), col, cols());
         panels.load();
       }
@@ -194,9 +194,9 @@ class ScreenedHead {
     const wave::PackedBlock* weights = Arch::global(head().packed.blocks) + int64_t{strip} * blocks;
     Arch::fetch_to_cache(weights, blocks * sizeof(wave::PackedBlock), Workgroup::kThreads);
     const OperandRows<kGroups> rows = input();
-    for (int col = 0; col < cols(); col += kHeldCols) {
+    for (int col = 0; col < cols(); col += kHeldCols<kGroups>) {
       BlockGemm::Accumulator sums[kGroups] = {};
-      const int end = wave::min(blocks, (col + kHeldCols) / kBlockCols);
+      const int end = wave::min(blocks, (col + kHeldCols<kGroups>) / kBlockCols);
 #pragma unroll 1
       for (int block = col / kBlockCols + Arch::wave(); block < end; block += Workgroup::kWaves) {
         BlockGemm::Operand operands[kGroups] = {};

@@ -21,7 +21,7 @@
 namespace longwave::kernels {
 
 /// Names every tile of a worker's step.
-template <int kHeadDim, bool kWide, bool kQuantised>
+template <int kHeadDim, Batch kBatch, bool kQuantised>
 class StepTiles {
  public:
   LONGWAVE_DEVICE StepTiles(const Launch& launch, int worker)
@@ -44,7 +44,7 @@ class StepTiles {
  private:
   const Launch& launch_;
   TaskReader<false> reader_;
-  GemmTiles<kWide> gemm_;
+  GemmTiles<kBatch> gemm_;
   std::conditional_t<kQuantised, QuantisedTiles<kHeadDim>, AttentionTiles<kHeadDim>> attention_;
   bool attends_ = false;
   bool ended_ = false;
@@ -125,7 +125,7 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
       tasks.signal();
     }
   };
-  using Tiles = StepTiles<kHeadDim, kWide, kQuantised>;
+  using Tiles = StepTiles<kHeadDim, kBatch, kQuantised>;
   using Stream =
       Arch::TileStream<Tiles, SharedMemory<kHeadDim, kBatch, kQuantised>::kRingTiles, kWide>;
   static_assert(sizeof(shared) + kStagedRowBytes<kBatch> <= Workgroup::kSharedBytes);
