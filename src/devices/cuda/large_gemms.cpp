@@ -11,12 +11,12 @@ namespace {
 using kernels::GemmEnding;
 using Launch = kernels::HopperGemmLaunch;
 
-// Costs are in the time that a tile takes for one row and one block: 2.7 ns on an H100.
-constexpr int kUnpackingRows = 32;  // that would cost as much as reading the weights does
-constexpr int kEndingBlocks = 3;    // as would finishing a tile,
-constexpr int kJoiningBlocks = 5;   // or joining its terms
-constexpr int kKernelCost = 1100;
-constexpr int kSumsPerUnit = 1350;  // stored, and read back
+// What a workgroup's parts take on an H100, in ns, for a tile of so many rows.
+constexpr double block_ns(int rows) { return 400 + 1.25 * rows; }
+constexpr double ending_ns(int rows) { return 12.0 * rows; }
+constexpr double joining_ns(int rows) { return 2500 + 6.0 * rows; }
+constexpr double kKernelNs = 4000;
+constexpr double kSumNs = 0.0014;  // of the whole card, to store one and read it back
 
 }  // namespace
 
@@ -42,18 +42,17 @@ LargeGemms::Tiling LargeGemms::tiling(const gpu::LargeGemm& gemm, int rows, int 
   const int tiles =
       ceil_div(gemm.rows, rows) * ceil_div(gemm.outputs, Launch::kPair * Launch::kOutputs) * splits;
   const int blocks = gemm.cols / wave::kBlockCols / std::max(splits, gemm.wide_splits);
-  const double joins = gemm.wide_splits == gpu::kAnyOrder ? 0 : kJoiningBlocks * rows;
-  const double whole = blocks * (rows + kUnpackingRows) + kEndingBlocks * rows + joins;
-  const double half =
-      blocks * (rows + kUnpackingRows) / 2.0 + (kEndingBlocks + kJoiningBlocks) * rows;
+  const double joins = gemm.wide_splits == gpu::kAnyOrder ? 0 : joining_ns(rows);
+  const double whole = blocks * block_ns(rows) + ending_ns(rows) + joins;
+  const double half = blocks * block_ns(rows) / 2 + ending_ns(rows) + joining_ns(rows);
   const int left = tiles % pairs_;
   const bool shares = 2 * left <= pairs_ && blocks > 1 && half < whole;
   const int full_waves = tiles / pairs_;
   double cost = full_waves * whole + (left == 0 ? 0 : shares ? half : whole);
-  if (splits < gemm.wide_splits) cost = gemm.wide_splits * (cost + kKernelCost);
+  if (splits < gemm.wide_splits) cost = gemm.wide_splits * (cost + kKernelNs);
   if (splits > 1) {
-    cost += static_cast<double>(splits) * gemm.rows * gemm.outputs / kSumsPerUnit;
-    if (gemm.ending == GemmEnding::kGates) cost += kKernelCost;
+    cost += kSumNs * splits * gemm.rows * gemm.outputs;
+    if (gemm.ending == GemmEnding::kGates) cost += kKernelNs;
   }
   return {rows, splits, tiles, shares ? left : 0, cost};
 }

@@ -83,22 +83,26 @@ LONGWAVE_DEVICE void for_each_term(const HopperGemmLaunch& launch, Visit visit) 
   }
 }
 
+/// Weights are the first to leave the L2. Otherwise they push out what the last kernel wrote, which
+/// costs a small step a tenth of its time.
 template <WeightFormat kFormat>
 LONGWAVE_DEVICE void request_weights(const wave::Matrix& weights, int first_output, int block,
                                      uint32_t target, uint32_t landed) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   if constexpr (kFormat == WeightFormat::kPacked) {
     constexpr int kBlockWords = sizeof(PackedBlock) / sizeof(uint64_t);
     asm volatile(
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2, %3}], [%4];" ::"r"(target),
+        ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(target),
         "l"(weights.tensor_map), "r"(block * kBlockWords), "r"(first_output / wave::kBlockRows),
-        "r"(landed)
+        "r"(landed), "l"(policy)
         : "memory");
   } else {
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {0, %2, %3}], [%4];" ::"r"(target),
-        "l"(weights.tensor_map), "r"(first_output), "r"(block), "r"(landed)
+        ".L2::cache_hint [%0], [%1, {0, %2, %3}], [%4], %5;" ::"r"(target),
+        "l"(weights.tensor_map), "r"(first_output), "r"(block), "r"(landed), "l"(policy)
         : "memory");
   }
 }
