@@ -37,7 +37,9 @@ struct QueryGrowth {
   bool operator==(const QueryGrowth&) const = default;
 };
 
-/// How a device holds a matrix. Each has a file in formats/.
-enum class WeightFormat : uint8_t { kBf16, kPacked };
+/// How a device holds a matrix; see formats/. Those from kFp8 on are quantised.
+enum class WeightFormat : uint8_t { kBf16, kPacked, kFp8, kInt8, kInt4, kFp4 };
+
+constexpr bool is_quantised(WeightFormat format) { return format >= WeightFormat::kFp8; }
 
 }  // namespace longwave
