@@ -92,6 +92,7 @@ void bind_settings(nb::module_& module) {
       .def_rw("speculate", &EngineOptions::speculate)
       .def_rw("lora", &EngineOptions::lora)
       .def_rw("batch_invariant", &EngineOptions::batch_invariant)
+      .def_rw("quantization", &EngineOptions::quantization)
       .def_rw("hf_overrides", &EngineOptions::hf_overrides);
 
   nb::class_<SamplingParams>(module, "SamplingParams")
@@ -273,7 +274,7 @@ void bind_system(nb::module_& module) {
   module.def("check_options", check_options);
   module.def("check_sampling", check_sampling);
   module.def("check_config", [](const std::string& json, const EngineOptions& options) {
-    const Model model = model_of_config(json, options.hf_overrides, options.max_seq_length);
+    const Model model = model_of_config(json, model_options(options));
     check_cache_options(model, options);
     check_divides(model, options.tensor_parallel);
     check_runs_on(model, options.n_gpu_layers == 0 ? "cpu" : options.device);

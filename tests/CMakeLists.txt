@@ -28,7 +28,7 @@ foreach(hot longwave_checkpoint longwave_cpu)
   target_compile_options(${hot} PRIVATE $<$<CONFIG:Sanitize>:-O1>)
 endforeach()
 
-foreach(part checkpoint models plan kv kernels devices distributed engine fuzz package wave emulator
+foreach(part checkpoint formats models plan kv kernels devices distributed engine fuzz package wave emulator
     schedule compiler)
   add_subdirectory(${part})
 endforeach()

@@ -81,6 +81,9 @@ struct EngineOptions {
   /// A request gets the same bits whatever shares its steps, at some cost in speed on a GPU. The
   /// CPU always gives that.
   bool batch_invariant = false;
+  /// "fp8", "int8", "int4" or "nvfp4" rounds a 16-bit checkpoint's matrices as they load. A
+  /// quantised checkpoint needs none; a name that is given, as "awq", is checked against it.
+  std::string quantization{};
 };
 
 /// Says which tokens an answer may have, as a grammar does. Its calls are made on the engine's

@@ -40,6 +40,7 @@ class EngineOptions:
     speculate: str
     lora: str
     batch_invariant: bool
+    quantization: str
     hf_overrides: str
 
 class SamplingParams:

@@ -50,6 +50,12 @@ ENGINE_OPTIONS = (
     Option("batch_invariant", bool, "give a request the same bits whatever shares its steps"),
     Option("enable_prefix_caching", bool, "reuse the pages of prompts that start alike"),
     Option("weights", str, "auto (the default), bf16, or packed losslessly in 12 bits"),
+    Option(
+        "quantization",
+        str,
+        "round a 16-bit checkpoint as it loads: fp8, int8, int4 or nvfp4",
+        short_flag="-q",
+    ),
     Option("placement", str, "of a GPU's work: auto (the default), m-tile, m-split or flat"),
     Option("window", int, "row tiles that read a weight together under m-tile (default: all)"),
     Option("sync", str, "between a GPU's dies: hierarchical (the default) or flat"),

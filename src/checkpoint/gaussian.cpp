@@ -1,5 +1,7 @@
 #include "checkpoint/gaussian.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -33,7 +35,7 @@ const std::vector<float>& standard_quantiles() {
   return quantiles;
 }
 
-/// The GEMM is exact in double, so a fused multiply-add cannot change the bits.
+/// The product is exact in double, so a fused multiply-add cannot change the bits.
 uint16_t scaled(const Gaussian& recipe, float quantile) {
   return float_to_bf16(static_cast<float>(recipe.mean + double{recipe.stddev} * quantile));
 }
@@ -48,9 +50,19 @@ std::vector<uint16_t> gaussian_levels(const Gaussian& recipe) {
 }
 
 void fill_gaussian(const Gaussian& recipe, int64_t first, std::span<uint16_t> out) {
-  const std::vector<float>& quantiles = standard_quantiles();
-  for (size_t i = 0; i < out.size(); ++i) {
-    out[i] = scaled(recipe, quantiles[gaussian_level(recipe.seed, first + i)]);
+  const float* quantiles = standard_quantiles().data();
+  // The look-ups have a loop of their own, so that the arithmetic's is vectorised.
+  std::array<float, 256> drawn;
+  while (!out.empty()) {
+    const size_t skipped = first % 4;
+    const size_t count = std::min(out.size(), drawn.size() - skipped);
+    for (size_t i = 0; i < skipped + count; i += 4) {
+      const uint64_t levels = gaussian_quad(recipe.seed, (first + i) / 4);
+      for (size_t k = 0; k < 4; ++k) drawn[i + k] = quantiles[levels >> 16 * k & 0xFFFF];
+    }
+    for (size_t i = 0; i < count; ++i) out[i] = scaled(recipe, drawn[skipped + i]);
+    first += static_cast<int64_t>(count);
+    out = out.subspan(count);
   }
 }
 

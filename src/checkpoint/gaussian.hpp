@@ -18,12 +18,17 @@ inline constexpr int kFaintLevels = 16;
 /// The bf16 bits of the distribution's quantiles at (i + 1/2) / kGaussianLevels.
 std::vector<uint16_t> gaussian_levels(const Gaussian& recipe);
 
-/// Which level the element at `index` takes. Four neighbours share one SplitMix64 output.
-constexpr uint16_t gaussian_level(uint64_t seed, uint64_t index) {
-  uint64_t bits = seed + (index / 4 + 1) * 0x9E3779B97F4A7C15ULL;
+/// The levels of elements [4 * quad, 4 * quad + 4), from the low bits up: one SplitMix64 output.
+constexpr uint64_t gaussian_quad(uint64_t seed, uint64_t quad) {
+  uint64_t bits = seed + (quad + 1) * 0x9E3779B97F4A7C15ULL;
   bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ULL;
   bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL;
-  return static_cast<uint16_t>((bits ^ (bits >> 31)) >> (16 * (index % 4)));
+  return bits ^ (bits >> 31);
+}
+
+/// Which level the element at `index` takes.
+constexpr uint16_t gaussian_level(uint64_t seed, uint64_t index) {
+  return static_cast<uint16_t>(gaussian_quad(seed, index / 4) >> (16 * (index % 4)));
 }
 
 /// The bf16 bits of elements [first, first + out.size()).

@@ -11,6 +11,7 @@
 #include <utility>
 #include "checkpoint/float16.hpp"
 #include "checkpoint/gaussian.hpp"
+#include "checkpoint/quantised_view.hpp"
 
 namespace longwave {
 
@@ -42,7 +43,7 @@ void widen_gaussian(const Gaussian& recipe, int64_t first, std::span<float> out)
   while (!out.empty()) {
     const auto part = std::span(buffer).first(std::min(buffer.size(), out.size()));
     fill_gaussian(recipe, first, part);
-    std::ranges::transform(part, out.begin(), bf16_to_float);
+    for (size_t i = 0; i < part.size(); ++i) out[i] = bf16_to_float(part[i]);
     first += std::ssize(part);
     out = out.subspan(part.size());
   }
@@ -98,6 +99,16 @@ void read_sum(const Selection& sum, int64_t row, int64_t col, std::span<Out> out
   }
 }
 
+void read_quantised(const QuantisedView& view, int row, int col, std::span<float> out) {
+  view.dequantise(row, col, out);
+}
+
+void read_quantised(const QuantisedView& view, int row, int col, std::span<uint16_t> out) {
+  std::vector<float> values(out.size());
+  view.dequantise(row, col, values);
+  std::ranges::transform(values, out.begin(), float_to_bf16);
+}
+
 /// Within one row.
 template <class Out>
 void read_selected(const Selection& selection, int64_t row, int64_t col, std::span<Out> out) {
@@ -136,12 +147,14 @@ std::vector<int32_t> range_of(int64_t first, int64_t count) {
 template <class Out>
 void read_runs(const Tensor& tensor, int64_t first, std::span<Out> out) {
   assert(first >= 0 && first + std::ssize(out) <= tensor.elements());
-  if (tensor.row_gap == 0 && !tensor.selection)
+  if (tensor.row_gap == 0 && !tensor.selection && !tensor.quantised)
     return read_run(tensor, tensor.skipped + first, out);
   while (!out.empty()) {
     const int64_t count = std::min(std::ssize(out), tensor.cols - first % tensor.cols);
     const int64_t row = first / tensor.cols;
-    if (tensor.selection) {
+    if (tensor.quantised) {
+      read_quantised(*tensor.quantised, row, first % tensor.cols, out.first(count));
+    } else if (tensor.selection) {
       read_selected(*tensor.selection, row, first % tensor.cols, out.first(count));
     } else {
       read_run(tensor, tensor.skipped + first + row * tensor.row_gap, out.first(count));
@@ -155,6 +168,10 @@ void read_runs(const Tensor& tensor, int64_t first, std::span<Out> out) {
 
 Tensor Tensor::part(int64_t first_row, int64_t row_count, int64_t first_col,
                     int64_t col_count) const {
+  if (quantised) {
+    return tensor_of({quantised->matrix, quantised->rows.slice(first_row, row_count),
+                      quantised->cols.slice(first_col, col_count)});
+  }
   if (selection) {
     return select_rows(range_of(first_row, row_count)).select_cols(range_of(first_col, col_count));
   }
@@ -172,10 +189,14 @@ Tensor Tensor::part(int64_t first_row, int64_t row_count, int64_t first_col,
 }
 
 Tensor Tensor::select_rows(std::vector<int32_t> indices) const {
+  if (quantised)
+    return tensor_of({quantised->matrix, quantised->rows.select(indices), quantised->cols});
   return selected({*this, std::move(indices), {}});
 }
 
 Tensor Tensor::select_cols(std::vector<int32_t> indices) const {
+  if (quantised)
+    return tensor_of({quantised->matrix, quantised->rows, quantised->cols.select(indices)});
   return selected({*this, {}, std::move(indices)});
 }
 

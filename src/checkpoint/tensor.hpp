@@ -25,6 +25,7 @@ struct Gaussian {
 /// In a list of rows or columns, one of zeros.
 inline constexpr int32_t kZeros = -1;
 
+struct QuantisedView;
 struct Selection;
 
 /// Row-major [rows, cols]; a vector has one row, and a tensor that the model lacks has none.
@@ -42,6 +43,8 @@ struct Tensor {
   int64_t skipped = 0;
   /// Of a rearranged or amended tensor, which has no values of its own.
   std::shared_ptr<const Selection> selection{};
+  /// Of a quantised matrix, which reads as its dequantised values and otherwise counts as bf16.
+  std::shared_ptr<const QuantisedView> quantised{};
 
   [[nodiscard]] Tensor part(int64_t first_row, int64_t row_count, int64_t first_col,
                             int64_t col_count) const;
@@ -64,7 +67,8 @@ struct Tensor {
 };
 
 /// Copies elements [first, first + out.size()) of any tensor, synthetic ones too. The second form
-/// gives bf16 bits, rounded to nearest even.
+/// gives bf16 bits, rounded to nearest even. For a quantised matrix they throw as
+/// QuantisedMatrix::read() does.
 void read_f32(const Tensor& tensor, int64_t first, std::span<float> out);
 void read_bf16(const Tensor& tensor, int64_t first, std::span<uint16_t> out);
 

@@ -114,8 +114,7 @@ class Engine::Impl {
 Engine::Engine(const std::string& model, const EngineOptions& options) {
   check_options(options);
   const std::optional<Device> named = parse_device(options.device);
-  const Model opened =
-      load_model(model, options.hf_overrides, options.max_seq_length, options.lora);
+  const Model opened = load_model(model, model_options(options));
   const int context = wanted_context(opened, options);
   check_cache_options(opened, options);
   Speculation speculation(options.speculate, opened);

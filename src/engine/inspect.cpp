@@ -8,6 +8,7 @@
 #include "devices/registry.hpp"
 #include "distributed/collective/cost_model.hpp"
 #include "engine/checks.hpp"
+#include "engine/load.hpp"
 #include "graph/shard.hpp"
 #include "models/model.hpp"
 #include "models/synthetic.hpp"
@@ -122,7 +123,7 @@ PlanReport report_plan(const std::string& model, const EngineOptions& options,
   const Model opened = model_of_config(model.starts_with(kSyntheticPrefix)
                                            ? synthetic_config(model.substr(kSyntheticPrefix.size()))
                                            : model,
-                                       options.hf_overrides);
+                                       model_options(options));
   check_step(opened, batch, cached_tokens);
   Graph graph = gpu::with_kernel_heads(opened);
   if (options.tensor_parallel != 1) graph = shard(graph, 0, options.tensor_parallel);
@@ -149,7 +150,7 @@ Trace trace_step(const std::string& model, const EngineOptions& options, int bat
   if (options.tensor_parallel != 1) {
     throw std::invalid_argument("a trace is of one GPU; leave tensor_parallel out");
   }
-  const Model opened = load_model(model, options.hf_overrides);
+  const Model opened = load_model(model, model_options(options));
   check_step(opened, batch, cached_tokens);
   const Device device = choose_device(parse_device(options.device), &opened).device;
   if (device.kind == DeviceKind::kCpu) {

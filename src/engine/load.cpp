@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <set>
 #include <stdexcept>
 
 #include "devices/gpu/lowering.hpp"
 #include "devices/hybrid/hybrid.hpp"
 #include "engine/ranks.hpp"
+#include "graph/program.hpp"
+#include "graph/shard.hpp"
 #include "kv/key_means.hpp"
 #include "kv/page_pool.hpp"
 
@@ -52,7 +56,36 @@ void centre_keys(Backend& backend, const Graph& graph) {
   backend.set_key_means(kv::key_means(keys, graph));
 }
 
+/// Names the quantised matrices that some rank cannot hold so.
+void note_dequantised(const Graph& graph, int ranks, std::vector<std::string>& notes) {
+  if (!graph.quantised()) return;
+  std::map<std::string_view, std::set<int>> layers;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Program program = ranks == 1 ? fuse(graph) : fuse(shard(graph, rank, ranks));
+    for (const Stage& stage : program.stages) {
+      if (stage.kind != TaskKind::kGemm || is_quantised(program.ops[stage.op].quantised.format))
+        continue;
+      for (const Projection& part : stage.parts) {
+        if (part.weight.quantised) layers[program.ops[stage.op].name].insert(stage.layer);
+      }
+    }
+  }
+  for (const auto& [name, held] : layers) {
+    notes.push_back("the " + std::string(name) + " matrix is held dequantised, in bf16, in " +
+                    std::to_string(held.size()) + " of " + std::to_string(graph.layers) +
+                    " layers, since its parts differ in format or a head or a rank ends within "
+                    "one of its groups");
+  }
+}
+
 }  // namespace
+
+ModelOptions model_options(const EngineOptions& options) {
+  return {.overrides = options.hf_overrides,
+          .max_seq_length = options.max_seq_length,
+          .lora = options.lora,
+          .quantization = options.quantization};
+}
 
 void check_cache_options(const Graph& graph, const EngineOptions& options) {
   const auto check = [](const char* name, int value) {
@@ -114,6 +147,7 @@ std::unique_ptr<Backend> load_backend(const Device& device, const Model& model,
         make_backend(device, layer_range(graph, cpu_layers, graph.layers + 1), backend),
         graph.hidden);
   }
+  note_dequantised(graph, options.tensor_parallel, notes);
   if (options.kv_centre_keys &&
       (on_cpu.kv.compresses(kv::kKeys) || backend.kv.compresses(kv::kKeys))) {
     centre_keys(*loaded, graph);

@@ -12,6 +12,8 @@
 
 namespace longwave {
 
+ModelOptions model_options(const EngineOptions& options);
+
 /// Throws std::invalid_argument for cache options that do not suit the model.
 void check_cache_options(const Graph& graph, const EngineOptions& options);
 

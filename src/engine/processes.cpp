@@ -13,6 +13,7 @@
 #include "distributed/ranks/communicators.hpp"
 #include "distributed/ranks/orders.hpp"
 #include "distributed/ranks/parallel.hpp"
+#include "engine/load.hpp"
 #include "engine/ranks.hpp"
 #include "graph/shard.hpp"
 #include "longwave/engine.hpp"
@@ -237,8 +238,7 @@ bool Engine::follows(const EngineOptions& options) {
 
 void Engine::follow(const std::string& model, const EngineOptions& options) {
   if (!follows(options)) throw std::invalid_argument("this process has no other rank to follow");
-  const Model opened =
-      load_model(model, options.hf_overrides, options.max_seq_length, options.lora);
+  const Model opened = load_model(model, model_options(options));
   const std::shared_ptr<parallel::Channel> channel = open_channel(options.tensor_parallel);
   Order order{};
   for (channel->read(order); order == Order::kLoad; channel->read(order)) {

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "graph/fused_matrix.hpp"
 #include "graph/program.hpp"
 
 namespace longwave {
@@ -63,8 +64,32 @@ class Fuser {
     while (const auto* scale = absorb<op::Scale>()) tiled.factor *= scale->factor;
     end_stage(first, tiled, stage);
     stage.kind = tiled.kind;
-    stage.op = index_in(program_.ops, tiled);
+    if (tiled.kind == TaskKind::kGemm)
+      tiled.quantised = quantised_layout(stage.parts, tiled.ending);
+    stage.op = op_for(tiled, stage);
     add(std::move(stage));
+  }
+
+  /// Matrices that differ only in their scales' span share an operator, which takes the finest.
+  int op_for(const TiledOp& tiled, const Stage& stage) {
+    for (int index = 0; index < std::ssize(program_.ops); ++index) {
+      TiledOp& op = program_.ops[index];
+      TiledOp alike = tiled;
+      alike.quantised.span = op.quantised.span;
+      if (alike != op || !keeps_spacing(index, stage)) continue;
+      op.quantised.span = std::max(op.quantised.span, tiled.quantised.span);
+      return index;
+    }
+    program_.ops.push_back(tiled);
+    return static_cast<int>(program_.ops.size()) - 1;
+  }
+
+  /// A GPU finds an instance's all-reduce from its operator's first and a stride.
+  [[nodiscard]] bool keeps_spacing(int op, const Stage& stage) const {
+    if (stage.all_reduce == kNoAllReduce) return true;
+    const std::vector<const Stage*> before = program_.instances(op);
+    return before.size() < 2 || stage.all_reduce - before.back()->all_reduce ==
+                                    before[1]->all_reduce - before[0]->all_reduce;
   }
 
   void fuse_attention(const op::Attention& attention, Stage& stage) {

@@ -20,6 +20,11 @@ Value Graph::add(Node node) {
   return static_cast<Value>(nodes.size()) - 1;
 }
 
+bool Graph::quantised() const {
+  return std::ranges::any_of(tensors(),
+                             [](const Tensor& each) { return each.quantised != nullptr; });
+}
+
 std::vector<AttentionSpec> Graph::attention_layers() const {
   std::vector<AttentionSpec> specs;
   for (const Node& node : nodes) {

@@ -47,6 +47,8 @@ struct Graph {
   Value add(Node node);
 
   [[nodiscard]] bool sharded() const { return ranks > 0; }
+  /// Whether any of its matrices is.
+  [[nodiscard]] bool quantised() const;
   /// In order. The KV cache numbers its layers so.
   [[nodiscard]] std::vector<AttentionSpec> attention_layers() const;
   /// Every tensor, and a tied one once.

@@ -11,6 +11,7 @@ const Stage* Program::head() const {
 
 bool Program::tied() const {
   return head() != nullptr && stages.front().kind == TaskKind::kEmbed && !sharded() &&
+         !is_quantised(ops[head()->op].quantised.format) &&
          head()->parts[0].weight == stages.front().parts[0].weight;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "abi/operators.hpp"
+#include "abi/quantised_block.hpp"
 #include "abi/task.hpp"
 #include "graph/graph.hpp"
 
@@ -32,6 +33,9 @@ struct TiledOp {
   float soft_cap = 0;       ///< With Ending::kLogits.
   /// Whether the ranks add their results up, or for logits lay them side by side.
   bool exchanged = false;
+  /// Of a GEMM: blocks that hold each instance's fused matrix exactly. With kBf16 it is not held
+  /// quantised, whatever its parts are.
+  QuantisedBlock quantised{};
 
   bool operator==(const TiledOp&) const = default;
 };
@@ -64,7 +68,7 @@ struct Program {
   [[nodiscard]] bool sharded() const { return ranks > 0; }
   /// Null if it ends with the residual.
   [[nodiscard]] const Stage* head() const;
-  /// Whether the head's matrix is the embedding's table.
+  /// Whether the head's matrix is the embedding's table, and not quantised.
   [[nodiscard]] bool tied() const;
   [[nodiscard]] int all_reduces() const;
   /// The instances of one of `ops`, or of `attentions`, in order.
@@ -73,8 +77,9 @@ struct Program {
   [[nodiscard]] const Stage* stage_of(const Task& task) const;
 };
 
-/// Folds norms, biases, activations, scales and residuals into the GEMMs. Throws std::logic_error
-/// for an arrangement of operators that no task can run.
+/// Folds norms, biases, activations, scales and residuals into the GEMMs. An operator's instances
+/// are evenly spaced among the all-reduces. Throws std::logic_error for an arrangement of operators
+/// that no task can run.
 Program fuse(const Graph& graph);
 
 /// Its last stages alone, on the same operators: an input, and the head.

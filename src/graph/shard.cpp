@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "abi/tile.hpp"
 #include "longwave/wave/mesh.hpp"
 
 namespace longwave {
@@ -40,7 +41,8 @@ Projection outputs(const Projection& part, Range range) {
 
 class Sharder {
  public:
-  Sharder(const Graph& whole, int rank, int ranks) : shard_(whole), rank_(rank), ranks_(ranks) {
+  Sharder(const Graph& whole, int rank, int ranks)
+      : shard_(whole), rank_(rank), ranks_(ranks), quantised_(whole.quantised()) {
     shard_.nodes.clear();
     shard_.rank = rank;
     shard_.ranks = ranks;
@@ -87,9 +89,18 @@ class Sharder {
     return shard_.add(std::move(collective));
   }
 
+  /// Each block of a quantised matrix, or each half of one, must lie within a group.
+  [[nodiscard]] int channel_unit(int channels) const {
+    for (const int unit : {wave::kBlockCols, wave::kBlockCols / 2}) {
+      if (quantised_ && channels >= unit * ranks_) return unit;
+    }
+    return 1;
+  }
+
   Range divide_channels(int channels, Node& gate_up) const {
+    const int unit = channel_unit(channels);
     const auto first = [&](int rank) {
-      return static_cast<int>(int64_t{channels} * rank / ranks_);
+      return std::min(channels, ceil_div(channels, unit) * rank / ranks_ * unit);
     };
     const Range own{first(rank_), first(rank_ + 1) - first(rank_)};
     for (Projection& part : std::get<op::Linear>(gate_up.op).parts) part = outputs(part, own);
@@ -131,6 +142,7 @@ class Sharder {
   Graph shard_;
   int rank_;
   int ranks_;
+  bool quantised_;
   // For each of the whole graph's values: the shard's, and which of its features that has.
   std::vector<Value> places_;
   std::vector<Range> kept_;

@@ -15,6 +15,7 @@
 #include "models/adapter.hpp"
 #include "models/builder.hpp"
 #include "models/config.hpp"
+#include "models/rounding.hpp"
 #include "models/synthetic.hpp"
 
 namespace longwave {
@@ -24,10 +25,18 @@ constexpr std::string_view kTextPrefix = "model.";
 constexpr const char* kEmbeddingName = "model.embed_tokens.weight";
 constexpr const char* kHeadName = "lm_head.weight";
 
-Model build(const Config& config, TensorSource source, int max_seq_length) {
-  Builder builder(config, std::move(source), max_seq_length);
+Model build(const Config& config, TensorSource source, const ModelOptions& options) {
+  Builder builder(config, std::move(source), options.max_seq_length);
   config.family().build(builder);
-  return {builder.finish(), {}, builder.notes()};
+  Model model{builder.finish(), {}, builder.notes()};
+  if (options.quantization.empty()) return model;
+  const std::optional<WeightFormat> format = rounding_format(options.quantization);
+  if (!format) {
+    throw std::invalid_argument("quantization is '" + options.quantization +
+                                "'; it must be fp8, int8, int4 or nvfp4");
+  }
+  round_weights(model, *format);
+  return model;
 }
 
 /// The text model's part of a checkpoint.
@@ -115,24 +124,24 @@ TensorSource adapted(const TensorSource& source, Adapter& adapter) {
           }};
 }
 
-Model load_folder(const std::filesystem::path& folder, std::string_view overrides,
-                  const Json& changes, int max_seq_length, const std::string& lora) {
+Model load_folder(const std::filesystem::path& folder, const ModelOptions& options,
+                  const Json& changes) {
   check_checkpoint_folder(folder);
   const MappedFile file(folder / "config.json");
   // What is wrong with the config is told before what is wrong with the weights.
-  model_of_config(file.text(), overrides, max_seq_length);
-  const Config config(file.text(), overrides);
+  model_of_config(file.text(), options);
+  const Config config(file.text(), options.overrides);
   const auto files = std::make_shared<Files>(Files{Checkpoint(folder)});
   if (Adapter::is_in(folder)) files->adapters.emplace_back(folder);
   std::error_code error;
   const bool is_merged =
-      !files->adapters.empty() && std::filesystem::equivalent(folder, lora, error);
-  if (!lora.empty() && !is_merged) files->adapters.emplace_back(lora);
+      !files->adapters.empty() && std::filesystem::equivalent(folder, options.lora, error);
+  if (!options.lora.empty() && !is_merged) files->adapters.emplace_back(options.lora);
 
   TextTensors tensors(files->checkpoint, config.multimodal());
   TensorSource source = tensors.source(config.fields().flag("tie_word_embeddings", false));
   for (Adapter& adapter : files->adapters) source = adapted(source, adapter);
-  Model model = build(config, source, max_seq_length);
+  Model model = build(config, source, options);
   const bool layers_cut = changes.contains("num_hidden_layers") ||
                           changes.contains(Json::json_pointer("/text_config/num_hidden_layers"));
   tensors.refuse_left_overs(folder.string(), config.multimodal(), layers_cut);
@@ -151,23 +160,24 @@ Model load_folder(const std::filesystem::path& folder, std::string_view override
 
 }  // namespace
 
-Model model_of_config(std::string_view json, std::string_view overrides, int max_seq_length) {
+Model model_of_config(std::string_view json, const ModelOptions& options) {
   const auto take_head = [](const Tensor& embedding, bool tied) {
     return tied ? embedding : synthetic_tensor(kHeadName, {embedding.rows, embedding.cols});
   };
-  return build(Config(json, overrides), {synthetic_tensor, take_head}, max_seq_length);
+  return build(Config(json, options.overrides), {synthetic_tensor, take_head}, options);
 }
 
-Model load_model(const std::string& source, std::string_view overrides, int max_seq_length,
-                 const std::string& lora) {
-  const Json changes = parse_json_object(overrides.empty() ? "{}" : overrides, "hf_overrides");
+Model load_model(const std::string& source, const ModelOptions& options) {
+  const Json changes =
+      parse_json_object(options.overrides.empty() ? "{}" : options.overrides, "hf_overrides");
   Model model;
   if (source.starts_with(kSyntheticPrefix)) {
-    if (!lora.empty()) throw std::invalid_argument("lora needs a checkpoint, not " + source);
+    if (!options.lora.empty())
+      throw std::invalid_argument("lora needs a checkpoint, not " + source);
     const std::string json = synthetic_config(source.substr(kSyntheticPrefix.size()));
-    model = model_of_config(json, overrides, max_seq_length);
+    model = model_of_config(json, options);
   } else {
-    model = load_folder(source, overrides, changes, max_seq_length, lora);
+    model = load_folder(source, options, changes);
   }
   if (changes.contains("eos_token_id")) {
     model.eos_token_ids.clear();

@@ -17,15 +17,25 @@ struct Model : Graph {
   std::shared_ptr<const void> storage{};  ///< Keeps the files mapped.
 };
 
-/// Opens a checkpoint's folder, or "synthetic:NAME". It reads headers only, so it is quick.
-/// `overrides` is a JSON object that amends config.json, or empty; `max_seq_length` is the user's,
-/// or 0. An adapter beside the weights is merged, and then the one in the folder `lora`.
-/// Throws std::invalid_argument, naming the file and the field at fault.
-Model load_model(const std::string& source, std::string_view overrides = {}, int max_seq_length = 0,
-                 const std::string& lora = {});
+/// As in EngineOptions.
+struct ModelOptions {
+  std::string overrides{};  ///< A JSON object that amends config.json, or empty.
+  int max_seq_length = 0;
+  std::string lora{};  ///< Merged after any adapter that lies beside the weights.
+  std::string quantization{};
+};
+
+/// Opens a checkpoint's folder, or "synthetic:NAME". It reads no weights, so it is quick. Throws
+/// std::invalid_argument, naming the file and the field at fault.
+Model load_model(const std::string& source, const ModelOptions& options = {});
+
+inline Model load_model(const std::string& source, std::string_view overrides,
+                        int max_seq_length = 0) {
+  return load_model(source,
+                    {.overrides = std::string(overrides), .max_seq_length = max_seq_length});
+}
 
 /// The same from the text of a config.json, with synthetic weights.
-Model model_of_config(std::string_view json, std::string_view overrides = {},
-                      int max_seq_length = 0);
+Model model_of_config(std::string_view json, const ModelOptions& options = {});
 
 }  // namespace longwave

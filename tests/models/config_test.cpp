@@ -23,7 +23,7 @@ std::string config_with(const std::string& fields) {
 }
 
 Model parse(const std::string& fields, const std::string& overrides = "", int max_seq_length = 0) {
-  return model_of_config(config_with(fields), overrides, max_seq_length);
+  return model_of_config(config_with(fields), {std::string(overrides), max_seq_length});
 }
 
 AttentionSpec spec_of(const Model& model, int layer = 0) {

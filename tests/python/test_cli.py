@@ -89,7 +89,7 @@ def test_a_cut_answer_is_reported(greeter, flags, cause):
         (["generate", TINY, "--prompt-ids", "1", "--system", "x"], "--system"),
         (["generate", TINY, "--prompt-ids", "1", "--top-p", 7], "top_p"),
         (["generate", TINY, "--prompt-ids", "1", "--device", "cuda:99"], "cuda"),
-        (["generate", "--quantization", "fp8", TINY], "--quantization is not supported"),
+        (["generate", "--tokenizer-mode", "slow", TINY], "--tokenizer-mode is not supported"),
         (["generate", TINY, "--task=x", "--cpu-offload-gb", 4], "--task and --cpu-offload-gb are"),
         (["generate", TINY, "-ng", 1], "-ng is not supported"),
         (["generate", TINY, "--prompt-ids", 1, "--kv-cache-dtype", "q5"], ": --kv-cache-dtype"),

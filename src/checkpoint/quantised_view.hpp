@@ -1,0 +1,38 @@
+// What a Tensor has of a quantised matrix: some of its rows and columns, perhaps with zeros
+// between.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "checkpoint/axis.hpp"
+#include "checkpoint/quantised_matrix.hpp"
+#include "checkpoint/tensor.hpp"
+
+namespace longwave {
+
+struct QuantisedView {
+  std::shared_ptr<const QuantisedMatrix> matrix;
+  Axis rows;
+  Axis cols;
+
+  [[nodiscard]] WeightFormat format() const { return matrix->description().format; }
+  [[nodiscard]] ScaleGroup group() const { return matrix->description().group; }
+
+  /// kRow if every 64 of its columns share a scale, and kHalfRow if every 32 do. Otherwise it has
+  /// cut through its groups, and can only be dequantised.
+  [[nodiscard]] std::optional<ScaleSpan> row_span() const;
+
+  /// Rows [first, first + count) go to `out`'s rows `to`, `to + step` and so on, which must be new.
+  /// Columns that it lacks get the level 0, and rows that it lacks are left alone. It must have a
+  /// row_span().
+  void read(int first, int count, CodeRows& out, int to = 0, int step = 1) const;
+
+  void dequantise(int row, int first_col, std::span<float> out) const;
+};
+
+Tensor tensor_of(QuantisedView view);
+Tensor tensor_of(const std::shared_ptr<const QuantisedMatrix>& matrix);
+
+}  // namespace longwave

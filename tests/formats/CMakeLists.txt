@@ -1,0 +1,1 @@
+longwave_test(formats_test SOURCES quantised_test.cpp LIBRARIES longwave_formats longwave_models)
