@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "abi/block_format.hpp"
 #include "abi/kv_format.hpp"
 #include "abi/operators.hpp"
 #include "abi/task.hpp"
@@ -20,20 +21,27 @@ inline constexpr int kMaxOps = 16;
 inline constexpr int kMaxAttentions = 4;
 
 /// The matrices of one operator's instances, stacked in one matrix for each format. Each is padded
-/// with zeros to whole wide blocks. Gate and up rows alternate.
+/// with zeros to whole wide blocks. Gate and up rows alternate. They are all quantised alike, or
+/// each is packed or in bf16.
 struct StackedMatrices {
   /// Any later instances are in bf16.
   static constexpr int kPackable = 128;
 
   int32_t rows;  ///< Of one instance.
   int32_t cols;
-  wave::PackedMatrix packed;
+  const std::byte* blocks;  ///< Packed or quantised.
+  const wave::Spill* spills;
   uint64_t packed_instances[2];  ///< A bit for each.
+  int32_t block_bytes;
+  QuantisedBlock quantised;
 
   [[nodiscard]] constexpr WeightFormat format(int instance) const {
     const bool set =
         instance < kPackable && (packed_instances[instance / 64] >> instance % 64 & 1) != 0;
-    return set ? WeightFormat::kPacked : WeightFormat::kBf16;
+    return set ? WeightFormat::kPacked : quantised.format;
+  }
+  [[nodiscard]] constexpr BlockFormat block_format(int instance) const {
+    return {format(instance), quantised.span, spills};
   }
   /// Where an instance starts in its format's matrix.
   [[nodiscard]] constexpr int first_row(int instance) const {

@@ -138,6 +138,7 @@ struct Schedule {
   uint32_t* next_counters;
   int32_t counter_count;
   wave::Pacing pacing;
+  int32_t slot_bytes;  ///< Of the ring, where tiles are deep: the largest, rounded up to 1,024.
   int64_t deadline_ns;
   Stall* stalls;     ///< [worker], in host memory.
   TaskTimes* times;  ///< As `tasks`, or null; written only by the kernels that trace.

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "abi/quantised_block.hpp"
 #include "abi/side_launch.hpp"
 #include "abi/tile.hpp"
 #include "longwave/wave/packed.hpp"
@@ -30,6 +31,7 @@ struct PackLaunch {
   };
 
   Job job;
+  QuantisedBlock quantised;  ///< With kUnpack, if that is what the blocks are.
   int32_t strips;
   int32_t strip_blocks;
   wave::Bf16* plain;  ///< Row-major.

@@ -1,6 +1,7 @@
 // What a tile stream moves from global to shared memory. Plain data, for host and device.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "longwave/wave/packed.hpp"
@@ -40,14 +41,15 @@ struct alignas(64) Matrix {
   int32_t tile_rows;  ///< kBlockRows or kWideRows.
 };
 
-/// Up to a tile's blocks of a packed matrix. Workgroup::packed_block() finds them in the tile.
-struct PackedTile {
-  const PackedBlock* first = nullptr;
-  int32_t blocks = 0;        ///< Of each strip.
-  int32_t strip_blocks = 0;  ///< The matrix's, for a wide tile; 0 for a tile of one strip.
+/// A tile of a matrix that is stored in blocks, which Workgroup::block_of() then finds in it.
+struct BlockRuns {
+  const std::byte* first = nullptr;
+  int32_t run_bytes = 0;    ///< Of each strip.
+  int32_t strip_bytes = 0;  ///< The matrix's, for a wide tile; 0 for a tile of one strip.
+  int32_t pitch = 0;        ///< In bytes, of a wide tile's strips, or else of the blocks.
 };
 
-/// One tile's source: `packed` if it has blocks, or else part of a matrix or, if that is null, a
+/// One tile's source: `blocks` if it has any, or else part of a matrix or, if that is null, a
 /// run of bytes for each of its halves. What lies past the source's edges is left unspecified.
 struct TileCopy {
   const Matrix* matrix;
@@ -55,7 +57,7 @@ struct TileCopy {
   int32_t col;
   const void* runs[2];   ///< Valid addresses, even of empty runs.
   int32_t run_bytes[2];  ///< Multiples of 16.
-  PackedTile packed{};
+  BlockRuns blocks{};
 };
 
 /// Tiles that cannot be fetched ahead, because the kernel itself writes their source: the top

@@ -40,7 +40,8 @@ class Problem {
     }
     gemm = {
         stack_.plain(), reinterpret_cast<wave::Bf16*>(upload(input)), nullptr, rows, outputs, cols};
-    if (format == WeightFormat::kPacked) gemm.packed = stack_.packed_instance(0);
+    gemm.blocks = stack_.blocks_of(0);
+    gemm.format = stack_.view().block_format(0);
   }
 
   template <class T>

@@ -36,7 +36,7 @@ class Packing : public GpuTest<std::string> {
     stack.add_to(report);
 
     std::vector<wave::Chunk> copy(report.bytes / sizeof(wave::Chunk));
-    const auto* start = reinterpret_cast<const wave::Chunk*>(stack.view().packed.blocks);
+    const auto* start = reinterpret_cast<const wave::Chunk*>(stack.view().blocks);
     if (!copy.empty()) driver->download(copy.data(), start, report.bytes);
     const auto on_host = [&]<class T>(const T* pointer) {
       return reinterpret_cast<const T*>(copy.data() +

@@ -22,7 +22,8 @@ constexpr double kSumNs = 0.0014;  // of the whole card, to store one and read i
 
 LargeGemms::LargeGemms(gpu::Driver& driver, int multiprocessors, cudaStream_t stream)
     : stream_(stream), pairs_(multiprocessors / Launch::kPair) {
-  for (const WeightFormat format : {WeightFormat::kBf16, WeightFormat::kPacked}) {
+  using enum WeightFormat;
+  for (const WeightFormat format : {kBf16, kPacked, kFp8, kInt8, kInt4, kFp4}) {
     for (int rows = Launch::kRowStep; rows <= Launch::kMostRows; rows += Launch::kRowStep) {
       const kernels::HopperGemm kernel = kernels::hopper_gemm(format, rows);
       check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
@@ -72,7 +73,7 @@ LargeGemms::Tiling LargeGemms::choose(const gpu::LargeGemm& gemm) const {
 
 gpu::GemmOutcome LargeGemms::multiply(const gpu::LargeGemm& gemm) {
   const Tiling tiling = choose(gemm);
-  const WeightFormat format = gemm.weights != nullptr ? WeightFormat::kBf16 : WeightFormat::kPacked;
+  const WeightFormat format = gemm.format.format;
   const kernels::HopperGemm kernel = kernels::hopper_gemm(format, tiling.rows);
 
   launch_.input = {{}, gemm.input, gemm.rows, gemm.cols, tiling.rows / Launch::kPair};
@@ -81,10 +82,10 @@ gpu::GemmOutcome LargeGemms::multiply(const gpu::LargeGemm& gemm) {
   if (format == WeightFormat::kBf16) {
     encode(launch_.weights, Launch::kOutputs * wave::kBlockCols);
   } else {
-    encode(launch_.weights.tensor_map, gemm.packed.blocks, gemm.outputs, gemm.cols,
+    encode(launch_.weights.tensor_map, gemm.blocks, gemm.format.bytes(), gemm.outputs, gemm.cols,
            Launch::kOutputs);
   }
-  launch_.spills = gemm.packed.spills;
+  launch_.blocks = gemm.format;
   launch_.scales = gemm.scales;
   launch_.gate = gemm.gate;
   launch_.tiles = tiling.tiles;

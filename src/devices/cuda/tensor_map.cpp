@@ -72,12 +72,12 @@ void encode(wave::Matrix& matrix, int tile_values) {
   encode_axes(matrix.tensor_map, matrix.data, axes, true);
 }
 
-void encode(std::span<unsigned char, 128> tensor_map, const wave::PackedBlock* blocks, int rows,
-            int cols, int tile_rows) {
+void encode(std::span<unsigned char, 128> tensor_map, const std::byte* blocks, int block_bytes,
+            int rows, int cols, int tile_rows) {
   // In the widest values, since a box has at most 256.
-  constexpr int kBlockWords = sizeof(wave::PackedBlock) / sizeof(uint64_t);
-  const int strip_words = cols / wave::kBlockCols * kBlockWords;
-  const std::array axes{Axis{strip_words, 1, kBlockWords},
+  const int block_words = block_bytes / static_cast<int>(sizeof(uint64_t));
+  const int strip_words = cols / wave::kBlockCols * block_words;
+  const std::array axes{Axis{strip_words, 1, block_words},
                         Axis{rows / wave::kBlockRows, strip_words, tile_rows / wave::kBlockRows}};
   encode_axes(tensor_map, blocks, axes, false, sizeof(uint64_t));
 }

@@ -12,8 +12,8 @@ namespace longwave::cuda {
 void encode(wave::Matrix& matrix, int tile_values);
 void encode(wave::HeadTensor& tensor);
 
-/// For a packed matrix, in tiles one block wide.
-void encode(std::span<unsigned char, 128> tensor_map, const wave::PackedBlock* blocks, int rows,
-            int cols, int tile_rows);
+/// For a packed or quantised matrix, in tiles one block wide.
+void encode(std::span<unsigned char, 128> tensor_map, const std::byte* blocks, int block_bytes,
+            int rows, int cols, int tile_rows);
 
 }  // namespace longwave::cuda

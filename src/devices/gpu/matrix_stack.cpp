@@ -5,6 +5,7 @@
 #include <span>
 
 #include "formats/bf16.hpp"
+#include "formats/quantised.hpp"
 
 namespace longwave::gpu {
 namespace {
@@ -27,12 +28,24 @@ struct MatrixStack::Slice {
 };
 
 MatrixStack::MatrixStack(int rows, int cols, int instances, WeightFormat format)
-    : view_{.rows = rows, .cols = cols, .packed = {}, .packed_instances = {}},
+    : view_{.rows = rows,
+            .cols = cols,
+            .blocks = nullptr,
+            .spills = nullptr,
+            .packed_instances = {},
+            .block_bytes = sizeof(wave::PackedBlock),
+            .quantised = {}},
       instances_(instances) {
   if (format != WeightFormat::kPacked) return;
   for (int i = 0; i < std::min(instances, kernels::StackedMatrices::kPackable); ++i) {
     view_.packed_instances[i / 64] |= uint64_t{1} << i % 64;
   }
+}
+
+MatrixStack::MatrixStack(int rows, int cols, int instances, QuantisedBlock layout)
+    : MatrixStack(rows, cols, instances, layout.format) {
+  view_.quantised = layout;
+  view_.block_bytes = layout.bytes();
 }
 
 int MatrixStack::packed_count() const {
@@ -45,7 +58,13 @@ int64_t MatrixStack::packed_bytes() const {
 }
 
 int64_t MatrixStack::bytes() const {
+  if (quantised())
+    return instances_ * QuantisedFormat::bytes(view_.quantised, view_.rows, view_.cols);
   return packed_bytes() + Bf16Format::bytes(plain_rows(), view_.cols);
+}
+
+int64_t MatrixStack::uploaded_bytes() const {
+  return quantised() ? bytes() : instances_ * Bf16Format::bytes(view_.rows, view_.cols);
 }
 
 int MatrixStack::slice_rows() const {
@@ -59,6 +78,7 @@ int64_t MatrixStack::loading_bytes() const {
 }
 
 void MatrixStack::add_to(PackingReport& report) const {
+  if (quantised()) return;
   report.matrices += instances_;
   report.packed_matrices += packed_count();
   report.values += packed_count() * instance_values();
@@ -70,6 +90,7 @@ kernels::PackLaunch MatrixStack::launch_on(Job job, int instance, int rows) cons
   const wave::PackedMatrix packed = packed_instance(instance);
   kernels::PackLaunch launch{};
   launch.job = job;
+  launch.quantised = view_.quantised;
   launch.strips = rows / wave::kBlockRows;
   launch.strip_blocks = view_.cols / wave::kBlockCols;
   launch.blocks = const_cast<wave::PackedBlock*>(packed.blocks);
@@ -92,17 +113,28 @@ void MatrixStack::upload(Driver& driver, Uploader& uploader, const Uploader::Fil
   }
 }
 
+void MatrixStack::upload_quantised(Driver& driver, Uploader& uploader, const FillStrip& fill) {
+  blocks_ = driver.allocate(bytes());
+  view_.blocks = static_cast<const std::byte*>(blocks_.get());
+  const int64_t strip_bytes = QuantisedFormat::bytes(view_.quantised, wave::kBlockRows, view_.cols);
+  uploader.upload(blocks_.get(), bytes() / strip_bytes,
+                  static_cast<int>(strip_bytes / sizeof(uint16_t)),
+                  [&](int64_t strip, std::span<uint16_t> words) {
+                    fill(strip, std::as_writable_bytes(words));
+                  });
+}
+
 bool MatrixStack::pack_marked(Driver& driver, Uploader& uploader, const Uploader::FillRow& fill) {
-  packed_.reset();
-  view_.packed = {};
+  blocks_.reset();
+  view_.blocks = nullptr;
+  view_.spills = nullptr;
   outliers_ = spills_ = 0;
   const int marked = packed_count();
   if (marked == 0) return true;
   const int64_t most_spills = marked * PackedFormat::most_spills(view_.rows, view_.cols);
-  packed_ = driver.allocate(packed_bytes() + most_spills * sizeof(wave::Spill));
-  auto* blocks = static_cast<wave::PackedBlock*>(packed_.get());
-  view_.packed = {blocks, reinterpret_cast<wave::Spill*>(
-                              blocks + marked * PackedFormat::blocks(view_.rows, view_.cols))};
+  blocks_ = driver.allocate(packed_bytes() + most_spills * sizeof(wave::Spill));
+  view_.blocks = static_cast<const std::byte*>(blocks_.get());
+  view_.spills = reinterpret_cast<const wave::Spill*>(view_.blocks + packed_bytes());
 
   const size_t strips = slice_rows() / wave::kBlockRows;
   const Slice slice{driver.allocate(loading_bytes()),
@@ -152,14 +184,19 @@ bool MatrixStack::pack_instance(Driver& driver, Uploader& uploader, const Upload
   return true;
 }
 
+const std::byte* MatrixStack::blocks_of(int instance) const {
+  return view_.blocks +
+         PackedFormat::blocks(view_.first_row(instance), view_.cols) * view_.block_bytes;
+}
+
 wave::PackedMatrix MatrixStack::packed_instance(int instance) const {
-  return {view_.packed.blocks + PackedFormat::blocks(view_.first_row(instance), view_.cols),
-          view_.packed.spills};
+  return {reinterpret_cast<const wave::PackedBlock*>(blocks_of(instance)), view_.spills};
 }
 
 const wave::Bf16* MatrixStack::plain_instance(Driver& driver, int instance,
                                               wave::Bf16* scratch) const {
-  if (!packs(instance)) return plain() + int64_t{view_.first_row(instance)} * view_.cols;
+  if (view_.format(instance) == WeightFormat::kBf16)
+    return plain() + int64_t{view_.first_row(instance)} * view_.cols;
   kernels::PackLaunch launch = launch_on(Job::kUnpack, instance, view_.rows);
   launch.plain = scratch;
   driver.pack(launch);

@@ -1,7 +1,10 @@
-// The matrices of one operator's instances, on the device. Each is packed or in bf16.
+// The matrices of one operator's instances, on the device. They are quantised, or each is packed or
+// in bf16.
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <vector>
 
 #include "abi/pack_launch.hpp"
@@ -16,20 +19,27 @@ class MatrixStack {
   MatrixStack() = default;
   /// Each instance has `rows` and `cols`, in whole blocks. It takes no device memory yet.
   MatrixStack(int rows, int cols, int instances, WeightFormat format);
+  MatrixStack(int rows, int cols, int instances, QuantisedBlock layout);
 
   /// `fill` numbers the rows through all the instances. One that does not pack well stays in bf16.
   void upload(Driver& driver, Uploader& uploader, const Uploader::FillRow& fill);
+  /// For a quantised one. `fill` writes a strip's blocks, and numbers the strips likewise.
+  using FillStrip = std::function<void(int64_t strip, std::span<std::byte> blocks)>;
+  void upload_quantised(Driver& driver, Uploader& uploader, const FillStrip& fill);
 
+  [[nodiscard]] bool quantised() const { return is_quantised(view_.quantised.format); }
   [[nodiscard]] const kernels::StackedMatrices& view() const { return view_; }
 
   /// The instances in bf16; null if there are none.
   [[nodiscard]] wave::Bf16* plain() const { return static_cast<wave::Bf16*>(plain_.get()); }
   [[nodiscard]] int64_t plain_rows() const {
-    return int64_t{instances_ - packed_count()} * view_.rows;
+    return quantised() ? 0 : int64_t{instances_ - packed_count()} * view_.rows;
   }
 
+  /// Of an instance that is not in bf16.
+  [[nodiscard]] const std::byte* blocks_of(int instance) const;
   [[nodiscard]] wave::PackedMatrix packed_instance(int instance) const;
-  /// Any instance. For a packed one this queues its unpacking into `scratch`, and returns that.
+  /// Any instance. Unless it is in bf16 this queues its unpacking into `scratch`, and returns that.
   const wave::Bf16* plain_instance(Driver& driver, int instance, wave::Bf16* scratch) const;
 
   /// Queues the rounding of the first instance, which must be packed, to a screen.
@@ -39,6 +49,8 @@ class MatrixStack {
   [[nodiscard]] int64_t values() const { return instances_ * instance_values(); }
   /// Until upload(), it takes it that every instance packs well.
   [[nodiscard]] int64_t bytes() const;
+  /// What crosses to the device for them.
+  [[nodiscard]] int64_t uploaded_bytes() const;
   /// What upload() takes beside those, while it runs.
   [[nodiscard]] int64_t loading_bytes() const;
   void add_to(PackingReport& report) const;
@@ -66,7 +78,7 @@ class MatrixStack {
   int32_t spills_ = 0;
   int64_t outliers_ = 0;
   Allocation plain_;
-  Allocation packed_;  // the blocks, and then the spills
+  Allocation blocks_;  // and then any spills
 };
 
 }  // namespace longwave::gpu

@@ -61,14 +61,17 @@ Megakernel::Megakernel(Driver& driver, const Program& program, const Weights& we
       descriptors_(driver, arena) {
   const DeviceProperties device = driver.properties();
   for (const Batch batch : {Batch::kNarrow, Batch::kDouble, Batch::kWide}) {
-    variants_[static_cast<int>(batch)].tuning = default_tuning(
-        program, device,
-        {.batch = batch, .quantised = options.kv.compresses(), .packed = weights.packs()});
+    variants_[static_cast<int>(batch)].tuning =
+        default_tuning(program, device,
+                       {.batch = batch,
+                        .quantised = options.kv.compresses(),
+                        .packed = weights.packs() || weights.has_quantised()});
   }
   kernels::Schedule& schedule = launch_.schedule;
   choose_workers(options.workers);
   if (device.has_double_kernel && !options.kv.compresses())
     topology_.narrow_rows = kernels::kDoubleRows;
+  schedule.slot_bytes = round_up(weights.deepest_tile_bytes(), 1024);
   schedule.deadline_ns = options.deadline_ns > 0 ? options.deadline_ns : kGpuDeadlineNs;
   stalls_ = driver.allocate_host(sizeof(kernels::Stall) * schedule.workers);
   schedule.stalls = static_cast<kernels::Stall*>(stalls_.get());

@@ -59,7 +59,8 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
       std::max(attention_.least_scratch_floats(),
                std::clamp<int64_t>(kMostSplitRows, rows, rows * kMaxSplitK) * model.hidden_stride);
   arena.reserve(sums_, sum_count_);
-  if (weights.packs() && !kernels_->abilities().unpacks) arena.reserve(unpacked_, values);
+  if ((weights.packs() || weights.has_quantised()) && !kernels_->abilities().unpacks)
+    arena.reserve(unpacked_, values);
   arena.reserve(device_rows_, rows);
   arena.reserve(device_outputs_, rows);
   launch_.head_dim = program.attentions[0].head_dim;
@@ -76,8 +77,9 @@ LargeGemm Prefill::gemm_of(const Stage& stage, int rows) {
   const kernels::DeviceOp& op = weights_.view().ops[stage.op];
   const MatrixStack& stack = weights_.stack(stage.op);
   LargeGemm gemm{nullptr, nullptr, nullptr, rows, op.rows, op.cols};
-  if (op.format(stage.instance) == WeightFormat::kPacked && unpacked_ == nullptr) {
-    gemm.packed = stack.packed_instance(stage.instance);
+  if (op.format(stage.instance) != WeightFormat::kBf16 && unpacked_ == nullptr) {
+    gemm.blocks = stack.blocks_of(stage.instance);
+    gemm.format = op.block_format(stage.instance);
   } else {
     gemm.weights = stack.plain_instance(driver_, stage.instance, unpacked_);
   }

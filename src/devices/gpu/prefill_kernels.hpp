@@ -16,13 +16,14 @@ inline constexpr int kAnyOrder = 0;
 /// output[rows, outputs] = input[rows, cols] weights[outputs, cols]^T, all row-major and summed in
 /// fp32. `outputs` and `cols` are multiples of 64.
 struct LargeGemm {
-  const wave::Bf16* weights;  ///< Null if they are packed.
+  const wave::Bf16* weights;  ///< Null if they are in `blocks`.
   const wave::Bf16* input;
   wave::Bf16* output;
   int rows;
   int outputs;
   int cols;
-  wave::PackedMatrix packed{};
+  const std::byte* blocks = nullptr;
+  BlockFormat format{};
   /// The sums must have the bits of a wide kernel's that cuts the columns into so many splits. With
   /// several, `sums` must have room for one.
   int wide_splits = kAnyOrder;
@@ -44,7 +45,7 @@ struct GemmOutcome {
 class PrefillKernels {
  public:
   struct Abilities {
-    bool unpacks;       ///< Or packed weights must be widened in memory first.
+    bool unpacks;       ///< Or weights in blocks must be widened in memory first.
     bool ends_gemms;    ///< As LargeGemm::ending asks. Only then can it take a head.
     int shared_bytes;   ///< For kernels::query_groups().
     int64_t own_bytes;  ///< Of the device's memory.

@@ -1,6 +1,7 @@
 #include "devices/gpu/uploader.hpp"
 
 #include <algorithm>
+#include <future>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -9,7 +10,7 @@ namespace longwave::gpu {
 namespace {
 
 constexpr int64_t kBufferBytes = 64 << 20;
-constexpr int64_t kBytesPerThread = 4 << 20;
+constexpr int64_t kBytesPerThread = 1 << 20;
 
 /// One thread cannot fault a mapped file in as fast as the bus can take it away.
 void fill_rows(std::span<uint16_t> buffer, int64_t first_row, int cols,
@@ -23,9 +24,12 @@ void fill_rows(std::span<uint16_t> buffer, int64_t first_row, int cols,
       fill(first_row + row, buffer.subspan(row * cols, cols));
     }
   };
-  std::vector<std::jthread> threads;
-  for (int64_t part = 1; part < parts; ++part) threads.emplace_back(fill_part, part);
+  // Futures, since a fill may throw.
+  std::vector<std::future<void>> others;
+  for (int64_t part = 1; part < parts; ++part)
+    others.push_back(std::async(std::launch::async, fill_part, part));
   fill_part(0);
+  for (std::future<void>& other : others) other.get();
 }
 
 }  // namespace

@@ -6,26 +6,12 @@
 #include <utility>
 
 #include "devices/gpu/lowering.hpp"
+#include "formats/quantised.hpp"
 
 namespace longwave::gpu {
 namespace {
 
 constexpr int64_t kValueBytes = sizeof(wave::Bf16);
-
-/// Where a row of a device matrix comes from. Past the end of the part, it is padding.
-struct RowSource {
-  const Projection& part;
-  int64_t row;
-};
-
-RowSource source_of(const Stage& stage, Ending ending, int64_t row) {
-  if (ending == Ending::kGated) return {stage.parts[row % 2], row / 2};
-  size_t part = 0;
-  for (; part + 1 < stage.parts.size() && row >= stage.parts[part].weight.rows; ++part) {
-    row -= stage.parts[part].weight.rows;
-  }
-  return {stage.parts[part], row};
-}
 
 void read_padded_row(const Tensor& tensor, int64_t row, std::span<uint16_t> values) {
   const int64_t cols = row < tensor.rows ? tensor.cols : 0;
@@ -42,9 +28,10 @@ void append(std::vector<float>& values, const std::vector<float>& more, size_t w
 std::vector<float> bias_of(const Stage& stage, const TiledOp& op) {
   std::vector<float> bias(op.outputs);
   for (int row = 0; row < op.outputs; ++row) {
-    const RowSource source = source_of(stage, op.ending, row);
-    if (source.part.bias.present())
-      read_f32(source.part.bias, source.row, std::span(&bias[row], 1));
+    const MatrixRow source = fused_row(stage.parts, op.ending, row);
+    const auto part = std::ranges::find(stage.parts, source.tensor,
+                                        [](const Projection& each) { return &each.weight; });
+    if (part->bias.present()) read_f32(part->bias, source.row, std::span(&bias[row], 1));
     bias[row] *= op.factor;
   }
   return bias;
@@ -66,11 +53,15 @@ Weights::Weights(const Program& program, int input_rows, WeightFormat format)
   for (int op = 0; op < std::ssize(program.ops); ++op) {
     hold_op_vectors(op);
     if (program.ops[op].kind != TaskKind::kGemm) continue;
-    stacks_[op] = MatrixStack(view_.ops[op].rows, view_.ops[op].cols,
-                              static_cast<int>(program.instances(op).size()), format);
+    const auto stack_in = [&](auto layout) {
+      return MatrixStack(view_.ops[op].rows, view_.ops[op].cols,
+                         static_cast<int>(program.instances(op).size()), layout);
+    };
+    const QuantisedBlock layout = program.ops[op].quantised;
+    stacks_[op] = is_quantised(layout.format) ? stack_in(layout) : stack_in(format);
   }
   for (int op = 0; op < std::ssize(program.attentions); ++op) hold_attention_vectors(op);
-  if (packs() && !program.sharded() && view_.logit_cap == 0) {
+  if (packs() && !head().quantised() && !program.sharded() && view_.logit_cap == 0) {
     screen_arena_.reserve(screen_, head().values() / int64_t{sizeof(wave::BytePlane)});
     screen_arena_.reserve(screen_rows_, head().view().rows);
   }
@@ -133,6 +124,20 @@ int64_t Weights::stack_bytes() const {
   return bytes;
 }
 
+bool Weights::has_quantised() const {
+  return std::ranges::any_of(stacks_, &MatrixStack::quantised);
+}
+
+int Weights::deepest_tile_bytes() const {
+  constexpr int kTileBlocks = 8;
+  int bytes = 0;
+  for (const MatrixStack& stack : stacks_) {
+    const kernels::StackedMatrices& view = stack.view();
+    bytes = std::max(bytes, kTileBlocks * tile_depth(view.quantised.format) * view.block_bytes);
+  }
+  return bytes;
+}
+
 int64_t Weights::loading_bytes() const {
   return std::ranges::max_element(stacks_, {}, &MatrixStack::loading_bytes)->loading_bytes();
 }
@@ -150,9 +155,9 @@ void Weights::upload(Driver& driver, const Uploader::Progress& on_progress) {
   const Stage& first = program_.stages.front();
   const int64_t table_rows =
       first.kind == TaskKind::kEmbed && !program_.tied() ? program_.vocab : 0;
-  int64_t values = table_rows * view_.hidden_stride;
-  for (const MatrixStack& stack : stacks_) values += stack.values();
-  Uploader uploader(driver, values * kValueBytes, on_progress);
+  int64_t total_bytes = table_rows * view_.hidden_stride * kValueBytes;
+  for (const MatrixStack& stack : stacks_) total_bytes += stack.uploaded_bytes();
+  Uploader uploader(driver, total_bytes, on_progress);
   for (int op = 0; op < std::ssize(program_.ops); ++op) {
     if (program_.ops[op].kind == TaskKind::kGemm) upload_gemm(driver, uploader, op);
   }
@@ -160,7 +165,7 @@ void Weights::upload(Driver& driver, const Uploader::Progress& on_progress) {
                   [&](int64_t row, std::span<uint16_t> values) {
                     read_padded_row(first.parts[0].weight, row, values);
                   });
-  view_.table = {program_.tied() ? head().plain() : table_, head().view().packed};
+  view_.table = {program_.tied() ? head().plain() : table_, head().packed_instance(0)};
 
   if (screen_bytes() == 0 || head().plain() != nullptr) {
     screen_arena_ = {};
@@ -184,10 +189,21 @@ void Weights::upload_gemm(Driver& driver, Uploader& uploader, int op) {
   kernels::DeviceOp& gemm = view_.ops[op];
   const std::vector<const Stage*> instances = program_.instances(op);
   MatrixStack& stack = stacks_[op];
-  stack.upload(driver, uploader, [&](int64_t row, std::span<uint16_t> values) {
-    const RowSource source = source_of(*instances[row / gemm.rows], gemm.ending, row % gemm.rows);
-    read_padded_row(source.part.weight, source.row, values);
-  });
+  const auto source_of = [&](int64_t row) {
+    return fused_row(instances[row / gemm.rows]->parts, gemm.ending, row % gemm.rows);
+  };
+  if (stack.quantised()) {
+    stack.upload_quantised(driver, uploader, [&](int64_t strip, std::span<std::byte> blocks) {
+      std::array<MatrixRow, wave::kBlockRows> rows{};
+      for (int i = 0; i < wave::kBlockRows; ++i) rows[i] = source_of(strip * wave::kBlockRows + i);
+      write_strip(stack.view().quantised, rows, gemm.cols, blocks);
+    });
+  } else {
+    stack.upload(driver, uploader, [&](int64_t row, std::span<uint16_t> values) {
+      const MatrixRow source = source_of(row);
+      read_padded_row(*source.tensor, source.row, values);
+    });
+  }
   static_cast<kernels::StackedMatrices&>(gemm) = stack.view();
   if (stack.plain() == nullptr) return;
   view_.tiled_ops |= 1U << op;

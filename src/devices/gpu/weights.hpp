@@ -1,4 +1,4 @@
-// A program's one copy on the device: matrices, packed or in bf16, and fp32 vectors.
+// A program's one copy on the device: matrices in their formats, and fp32 vectors.
 #pragma once
 
 #include <array>
@@ -20,7 +20,7 @@ namespace longwave::gpu {
 class Weights {
  public:
   /// Lays the program out; it takes no device memory yet. One that starts with an input gets room
-  /// for `input_rows` of it.
+  /// for `input_rows` of it. `format` is for the matrices that are not quantised.
   Weights(const Program& program, int input_rows, WeightFormat format);
   Weights(const Weights&) = delete;
   Weights& operator=(const Weights&) = delete;
@@ -41,6 +41,9 @@ class Weights {
 
   [[nodiscard]] bool packs() const { return format_ == WeightFormat::kPacked; }
   [[nodiscard]] PackingReport packing() const;
+  [[nodiscard]] bool has_quantised() const;
+  /// Of blocks, on a chip whose tiles are deep.
+  [[nodiscard]] int deepest_tile_bytes() const;
 
   /// Until upload(), these take it that every matrix packs well.
   [[nodiscard]] int64_t bytes() const { return arena_.bytes() + stack_bytes() + screen_bytes(); }

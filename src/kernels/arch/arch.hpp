@@ -9,8 +9,8 @@
 namespace longwave::kernels {
 
 /// `Chip` is the wave library's type for the chip. `Copies` fills shared memory: it has a Workgroup
-/// with its size and its barrier, and a TileStream. `Matrices` multiplies: it has a BlockGemm for a
-/// wave, a WideGemm for a workgroup, and an AttentionCore.
+/// with its size and its barrier, and a TileStream. `Matrices` multiplies: it has Pairs for a lane,
+/// a BlockGemm for a wave, a WideGemm for a workgroup, and an AttentionCore.
 template <class Chip, class Copies, class Matrices>
 struct Architecture : Chip, Copies, Matrices {};
 

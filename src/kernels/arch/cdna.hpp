@@ -18,6 +18,7 @@ struct LdsCopies {
 
 /// MFMA at any number of rows.
 struct MfmaMatrices {
+  using Pairs = wave::CdnaPairs;
   using BlockGemm = wave::MfmaGemm;
   using WideGemm = wave::MfmaWideGemm;
   template <class Value, int kHeadDim>

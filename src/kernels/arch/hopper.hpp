@@ -18,6 +18,7 @@ struct TmaCopies {
 
 /// mma.sync for a few rows, and wgmma for more.
 struct WgmmaMatrices {
+  using Pairs = wave::HopperPairs;
   using BlockGemm = wave::MmaSyncGemm;
   using WideGemm = wave::WgmmaGemm;
   template <class Value, int kHeadDim>

@@ -33,8 +33,11 @@ struct LdsWorkgroup : Cdna {
     alignas(16) unsigned char cursors[kWaves][256];
   };
 
-  static LONGWAVE_DEVICE const PackedBlock& packed_block(const Bf16* tile, int index) {
-    return *reinterpret_cast<const PackedBlock*>(tile + index * kBlockRows * kBlockCols);
+  static constexpr bool kDeepTiles = false;
+
+  static LONGWAVE_DEVICE const std::byte* block_of(const Bf16* tile, int index,
+                                                   int /*block_bytes*/) {
+    return reinterpret_cast<const std::byte*>(tile + index * kBlockRows * kBlockCols);
   }
 
   /// The loads read a matrix's plain fields, which need no fence.
@@ -68,14 +71,15 @@ struct TilePart {
             last_line * stride + kLineBytes - LdsLoad::kLaneBytes};
   }
 
-  static LONGWAVE_DEVICE TilePart of(const PackedTile& tile) {
-    const int index = tile.strip_blocks != 0 ? Cdna::wave() * tile.strip_blocks
-                                             : wave::min(Cdna::wave(), tile.blocks - 1);
-    return {tile.first + index, 0, sizeof(PackedBlock) - LdsLoad::kLaneBytes};
+  static LONGWAVE_DEVICE TilePart of(const BlockRuns& tile) {
+    const int start = tile.strip_bytes != 0
+                          ? Cdna::wave() * tile.strip_bytes
+                          : wave::min(Cdna::wave() * tile.pitch, tile.run_bytes - tile.pitch);
+    return {tile.first + start, 0, static_cast<uint32_t>(tile.pitch - LdsLoad::kLaneBytes)};
   }
 
   static LONGWAVE_DEVICE TilePart of(const TileCopy& copy) {
-    if (copy.packed.blocks != 0) return of(copy.packed);
+    if (copy.blocks.run_bytes != 0) return of(copy.blocks);
     if (copy.matrix != nullptr) return of(*copy.matrix, copy.row, copy.col);
     constexpr int kRunWaves = LdsWorkgroup::kWaves / 2;
     const bool second = Cdna::wave() >= kRunWaves;
@@ -109,7 +113,8 @@ class LdsStream : Cdna {
 
   template <class Body>
   static LONGWAVE_DEVICE void run(LdsWorkgroup::Tile* tiles, RingState& ring, Cursor cursor,
-                                  Pacing /*pacing*/, int64_t /*deadline_ns*/, Body body) {
+                                  Pacing /*pacing*/, int64_t /*deadline_ns*/, Body body,
+                                  int /*slot_bytes*/ = 0) {
     static_assert(sizeof(Cursor) <= sizeof(ring.cursors[0]));
     __builtin_memcpy(ring.cursors[wave()], &cursor, sizeof(Cursor));
     LdsStream stream(tiles, ring);

@@ -4,7 +4,8 @@
 #include <cstdint>
 
 #include "abi/tile.hpp"
-#include "longwave/wave/arch/cdna.hpp"
+#include "kernels/arch/cdna_pairs.hpp"
+#include "kernels/arch/quantised_words.hpp"
 
 namespace longwave::wave {
 
@@ -42,11 +43,39 @@ struct MfmaGemm : Cdna {
 
   static LONGWAVE_DEVICE void multiply(Accumulator& c, const Block& a, const Operand& b) {
 #pragma unroll
-    for (int i = 0; i < 8; i += 2) {
-      const auto pair = [&](const Chunk* chunks) {
-        return Vec<uint32_t, 2>{{chunks[i / 4].at[i % 4], chunks[i / 4].at[i % 4 + 1]}};
-      };
-      mfma(c, pair(a.at[0]), pair(b.chunks));
+    for (int half = 0; half < 2; ++half) multiply_chunks(c, a.at[0][half], b.chunks[half]);
+  }
+
+  /// A lane's rows of C are not its row of A.
+  struct QuantisedLanes : QuantisedWords<CdnaPairs, 1> {
+    Vec<uint32_t, 2> scales_of_sums[2][2];  ///< [half][pair of rows]
+  };
+
+  static LONGWAVE_DEVICE QuantisedLanes read_quantised(const std::byte* block,
+                                                       QuantisedBlock layout, int lane) {
+    QuantisedLanes a{QuantisedLanes::read(block, layout, lane % 16, lane / 16), {}};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      a.scales_of_sums[i / 2][i % 2] = *reinterpret_cast<const Vec<uint32_t, 2>*>(
+          block + layout.scale(lane / 16 * 4 + i % 2 * 2, i / 2));
+    }
+    return a;
+  }
+
+  template <WeightFormat kFormat>
+  static LONGWAVE_DEVICE void multiply(Accumulator& c, const QuantisedLanes& a, const Operand& b) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      Accumulator sums = {};
+      Chunk levels;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) levels.at[i] = a.level<kFormat>(0, half, i);
+      multiply_chunks(sums, levels, b.chunks[half]);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        c[i] = __builtin_fmaf(sums[i], scale_of(kFormat, a.scales_of_sums[half][i / 2].at[i % 2]),
+                              c[i]);
+      }
     }
   }
 
@@ -90,6 +119,12 @@ struct MfmaGemm : Cdna {
 
  private:
   static LONGWAVE_DEVICE int quarter() { return lane() / 16; }
+
+  static LONGWAVE_DEVICE void multiply_chunks(Accumulator& c, const Chunk& a, const Chunk& b) {
+#pragma unroll
+    for (int i = 0; i < 4; i += 2)
+      mfma(c, Vec<uint32_t, 2>{{a.at[i], a.at[i + 1]}}, Vec<uint32_t, 2>{{b.at[i], b.at[i + 1]}});
+  }
 };
 
 }  // namespace longwave::wave

@@ -1,8 +1,7 @@
 // AMD CDNA: a workgroup's GEMM of wide tiles with up to 64 rows of input, on MFMA.
 #pragma once
 
-#include "abi/operators.hpp"
-#include "abi/tile.hpp"
+#include "abi/block_format.hpp"
 #include "kernels/arch/lds_stream.hpp"
 #include "kernels/arch/mfma_gemm.hpp"
 
@@ -16,39 +15,32 @@ class MfmaWideGemm : Cdna {
   static constexpr int kSharedRows = kBlockRows;
   using SharedSums = float[kUnits][kTerms][kSharedRows][kWideRows + kBankPadding];
 
-  LONGWAVE_DEVICE MfmaWideGemm(WeightFormat format, const Spill* spills)
-      : spills_(spills), format_(static_cast<int>(format)) {}
+  LONGWAVE_DEVICE explicit MfmaWideGemm(const BlockFormat& blocks)
+      : spills_(blocks.spills),
+        form_(static_cast<int>(blocks.format) | static_cast<int>(blocks.span) << 8) {}
 
-  /// Scalar branches cost less here than the code of several forms would.
-  struct Form {
-    int rows;
-  };
-
-  template <class Body>
-  LONGWAVE_DEVICE void with_form(int rows, Body body) const {
-    body(Form{rows});
-  }
-
-  static LONGWAVE_DEVICE const Bf16* input(const Bf16* tile, int /*rows*/, int /*blocks*/) {
-    return tile;
-  }
-
-  LONGWAVE_DEVICE void multiply(Form form, int unit, const Bf16* weights, const Bf16* input) {
-    const int rows = reread(form.rows);
-    const MfmaGemm::Block a =
-        static_cast<WeightFormat>(reread(format_)) == WeightFormat::kPacked
-            ? MfmaGemm::read_packed(LdsWorkgroup::packed_block(weights, wave()))
-                  .widen<Cdna>(spills_)
-            : strip_of(weights, wave());
+  /// Scalar branches cost less here than a loop for each format and number of rows would.
+  template <class Stream, class Input>
+  LONGWAVE_DEVICE void multiply(int units, int rows, Stream& stream, const Input& input) {
+#pragma unroll 1
+    for (int step = 0; step < input.steps(); ++step) {
+      const Bf16* tile = input.acquire(step);
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) {
-      if (strip * kBlockRows >= rows) break;
-      MfmaGemm::multiply(sums_[unit][strip], a,
-                         bit_cast<MfmaGemm::Operand>(strip_of(input, strip)));
+      for (int unit = 0; unit < kUnits; ++unit) {
+        if (unit > 0 && unit >= reread(units)) break;
+        const MfmaGemm::Block a = weights_of(stream.acquire(unit));
+        const int used_rows = reread(rows);
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip) {
+          if (strip * kBlockRows >= used_rows) break;
+          MfmaGemm::multiply(sums_[unit][strip], a,
+                             bit_cast<MfmaGemm::Operand>(strip_of(tile, strip)));
+        }
+        stream.release();
+      }
+      input.release();
     }
   }
-
-  LONGWAVE_DEVICE void finish() const {}
 
   LONGWAVE_DEVICE void share(int first_row, int /*units*/, SharedSums& shared) const {
 #pragma unroll
@@ -73,9 +65,21 @@ class MfmaWideGemm : Cdna {
     });
   }
 
+  [[nodiscard]] LONGWAVE_DEVICE MfmaGemm::Block weights_of(const Bf16* tile) const {
+    const int form = reread(form_);
+    const auto format = static_cast<WeightFormat>(form & 0xFF);
+    if (format == WeightFormat::kBf16) return strip_of(tile, wave());
+    const std::byte* block = LdsWorkgroup::block_of(tile, wave(), 0);
+    if (format == WeightFormat::kPacked)
+      return MfmaGemm::read_packed(*reinterpret_cast<const PackedBlock*>(block))
+          .widen<Cdna>(spills_);
+    const QuantisedBlock layout{format, static_cast<ScaleSpan>(form >> 8)};
+    return MfmaGemm::read_quantised(block, layout, lane()).widen(format);
+  }
+
   MfmaGemm::Accumulator sums_[kUnits][kStrips] = {};
   const Spill* spills_;
-  int format_;
+  int form_;  // the format and the span, in one scalar register
 };
 
 }  // namespace longwave::wave

@@ -4,7 +4,8 @@
 #include <cstdint>
 
 #include "abi/tile.hpp"
-#include "longwave/wave/arch/hopper.hpp"
+#include "kernels/arch/hopper_pairs.hpp"
+#include "kernels/arch/quantised_words.hpp"
 
 namespace longwave::wave {
 
@@ -59,6 +60,35 @@ struct MmaSyncGemm : Hopper {
   static LONGWAVE_DEVICE void multiply(Accumulator& c, const Block& a, const Operand& b) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) multiply_chunks(c, a.at[0][i], a.at[1][i], b.chunks[i]);
+  }
+
+  using QuantisedLanes = QuantisedWords<HopperPairs, 2>;
+
+  static LONGWAVE_DEVICE QuantisedLanes read_quantised(const std::byte* block,
+                                                       QuantisedBlock layout, int lane) {
+    return QuantisedLanes::read(block, layout, lane / 4 * 2, lane % 4);
+  }
+
+  /// The instructions take the levels, and the scales go on their sums, so no weight is rounded.
+  /// C's rows are as for packed blocks.
+  template <WeightFormat kFormat>
+  static LONGWAVE_DEVICE void multiply(Accumulator& c, const QuantisedLanes& a, const Operand& b) {
+    float sums[2][4] = {};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int half = i % 2;
+      const int j = i / 2 * 2;
+      mma(sums[half],
+          {{a.level<kFormat>(0, half, j), a.level<kFormat>(1, half, j),
+            a.level<kFormat>(0, half, j + 1), a.level<kFormat>(1, half, j + 1)}},
+          b.chunks[half].at[j], b.chunks[half].at[j + 1]);
+    }
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      float& sum = c.chains[i / 4][i % 4];
+      sum =
+          __builtin_fmaf(sums[i / 4][i % 4], scale_of(kFormat, a.scales[i / 4].at[i / 2 % 2]), sum);
+    }
   }
 
   /// An A that is the transpose of 16 rows of two chunks.

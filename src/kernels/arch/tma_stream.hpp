@@ -40,9 +40,12 @@ struct TmaWorkgroup : Hopper {
     volatile int32_t progress;
   };
 
-  /// Of a tile of packed blocks, counted strip by strip.
-  static LONGWAVE_DEVICE const PackedBlock& packed_block(const Bf16* tile, int index) {
-    return reinterpret_cast<const PackedBlock*>(tile)[index];
+  /// Whether a tile of quantised weights has tile_depth() times the blocks.
+  static constexpr bool kDeepTiles = true;
+
+  /// Of a tile of BlockRuns, counted strip by strip.
+  static LONGWAVE_DEVICE const std::byte* block_of(const Bf16* tile, int index, int block_bytes) {
+    return reinterpret_cast<const std::byte*>(tile) + index * block_bytes;
   }
 
   /// The end of the dynamic shared memory of a kernel that has kSharedBytes, and uses
@@ -82,9 +85,11 @@ class TmaStream : Hopper {
 
   /// Every launched thread calls this once; those that compute go on to `body(stream)`, which must
   /// take every tile. The kernel traps if one side keeps the other waiting past `deadline_ns`.
+  /// If `slot_bytes` is more than a Tile, the ring has fewer slots, of that size.
   template <class Body>
   static LONGWAVE_DEVICE void run(TmaWorkgroup::Tile* tiles, RingState& ring, Cursor cursor,
-                                  Pacing pacing, int64_t deadline_ns, Body body) {
+                                  Pacing pacing, int64_t deadline_ns, Body body,
+                                  int slot_bytes = 0) {
     if (thread() < kRingTiles) {
       ring.landed[thread()].init(1);
       ring.released[thread()].init(TmaWorkgroup::kWaves);
@@ -99,7 +104,7 @@ class TmaStream : Hopper {
       ring.progress = 0;
     }
     __syncthreads();
-    TmaStream stream(tiles, ring, deadline_ns);
+    TmaStream stream(tiles, ring, wave::max(slot_bytes, int{kTileBytes}), deadline_ns);
     const int own_wave = uniform(wave());
     if (own_wave < TmaWorkgroup::kWaves) {
       asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
@@ -111,8 +116,8 @@ class TmaStream : Hopper {
       if (!elect()) return;
       const int helper = own_wave - TmaWorkgroup::kWaves;
       pacing.producers = wave::max(1, wave::min(pacing.producers, int{kMostProducers}));
-      pacing.tiles_in_flight = wave::min(pacing.tiles_in_flight, int{kRingTiles});
-      pacing.reserve_tiles = wave::min(pacing.reserve_tiles, int{kRingTiles});
+      pacing.tiles_in_flight = wave::min(pacing.tiles_in_flight, stream.slots_);
+      pacing.reserve_tiles = wave::min(pacing.reserve_tiles, stream.slots_);
       if (kStages && helper == kMostProducers) {
         stream.stage();
       } else if (helper < pacing.producers + (pacing.prefetch_tiles > 0 ? 1 : 0)) {
@@ -124,7 +129,7 @@ class TmaStream : Hopper {
   /// Waits for the next tile. Every computing thread must call, then release() before the next.
   LONGWAVE_DEVICE const Bf16* acquire(int /*place_in_burst*/ = 0) {
     ring_.landed[next_.slot].wait_forever(next_.parity);
-    return tiles_[next_.slot].values;
+    return tile_at(next_);
   }
 
   /// Waits for the next `count` together, which costs little more than for one. Any others of the
@@ -136,9 +141,9 @@ class TmaStream : Hopper {
       landed = true;
 #pragma unroll
       for (int i = 0; i < kMost; ++i) {
-        const Place place = i == 0 ? next_ : next_.after(wave::min(i, count - 1));
+        const Place place = i == 0 ? next_ : after(wave::min(i, count - 1));
         landed &= ring_.landed[place.slot].passes_soon(place.parity);
-        tiles.at[i] = tiles_[place.slot].values;
+        tiles.at[i] = tile_at(place);
       }
     }
     return tiles;
@@ -146,13 +151,13 @@ class TmaStream : Hopper {
 
   LONGWAVE_DEVICE void release() {
     ring_.released[next_.slot].arrive_as_wave();
-    next_.advance();
+    advance();
   }
 
   LONGWAVE_DEVICE void release_several(int count) {
     sync_lanes();
-    if (lane() < count) ring_.released[next_.after(lane()).slot].arrive();
-    next_ = next_.after(count);
+    if (lane() < count) ring_.released[after(lane()).slot].arrive();
+    next_ = after(count);
   }
 
   /// Starts to copy `source` through the kStagedTiles at `tiles`. Every computing thread makes this
@@ -188,13 +193,40 @@ class TmaStream : Hopper {
   // Paced by their count, emptier tiles would leave memory idle.
   static constexpr int kPacedBytes = kTileBytes * 3 / 4;
 
-  using Place = RingPlace<kRingTiles>;
+  /// As a RingPlace, in a ring whose slots are counted as the kernel starts.
+  struct Place {
+    int slot = 0;
+    uint32_t parity = 0;
+  };
 
-  LONGWAVE_DEVICE TmaStream(TmaWorkgroup::Tile* tiles, RingState& ring, int64_t deadline_ns)
-      : tiles_(tiles), ring_(ring), deadline_ns_(deadline_ns) {}
+  LONGWAVE_DEVICE TmaStream(TmaWorkgroup::Tile* tiles, RingState& ring, int slot_bytes,
+                            int64_t deadline_ns)
+      : tiles_(tiles),
+        ring_(ring),
+        slot_bytes_(slot_bytes),
+        slots_(slot_bytes == kTileBytes ? kRingTiles : kRingTiles * kTileBytes / slot_bytes),
+        deadline_ns_(deadline_ns) {}
 
-  template <class AnyPlace>
-  static LONGWAVE_DEVICE bool passed(const Mbarrier* barriers, AnyPlace place) {
+  [[nodiscard]] LONGWAVE_DEVICE const Bf16* tile_at(Place place) const {
+    return reinterpret_cast<const Bf16*>(reinterpret_cast<const std::byte*>(tiles_) +
+                                         place.slot * slot_bytes_);
+  }
+
+  /// Up to a lap from the next tile's place.
+  [[nodiscard]] LONGWAVE_DEVICE Place before(int places) const {
+    const bool wraps = next_.slot < places;
+    return {next_.slot - places + (wraps ? slots_ : 0), next_.parity ^ (wraps ? 1 : 0)};
+  }
+  [[nodiscard]] LONGWAVE_DEVICE Place after(int places) const {
+    const bool wraps = next_.slot + places >= slots_;
+    return {next_.slot + places - (wraps ? slots_ : 0), next_.parity ^ (wraps ? 1 : 0)};
+  }
+
+  LONGWAVE_DEVICE void advance() {
+    if (++next_.slot == slots_) next_ = {0, next_.parity ^ 1};
+  }
+
+  static LONGWAVE_DEVICE bool passed(const Mbarrier* barriers, Place place) {
     return barriers[place.slot].passed(place.parity);
   }
 
@@ -214,7 +246,7 @@ class TmaStream : Hopper {
     auto due_ns = static_cast<uint32_t>(now_ns());
     int turn = helper;
     int index = 0;
-    for (TileCopy copy; cursor.next(copy); ++index, next_.advance()) {
+    for (TileCopy copy; cursor.next(copy); ++index, advance()) {
       if (helper == pacing.producers) {
         if (prefetch_is_due(index, pacing, due_ns)) prefetch(copier, copy, pacing, due_ns);
       } else if (index == turn) {
@@ -231,7 +263,7 @@ class TmaStream : Hopper {
   LONGWAVE_DEVICE void produce(const Copier& copier, const TileCopy& copy, int index,
                                const Pacing& pacing) {
     const int bytes = Copier::bytes_of(copy);
-    const Place evicted = next_.before(kRingTiles);
+    const Place evicted = before(slots_);
     if (!passed(ring_.released, evicted)) {
       ring_.progress = 2 * index + 1;
       // A full ring means that the other waves are the slower, and need the issue slots.
@@ -239,13 +271,13 @@ class TmaStream : Hopper {
     }
     ring_.progress = 2 * index + 2;
     if (bytes >= kPacedBytes) {
-      const Place flight = next_.before(pacing.tiles_in_flight);
-      const Place reserve = next_.before(pacing.reserve_tiles);
+      const Place flight = before(pacing.tiles_in_flight);
+      const Place reserve = before(pacing.reserve_tiles);
       wait_until([&] { return passed(ring_.landed, flight) || passed(ring_.released, reserve); });
     }
     Mbarrier& landed = ring_.landed[next_.slot];
     landed.arrive_expecting(bytes);
-    copier.request(copy, shared_address(tiles_ + next_.slot), landed.address());
+    copier.request(copy, shared_address(tile_at(next_)), landed.address());
   }
 
   LONGWAVE_DEVICE void stage() {
@@ -297,6 +329,8 @@ class TmaStream : Hopper {
 
   TmaWorkgroup::Tile* tiles_;
   RingState& ring_;
+  int slot_bytes_;
+  int slots_;
   int64_t deadline_ns_;
   Place next_;
   uint32_t staged_ = 0;

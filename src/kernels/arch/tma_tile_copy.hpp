@@ -25,10 +25,10 @@ class TileCopier {
   }
 
   static LONGWAVE_DEVICE int bytes_of(const TileCopy& copy) {
-    if (copy.packed.blocks == 0) {
+    if (copy.blocks.run_bytes == 0) {
       return copy.matrix != nullptr ? kTileBytes : copy.run_bytes[0] + copy.run_bytes[1];
     }
-    return copy.packed.blocks * (copy.packed.strip_blocks != 0 ? kWideStrips : 1) * kPackedBytes;
+    return copy.blocks.run_bytes * (copy.blocks.strip_bytes != 0 ? kWideStrips : 1);
   }
 
   /// `tile` and `landed`, the barrier that counts the bytes, are addresses in shared memory.
@@ -63,17 +63,16 @@ class TileCopier {
 
  private:
   static constexpr int kWideStrips = kWideRows / kBlockRows;
-  static constexpr int kPackedBytes = sizeof(PackedBlock);
 
   static LONGWAVE_DEVICE bool is_tensor(const TileCopy& copy) {
-    return copy.packed.blocks == 0 && copy.matrix != nullptr;
+    return copy.blocks.run_bytes == 0 && copy.matrix != nullptr;
   }
 
   /// Calls `visit(offset in the tile, source, bytes)`.
   template <class Visit>
   static LONGWAVE_DEVICE void for_each_run(const TileCopy& copy, Visit visit) {
-    const PackedTile& packed = copy.packed;
-    if (packed.blocks == 0) {
+    const BlockRuns& blocks = copy.blocks;
+    if (blocks.run_bytes == 0) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         if (copy.run_bytes[half] != 0) {
@@ -84,9 +83,8 @@ class TileCopier {
     }
 #pragma unroll
     for (int strip = 0; strip < kWideStrips; ++strip) {
-      visit(strip * kTileBlocks / kWideStrips * kPackedBytes,
-            packed.first + strip * packed.strip_blocks, packed.blocks * kPackedBytes);
-      if (packed.strip_blocks == 0) break;
+      visit(strip * blocks.pitch, blocks.first + strip * blocks.strip_bytes, blocks.run_bytes);
+      if (blocks.strip_bytes == 0) break;
     }
   }
 

@@ -57,33 +57,39 @@ class InputPanels {
     }
   }
 
-  /// Takes a tile for each panel, `runs` times, and calls `keep(run, group, sums)` after each.
-  /// The Format says how to read a wave's block of a tile, to complete a few, and to add one's
-  /// GEMM.
+  /// Takes the tiles of all the panels, `runs` times, and calls `keep(run, group, sums)` after
+  /// each. The Format says how to read a wave's block of a tile, to complete a few, and to add
+  /// one's GEMM.
   template <class Format, class Stream, class Keep>
   LONGWAVE_DEVICE void sum(const Format& format, Stream& stream, int runs, Keep keep) const {
-    // With so few waves, little but a wave's other tile hides its waits.
+    // With so few waves, little but a wave's other block hides its waits.
     constexpr int kTogether = Stream::kHoldsSeveral ? 2 : 1;
+    constexpr int kDepth = Format::kDepth;
+    constexpr int kTiles = kDepth > 1 ? 1 : kTogether;
 #pragma unroll 1
     for (int run = 0; run < runs; ++run) {
       const int panels = Arch::reread(panels_);
       const int own_panels = Arch::reread(own_panels_);
       typename Format::Sums sums[kGroups] = {};
+      wave::HeldTiles<kTiles> tiles{};
 #pragma unroll
       for (int first = 0; first < kHeldPanels<kGroups>; first += kTogether) {
         if (first > 0 && first >= panels) break;
-        const int count = wave::min(kTogether, panels - first);
-        const auto tiles = stream.template acquire_several<kTogether>(count, first);
+        const int count = kTiles > 1 ? wave::min(kTiles, panels - first) : 1;
+        if (first % kDepth == 0) tiles = stream.template acquire_several<kTiles>(count, first);
         decltype(format.read(nullptr, 0)) blocks[kTogether];
 #pragma unroll
         for (int i = 0; i < kTogether; ++i) {
           // Past its columns, a wave multiplies the first block by zeros, which spares a branch.
-          blocks[i] = format.read(tiles.at[i], first + i < own_panels ? Arch::wave() : 0);
+          const int own = (first + i) % kDepth * Workgroup::kWaves + Arch::wave();
+          blocks[i] = format.read(tiles.at[i / kDepth], first + i < own_panels ? own : 0);
         }
         format.complete(blocks);
-        stream.release_several(count);
+        if ((first + kTogether) % kDepth == 0 || first + kTogether >= panels)
+          stream.release_several(count);
 #pragma unroll
         for (int i = 0; i < kTogether; ++i) {
+          if (kFillsRegisters<Format> && i > 0 && first + i >= panels) break;
 #pragma unroll
           for (int g = 0; g < kGroups; ++g) format.add(sums[g], blocks[i], operands_[g][first + i]);
         }
@@ -166,7 +172,7 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
                               GemmScratch<kGroups>& scratch) {
   const Task& task = tasks.task();
   const DeviceOp& entry = launch.model.ops[task.op];
-  const DeviceOp& gemm = held(entry, &DeviceOp::cols, &DeviceOp::packed);
+  const DeviceOp& gemm = held(entry, &DeviceOp::cols, &DeviceOp::spills);
   const int cols = gemm.cols;
   WeightFormat format = entry.format(task.instance);
   read_now(format);

@@ -9,6 +9,10 @@ namespace longwave::kernels {
 inline constexpr int kWideCols = Workgroup::kTileValues / wave::kWideRows;
 static_assert(kSplitCols % kWideCols == 0);
 
+constexpr int depth_of(WeightFormat format) {
+  return Workgroup::kDeepTiles ? tile_depth(format) : 1;
+}
+
 struct ColumnRange {
   int begin;
   int end;
@@ -42,8 +46,8 @@ class GemmTiles {
   LONGWAVE_DEVICE void open(const Launch& launch, const Task& task) {
     const DeviceOp& gemm = launch.model.ops[task.op];
     index_ = task.op;
-    strip_blocks_ =
-        gemm.format(task.instance) == WeightFormat::kPacked ? gemm.cols / kBlockCols : 0;
+    strip_blocks_ = gemm.format(task.instance) != WeightFormat::kBf16 ? gemm.cols / kBlockCols : 0;
+    tile_cols_ = kCols * depth_of(gemm.quantised.format);
     cols_ = columns_of(launch, task);
     row_ = pass_row_ = gemm.first_row(task.instance) + task.first * kTileRows;
     end_row_ = row_ + task.count * kTileRows;
@@ -55,7 +59,7 @@ class GemmTiles {
     const bool screens = !kWide && index_ == launch.model.screened_op;
     const uint32_t block =
         static_cast<uint32_t>(row_) / kTileRows * strip_blocks_ + blocks_in(col_);
-    const int blocks = blocks_in(wave::min(kCols, cols_.end - col_));
+    const int blocks = blocks_in(wave::min(tile_cols_, cols_.end - col_));
     copy.matrix = screens ? nullptr : launch.model.matrices + index_;
     copy.row = row_;
     copy.col = col_;
@@ -67,16 +71,20 @@ class GemmTiles {
       copy.run_bytes[0] = blocks * static_cast<int>(sizeof(wave::BytePlane));
       copy.run_bytes[1] = two ? copy.run_bytes[0] : 0;
     } else if (strip_blocks_ != 0) {
-      copy.packed = {.first = launch.model.ops[index_].packed.blocks + block,
-                     .blocks = blocks,
-                     .strip_blocks = kWide ? strip_blocks_ : 0};
+      const DeviceOp& gemm = launch.model.ops[index_];
+      const int bytes = gemm.block_bytes;
+      copy.blocks = {.first = gemm.blocks + uint64_t{block} * static_cast<uint32_t>(bytes),
+                     .run_bytes = blocks * bytes,
+                     .strip_bytes = kWide ? strip_blocks_ * bytes : 0,
+                     .pitch = kWide ? blocks_in(tile_cols_) * bytes : bytes};
     }
 
-    col_ += kCols;
-    if (col_ < wave::min(held_col_ + kHeld, cols_.end)) return true;
+    const int held_cols = kWide ? tile_cols_ : kHeldCols<kTeamRows<kBatch>>;
+    col_ += tile_cols_;
+    if (col_ < wave::min(held_col_ + held_cols, cols_.end)) return true;
     row_ += screens ? 2 * kRows : kRows;
     if (row_ >= wave::min(pass_row_ + kPass, end_row_)) {
-      held_col_ += kHeld;
+      held_col_ += held_cols;
       if (held_col_ >= cols_.end) {
         held_col_ = cols_.begin;
         pass_row_ = row_;
@@ -92,14 +100,14 @@ class GemmTiles {
   static constexpr int kRows = kWide ? wave::kWideRows : kTileRows;
   static constexpr int kCols = kWide ? kWideCols : kPanelCols;
   static constexpr int kPass = kRows * (kWide ? Arch::WideGemm::kUnits : kPassTiles);
-  static constexpr int kHeld = kWide ? kWideCols : kHeldCols<kTeamRows<kBatch>>;
 
   static LONGWAVE_DEVICE int blocks_in(uint32_t cols) {
     return static_cast<int>(cols / kBlockCols);
   }
 
   int index_ = 0;
-  int strip_blocks_ = 0;  // 0 unless the matrix is packed
+  int strip_blocks_ = 0;  // 0 in bf16
+  int tile_cols_ = kCols;
   ColumnRange cols_{};
   int pass_row_ = 0;
   int end_row_ = 0;

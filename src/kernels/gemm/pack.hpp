@@ -1,4 +1,4 @@
-// Packs a plain matrix, and unpacks a packed one.
+// Packs a plain matrix, and unpacks a packed or a quantised one.
 #pragma once
 
 #include <cstdint>
@@ -150,9 +150,16 @@ LONGWAVE_DEVICE void unpack_blocks(const PackLaunch& launch) {
   if (index >= launch.strips * launch.strip_blocks) return;
   const int row = Arch::thread() % kThreads / 4;
   const int quarter = Arch::thread() % 4;
-  const wave::UnpackedWords<1> values =
-      wave::read_quarter<1>(Arch::global(launch.blocks)[index], row, quarter)
-          .widen<Lanes>(launch.spills);
+  wave::UnpackedWords<1> values;
+  if (const QuantisedBlock layout = launch.quantised; is_quantised(layout.format)) {
+    const std::byte* block = Arch::global(reinterpret_cast<const std::byte*>(launch.blocks)) +
+                             int64_t{index} * layout.bytes();
+    values = wave::QuantisedWords<Arch::Pairs, 1>::read(block, layout, row, quarter)
+                 .widen(layout.format);
+  } else {
+    values = wave::read_quarter<1>(Arch::global(launch.blocks)[index], row, quarter)
+                 .widen<Lanes>(launch.spills);
+  }
   const int64_t plain_row = index / launch.strip_blocks * wave::kBlockRows + row;
   Bf16* target = launch.plain +
                  (plain_row * launch.strip_blocks + index % launch.strip_blocks) * kBlockCols +

@@ -191,7 +191,9 @@ class ScreenedHead {
   /// Straight from memory, and in multiply()'s order, so that the bits are its own.
   LONGWAVE_DEVICE void multiply_exactly(int strip) const {
     const int blocks = cols() / kBlockCols;
-    const wave::PackedBlock* weights = Arch::global(head().packed.blocks) + int64_t{strip} * blocks;
+    const wave::PackedBlock* weights =
+        Arch::global(reinterpret_cast<const wave::PackedBlock*>(head().blocks)) +
+        int64_t{strip} * blocks;
     Arch::fetch_to_cache(weights, blocks * sizeof(wave::PackedBlock), Workgroup::kThreads);
     const OperandRows<kGroups> rows = input();
     for (int col = 0; col < cols(); col += kHeldCols<kGroups>) {
@@ -206,7 +208,7 @@ class ScreenedHead {
             operands[g] = BlockGemm::load_operand(Arch::global(rows.at[g] + block * kBlockCols));
         }
         const BlockGemm::Block exact =
-            BlockGemm::read_packed(weights[block]).template widen<Lanes>(head().packed.spills);
+            BlockGemm::read_packed(weights[block]).template widen<Lanes>(head().spills);
 #pragma unroll
         for (int g = 0; g < kGroups; ++g) BlockGemm::multiply(sums[g], exact, operands[g]);
       }

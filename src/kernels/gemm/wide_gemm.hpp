@@ -17,31 +17,40 @@ LONGWAVE_DEVICE const wave::Matrix& input_of(const Launch& launch, const Task& t
   return inputs[task.op];
 }
 
-/// Sums one pass of `units` wide tiles. It calls `meanwhile()` while the first input is on its way.
-template <class Stream, class Meanwhile>
-LONGWAVE_DEVICE void sum_pass(const wave::Matrix& input, int rows, ColumnRange cols, int units,
-                              Stream& stream, WideScratch& scratch, Arch::WideGemm& sums,
-                              Meanwhile meanwhile) {
-  stream.start_staging(scratch.inputs, {&input, rows, cols.begin, cols.end});
-  meanwhile();
-  sums.with_form(rows, [&](auto form) {
-#pragma unroll 1
-    for (int step = 0, col = cols.begin; col < cols.end; ++step, col += kWideCols) {
-      const auto tile =
-          sums.input(stream.acquire_staged(scratch.inputs, {&input, rows, col, cols.end}, step),
-                     rows, static_cast<int>(static_cast<uint32_t>(cols.end - col) / kBlockCols));
-#pragma unroll
-      for (int unit = 0; unit < Arch::WideGemm::kUnits; ++unit) {
-        if (unit > 0 && unit >= Arch::reread(units)) break;
-        sums.multiply(form, unit, stream.acquire(unit), tile);
-        stream.release();
-        if (unit == 0 && step > 0) stream.release_staged();
-      }
-    }
-    sums.finish();
-  });
-  stream.release_staged();
-}
+/// Some columns of a wide GEMM's input, on their way through shared memory, a wide tile a step.
+template <class Stream>
+class StagedInput {
+ public:
+  LONGWAVE_DEVICE StagedInput(const wave::Matrix& input, int rows, ColumnRange cols, Stream& stream,
+                              WideScratch& scratch)
+      : source_{&input, rows, cols.begin, cols.end}, stream_(stream), scratch_(scratch) {
+    stream.start_staging(scratch.inputs, source_);
+  }
+
+  [[nodiscard]] LONGWAVE_DEVICE int steps() const {
+    return static_cast<int>(static_cast<uint32_t>(cols_from(0) + kWideCols - 1) / kWideCols);
+  }
+  [[nodiscard]] LONGWAVE_DEVICE int blocks(int step) const {
+    return static_cast<int>(static_cast<uint32_t>(cols_from(step)) / kBlockCols);
+  }
+
+  [[nodiscard]] LONGWAVE_DEVICE const Bf16* acquire(int step) const {
+    wave::StagedTiles rest = source_;
+    rest.col += step * kWideCols;
+    return stream_.acquire_staged(scratch_.inputs, rest, step);
+  }
+  /// Frees the oldest.
+  LONGWAVE_DEVICE void release() const { stream_.release_staged(); }
+
+ private:
+  [[nodiscard]] LONGWAVE_DEVICE int cols_from(int step) const {
+    return source_.end_col - source_.col - step * kWideCols;
+  }
+
+  wave::StagedTiles source_;
+  Stream& stream_;
+  WideScratch& scratch_;
+};
 
 /// The rows that each team takes of those that a GEMM shares at once.
 inline constexpr int kSharedTeamRows = Arch::WideGemm::kSharedRows / kTeams;
@@ -134,14 +143,14 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
   for (int done = 0; done < tasks.task().count; done += kPass) {
     const Task& task = tasks.task();
     const int units = ceil_div(wave::min(kPass, task.count - done), kWideTiles);
-    const DeviceOp& weights = launch.model.ops[task.op];
-    Arch::WideGemm gemm(weights.format(task.instance), weights.packed.spills);
+    Arch::WideGemm gemm(launch.model.ops[task.op].block_format(task.instance));
     tasks.wait();
     if (done > 0) Workgroup::barrier();
-    sum_pass(input_of(launch, task), rows_of(launch, task).count, columns_of(launch, task), units,
-             stream, scratch, gemm, [&] {
-               if (done == 0) find_scales(launch, task, scratch);
-             });
+    const int rows = rows_of(launch, task).count;
+    const StagedInput input(input_of(launch, task), rows, columns_of(launch, task), stream,
+                            scratch);
+    if (done == 0) find_scales(launch, task, scratch);
+    gemm.multiply(units, rows, stream, input);
     for_each_sum(gemm, rows_of(launch, tasks.task()).count, units, scratch,
                  [&](int unit, int row, Pair(&sums)[kSharedTeamRows]) {
                    const Launch& now = Arch::reread(launch);

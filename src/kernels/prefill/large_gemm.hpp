@@ -60,9 +60,9 @@ LONGWAVE_DEVICE void large_gemm(const LargeGemmLaunch& launch, LargeGemmMemory& 
 
   const auto work = [&](auto& stream) {
     WideScratch& scratch = shared.scratch;
-    Arch::WideGemm gemm(WeightFormat::kBf16, nullptr);
+    Arch::WideGemm gemm(BlockFormat{});
     stream.stage_from_row(first_row);
-    sum_pass(launch.input, rows, cols, units, stream, scratch, gemm, [] {});
+    gemm.multiply(units, rows, stream, StagedInput(launch.input, rows, cols, stream, scratch));
     const int64_t corner = int64_t{first_row} * outputs + first_output;
     for_each_sum(gemm, rows, units, scratch, [&](int unit, int row, const auto& sums) {
       for (const Pair& pair : sums) {

@@ -1,6 +1,9 @@
-// The weights are the matrix instruction's operand in registers, so packed ones are unpacked on
-// their way from shared memory, and the input is its other. Each workgroup of a pair fetches half
+// The weights are the matrix instruction's operand in registers, so any format is widened on
+// its way from shared memory, and the input is its other. Each workgroup of a pair fetches half
 // of the input's tile for both, without which the L2 could not keep up.
+#include <array>
+#include <type_traits>
+
 #include "kernels/gemm/epilogue.hpp"
 #include "kernels/prefill/large_gemm_cuda.hpp"
 
@@ -8,7 +11,6 @@ namespace longwave::kernels {
 namespace {
 
 namespace wgmma = wave::wgmma;
-using wave::PackedBlock;
 
 constexpr int kOutputs = HopperGemmLaunch::kOutputs;
 constexpr int kPair = HopperGemmLaunch::kPair;
@@ -17,9 +19,8 @@ static_assert(kStrips == HopperGemmLaunch::kWaves);
 
 template <WeightFormat kFormat, int kRows>
 struct Stages {
-  static constexpr int kStripBytes = kFormat == WeightFormat::kPacked
-                                         ? sizeof(PackedBlock)
-                                         : wave::kBlockRows * kBlockCols * sizeof(Bf16);
+  static constexpr int kStripBytes =
+      BlockFormat{kFormat, ScaleSpan::kHalfRow}.bytes();  ///< At most.
   static constexpr int kCount =
       Workgroup::kSharedBytes / (kRows * kBlockCols * sizeof(Bf16) + kStrips * kStripBytes + 16);
   Bf16 inputs[kCount][kRows * kBlockCols];
@@ -86,16 +87,16 @@ LONGWAVE_DEVICE void for_each_term(const HopperGemmLaunch& launch, Visit visit) 
 /// Weights are the first to leave the L2. Otherwise they push out what the last kernel wrote, which
 /// costs a small step a tenth of its time.
 template <WeightFormat kFormat>
-LONGWAVE_DEVICE void request_weights(const wave::Matrix& weights, int first_output, int block,
-                                     uint32_t target, uint32_t landed) {
+LONGWAVE_DEVICE void request_weights(const wave::Matrix& weights, int block_bytes, int first_output,
+                                     int block, uint32_t target, uint32_t landed) {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  if constexpr (kFormat == WeightFormat::kPacked) {
-    constexpr int kBlockWords = sizeof(PackedBlock) / sizeof(uint64_t);
+  if constexpr (kFormat != WeightFormat::kBf16) {
+    const int block_words = block_bytes / sizeof(uint64_t);
     asm volatile(
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
         ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(target),
-        "l"(weights.tensor_map), "r"(block * kBlockWords), "r"(first_output / wave::kBlockRows),
+        "l"(weights.tensor_map), "r"(block * block_words), "r"(first_output / wave::kBlockRows),
         "r"(landed), "l"(policy)
         : "memory");
   } else {
@@ -114,9 +115,10 @@ LONGWAVE_DEVICE void produce(const HopperGemmLaunch& launch, Stages<kFormat, kRo
   constexpr int kHalf = kRows / kPair;
   // A tile of a plain matrix is no taller than the matrix.
   const int half_bytes = wave::min(launch.input.rows, kHalf) * kBlockCols * sizeof(Bf16);
-  const int strips = kFormat == WeightFormat::kPacked
+  const int strips = kFormat != WeightFormat::kBf16
                          ? kStrips
                          : wave::min(launch.weights.rows / wave::kBlockRows, int{kStrips});
+  const int block_bytes = BlockFormat{kFormat, launch.blocks.span}.bytes();
   wave::RingPlace<Ring::kCount> place;
   for_each_term<kRows>(launch, [&](const Term& term) {
     const int halves = term.first_row + kHalf < launch.input.rows ? 2 : 1;
@@ -125,8 +127,8 @@ LONGWAVE_DEVICE void produce(const HopperGemmLaunch& launch, Stages<kFormat, kRo
          ++i, block += term.block_stride, place.advance()) {
       wave::Mbarrier& landed = stages.landed[place.slot];
       stages.released[place.slot].wait(place.parity ^ 1);
-      landed.arrive_expecting(halves * half_bytes + strips * Ring::kStripBytes);
-      request_weights<kFormat>(launch.weights, term.first_output, block,
+      landed.arrive_expecting(halves * half_bytes + strips * block_bytes);
+      request_weights<kFormat>(launch.weights, block_bytes, term.first_output, block,
                                Arch::shared_address(stages.weights[place.slot]), landed.address());
       if (place_in_pair() >= halves) continue;
       const Bf16* half = stages.inputs[place.slot] + place_in_pair() * kHalf * kBlockCols;
@@ -259,8 +261,19 @@ LONGWAVE_DEVICE bool join_terms(const HopperGemmLaunch& launch, const Term& term
 template <WeightFormat kFormat, int kRows>
 LONGWAVE_DEVICE void compute(const HopperGemmLaunch& launch, Stages<kFormat, kRows>& stages) {
   using Ring = Stages<kFormat, kRows>;
-  const wgmma::BlockReader reader(kFormat, launch.spills, Arch::wave() * Ring::kStripBytes,
-                                  /*pairs_rows=*/true);
+  using Reader = std::conditional_t<
+      is_quantised(kFormat), wgmma::QuantisedReader,
+      std::conditional_t<kFormat == WeightFormat::kPacked, wgmma::PackedReader, wgmma::Bf16Reader>>;
+  const BlockFormat blocks{kFormat, launch.blocks.span, launch.blocks.spills};
+  const Reader reader(blocks, Arch::wave() * blocks.bytes());
+  const auto operand_at = [&](const std::byte* weights) {
+    const auto words = reader.fetch(Arch::shared_address(weights));
+    if constexpr (kFormat == WeightFormat::kBf16) {
+      return words;
+    } else {
+      return reader.widen(words, [] {});
+    }
+  };
   wave::RingPlace<Ring::kCount> place;
   int held_slot = 0;
   const auto release = [&] {
@@ -271,7 +284,7 @@ LONGWAVE_DEVICE void compute(const HopperGemmLaunch& launch, Stages<kFormat, kRo
     // A block is unpacked while the one before it is multiplied.
     const auto step = [&](bool follows) {
       stages.landed[place.slot].wait(place.parity);
-      reader.read<kFormat>(Arch::shared_address(stages.weights[place.slot]), [] {})
+      operand_at(stages.weights[place.slot])
           .template start<kRows>(sums, wgmma::Descriptor(stages.inputs[place.slot]));
       wgmma::wait<1>();
       if (follows) release();
@@ -306,7 +319,7 @@ __global__ void __cluster_dims__(kPair) __launch_bounds__(Workgroup::kLaunchThre
   }
   meet_pair();
   cudaGridDependencySynchronize();
-  if (Arch::thread() < Workgroup::kThreads) {
+  if (Arch::uniform(Arch::wave()) < Workgroup::kWaves) {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     compute(launch, stages);
   } else {
@@ -329,8 +342,10 @@ HopperGemm describe(int tile_rows) {
 }  // namespace
 
 HopperGemm hopper_gemm(WeightFormat format, int tile_rows) {
-  return format == WeightFormat::kPacked ? describe<WeightFormat::kPacked>(tile_rows)
-                                         : describe<WeightFormat::kBf16>(tile_rows);
+  using enum WeightFormat;
+  constexpr std::array kOfFormat{describe<kBf16>, describe<kPacked>, describe<kFp8>,
+                                 describe<kInt8>, describe<kInt4>,   describe<kFp4>};
+  return kOfFormat.at(static_cast<size_t>(format))(tile_rows);
 }
 
 }  // namespace longwave::kernels

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
+#include "abi/block_format.hpp"
 #include "abi/prefill_launch.hpp"
 #include "abi/tile.hpp"
-#include "longwave/wave/packed.hpp"
 
 namespace longwave::kernels {
 
@@ -22,10 +22,10 @@ struct HopperGemmLaunch {
   static constexpr int kWaves = kOutputs / wave::kBlockRows;
 
   wave::Matrix input;  ///< In tiles of one block, and half of the kernel's rows.
-  /// In tiles of one block and kOutputs rows. For packed ones the tensor map is of {8-byte words of
-  /// a strip, strips}.
+  /// In tiles of one block and kOutputs rows. Unless they are in bf16 the tensor map is of {8-byte
+  /// words of a strip, strips}.
   wave::Matrix weights;
-  const wave::Spill* spills;
+  BlockFormat blocks;
   void* result;
   const float* scales;  ///< [row], with kGates. A tile reads past the last.
   /// [workgroup, then shared tile and place in the pair][kMostRows x kOutputs]: a term that waits

@@ -29,7 +29,7 @@ class StepTiles {
 
   LONGWAVE_DEVICE bool next(wave::TileCopy& copy) {
     const Launch& launch = Arch::reread(launch_);
-    copy.packed = {};
+    copy.blocks = {};
     while (!ended_) {
       if (attends_ ? attention_.next(launch, copy) : gemm_.next(launch, copy)) return true;
       ended_ = !reader_.advance();
@@ -130,7 +130,7 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
       Arch::TileStream<Tiles, SharedMemory<kHeadDim, kBatch, kQuantised>::kRingTiles, kWide>;
   static_assert(sizeof(shared) + kStagedRowBytes<kBatch> <= Workgroup::kSharedBytes);
   Stream::run(shared.tiles, shared.ring_state, Tiles(argument, worker), schedule.pacing,
-              schedule.deadline_ns + kStreamGraceNs, work);
+              schedule.deadline_ns + kStreamGraceNs, work, schedule.slot_bytes);
 }
 
 }  // namespace longwave::kernels

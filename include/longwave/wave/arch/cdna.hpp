@@ -22,6 +22,7 @@ struct Cdna {
     return index;
   }
   static LONGWAVE_DEVICE int lane() { return thread() % kWaveSize; }
+  static LONGWAVE_DEVICE int reread_lane() { return lane(); }
   static LONGWAVE_DEVICE int wave() { return __builtin_amdgcn_readfirstlane(thread() / kWaveSize); }
   static LONGWAVE_DEVICE int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
   static LONGWAVE_DEVICE bool elect() { return lane() == 0; }

@@ -1,0 +1,65 @@
+// NVIDIA Hopper: arithmetic on two bf16 values in one word, subnormal ones too.
+#pragma once
+
+#include <cstdint>
+
+#include "longwave/wave/arch/hopper.hpp"
+
+namespace longwave::wave {
+
+struct HopperPairs : Hopper {
+  /// (word & mask) | rest. With two constants, the compiler would take two instructions.
+  static LONGWAVE_DEVICE uint32_t splice(uint32_t word, uint32_t mask, uint32_t rest) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(word) : "r"(mask), "r"(rest));
+    return word;
+  }
+
+  /// These two must need no rounding.
+  static LONGWAVE_DEVICE uint32_t sum(uint32_t a, uint32_t b) {
+    asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+  }
+  static LONGWAVE_DEVICE uint32_t product(uint32_t a, uint32_t b) {
+    asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+  }
+
+  /// The two bytes in one half of `word`, less a third. bf16 has room for only seven bits under
+  /// 128, so the eighth goes apart, where it turns 128 into 256.
+  static LONGWAVE_DEVICE uint32_t bytes_less(uint32_t word, int half, uint32_t byte) {
+    constexpr uint32_t kBoth = 0x10001;
+    const uint32_t bytes = zip_bytes(word, 0).at[half];
+    const auto difference = [&](uint32_t mask) {
+      return sum(splice(bytes, mask * kBoth, 0x4300 * kBoth),
+                 (byte & mask) * kBoth + 0xC300 * kBoth);
+    };
+    return sum(difference(0x7F), difference(0x80));
+  }
+
+  /// Multiplies pairs by an fp32 value, as the sum of two bf16 ones. Only the smaller product is
+  /// rounded before the result is.
+  class Scale {
+   public:
+    LONGWAVE_DEVICE explicit Scale(float scale) : large_(top_half_twice(scale)) {
+      const float rest = scale - bit_cast<float>(bit_cast<uint32_t>(scale) & 0xFFFF0000);
+      small_ = pack_bf16(rest, rest);
+    }
+
+    [[nodiscard]] LONGWAVE_DEVICE uint32_t times(uint32_t pair) const {
+      asm("{ .reg .b32 rest; mul.rn.bf16x2 rest, %0, %2; fma.rn.bf16x2 %0, %0, %1, rest; }"
+          : "+r"(pair)
+          : "r"(large_), "r"(small_));
+      return pair;
+    }
+
+   private:
+    static LONGWAVE_DEVICE uint32_t top_half_twice(float value) {
+      return __byte_perm(bit_cast<uint32_t>(value), 0, 0x3232);
+    }
+
+    uint32_t large_;
+    uint32_t small_;
+  };
+};
+
+}  // namespace longwave::wave

@@ -1,0 +1,116 @@
+// A lane's part of a block of quantised weights, and its way to bf16 in registers. The bit tricks
+// are Marlin's (arXiv 2408.11743).
+#pragma once
+
+#include <cstdint>
+
+#include "abi/block_format.hpp"
+#include "longwave/wave/packed.hpp"
+
+namespace longwave::wave {
+
+/// The fp32 value of a block's scale.
+LONGWAVE_DEVICE float scale_of(WeightFormat format, uint32_t word) {
+  const bool has_zero = format == WeightFormat::kInt8 || format == WeightFormat::kInt4;
+  return bit_cast<float>(word & (has_zero ? ~0xFFU : ~0U));
+}
+
+/// Four words of one row, or of an even row and the next, as in PackedWords: the pairs of one
+/// quarter, or with kOfQuarters one pair of each quarter.
+template <class Pairs, int kRows, bool kOfQuarters = false>
+struct QuantisedWords {
+  /// Both rows' nibbles are in the first. A lone row's are shifted to the even row's place.
+  Chunk codes[kRows];
+  Vec<uint32_t, kRows> scales[2];  ///< [half]
+  /// Of one quarter, they are shifted so that bytes 0 and 2 are its own.
+  Vec<uint32_t, kRows> fine_scales;
+
+  /// Chunks `quarter` and `quarter + 4` of kRows rows from `row`.
+  static LONGWAVE_DEVICE QuantisedWords read(const std::byte* block, QuantisedBlock layout, int row,
+                                             int quarter) {
+    static_assert(!kOfQuarters);
+    const bool nibbles = layout.code_bits() == 4;
+    const auto* chunks = reinterpret_cast<const Chunk*>(block) +
+                         PackedBlock::word(nibbles ? row & ~1 : row, quarter, 0) / 4;
+    using Words = Vec<uint32_t, kRows>;
+    QuantisedWords words{};
+    words.codes[0] = chunks[0];
+    if constexpr (kRows == 1) {
+#pragma unroll
+      for (uint32_t& word : words.codes[0].at) word >>= nibbles ? row % 2 * 8 : 0;
+    } else if (!nibbles) {
+      words.codes[1] = chunks[PackedBlock::kRowWords / 4];
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      words.scales[half] = *reinterpret_cast<const Words*>(block + layout.scale(row, half));
+    if (layout.format == WeightFormat::kFp4) {
+      words.fine_scales = *reinterpret_cast<const Words*>(block + layout.fine_scale(row, 0));
+#pragma unroll
+      for (uint32_t& word : words.fine_scales.at) word >>= quarter / 2 * 8;
+    }
+    return words;
+  }
+
+  /// The weights, rounded to bf16. It calls `between(levels)` before it scales those.
+  template <class Between>
+  [[nodiscard]] LONGWAVE_DEVICE UnpackedWords<kRows> widen(WeightFormat format,
+                                                           Between between) const {
+    UnpackedWords<kRows> values;
+    with_quantised_format(format, [&](auto tag) {
+      for_each(
+          [&](int row, int half, int i) { values.at[row][half].at[i] = level<tag>(row, half, i); });
+    });
+    between(values);
+    for_each([&](int row, int half, int i) {
+      uint32_t& pair = values.at[row][half].at[i];
+      pair = typename Pairs::Scale(scale_of(format, scales[half].at[row])).times(pair);
+    });
+    return values;
+  }
+
+  [[nodiscard]] LONGWAVE_DEVICE UnpackedWords<kRows> widen(WeightFormat format) const {
+    return widen(format, [](UnpackedWords<kRows>& /*levels*/) {});
+  }
+
+  /// The pair that word i of a row has in one half: exact, and not yet scaled.
+  template <WeightFormat kFormat>
+  [[nodiscard]] LONGWAVE_DEVICE uint32_t level(int row, int half, int i) const {
+    const uint32_t word =
+        QuantisedBlock{kFormat}.code_bits() == 4 ? codes[0].at[i] >> 8 * row : codes[row].at[i];
+    const uint32_t zero = scales[half].at[row] & 0xFF;
+    if constexpr (kFormat == WeightFormat::kFp8) {
+      // With its sign and its other bits each in their place, a code is 2^-120 of its value.
+      constexpr uint32_t kTwoTo120 = 0x7B80;
+      const uint32_t bytes = Pairs::zip_bytes(word, 0).at[half];
+      return Pairs::product(bytes * 16 + (bytes & 0x80 * kBoth) * 240, kTwoTo120 * kBoth);
+    } else if constexpr (kFormat == WeightFormat::kInt8) {
+      return Pairs::bytes_less(word, half, zero);
+    } else if constexpr (kFormat == WeightFormat::kInt4) {
+      // In the low bits of 128, a number adds itself to it.
+      constexpr uint32_t k128 = 0x4300 * kBoth;
+      constexpr uint32_t kSigns = 0x8000 * kBoth;
+      return Pairs::sum(Pairs::splice(word >> 4 * half, 0xF * kBoth, k128),
+                        zero * kBoth + (k128 | kSigns));
+    } else {
+      // One product puts a code's sign and its other bits in their places, which gives 2^-126 of
+      // its value. The fine scale's exponent makes up for that.
+      constexpr uint32_t kLeastFine = (127 + 126 - QuantisedBlock::kFineBias) << 7;
+      const uint32_t bits = (word & 0xF * kBoth << 4 * half) * (0x1040 >> 4 * half);
+      const uint32_t fine =
+          fine_scales.at[row] >> 8 * (2 * half + (kOfQuarters ? i / 2 : 0)) & 0xFF;
+      return Pairs::product(bits & 0x81C0 * kBoth, fine * 16 * kBoth + kLeastFine * kBoth);
+    }
+  }
+
+ private:
+  static constexpr uint32_t kBoth = 0x10001;
+
+  template <class Visit>
+  static LONGWAVE_DEVICE void for_each(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < 8 * kRows; ++i) visit(i / 8, i / 4 % 2, i % 4);
+  }
+};
+
+}  // namespace longwave::wave
