@@ -10,7 +10,8 @@ namespace longwave::kernels {
 
 /// `Chip` is the wave library's type for the chip. `Copies` fills shared memory: it has a Workgroup
 /// with its size and its barrier, and a TileStream. `Matrices` multiplies: it has Pairs for a lane,
-/// a BlockGemm for a wave, a WideGemm for a workgroup, and an AttentionCore.
+/// a BlockGemm for a wave, a WideGemm for a workgroup, and an AttentionCore. It may have a
+/// QuantisedWideGemm too, which is faster for quantised weights and few rows, and has other bits.
 template <class Chip, class Copies, class Matrices>
 struct Architecture : Chip, Copies, Matrices {};
 

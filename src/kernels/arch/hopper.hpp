@@ -3,6 +3,7 @@
 
 #include "kernels/arch/mma_sync_dequantise.hpp"
 #include "kernels/arch/mma_sync_gemm.hpp"
+#include "kernels/arch/mma_sync_wide_gemm.hpp"
 #include "kernels/arch/tma_stream.hpp"
 #include "kernels/arch/wgmma_attention.hpp"
 #include "kernels/arch/wgmma_gemm.hpp"
@@ -21,6 +22,7 @@ struct WgmmaMatrices {
   using Pairs = wave::HopperPairs;
   using BlockGemm = wave::MmaSyncGemm;
   using WideGemm = wave::WgmmaGemm;
+  using QuantisedWideGemm = wave::MmaSyncWideGemm;
   template <class Value, int kHeadDim>
   using AttentionCore = wave::WgmmaAttention<Value, kHeadDim>;
 };

@@ -57,9 +57,9 @@ inline constexpr int kSharedTeamRows = Arch::WideGemm::kSharedRows / kTeams;
 
 /// Calls `visit(unit, row, sums)` for the first `rows` and a few more. The sums are this thread's
 /// two features of the unit, for rows `row`, `row + kTeams` and so on.
-template <class Visit>
-LONGWAVE_DEVICE void for_each_sum(const Arch::WideGemm& gemm, int rows, int units,
-                                  WideScratch& scratch, Visit visit) {
+template <class Gemm, class Visit>
+LONGWAVE_DEVICE void for_each_sum(const Gemm& gemm, int rows, int units, WideScratch& scratch,
+                                  Visit visit) {
 #pragma unroll 1
   for (int first = 0; first < rows; first += Arch::WideGemm::kSharedRows) {
     Workgroup::barrier();
@@ -133,17 +133,17 @@ LONGWAVE_DEVICE void finish_rows(const Launch& launch, const Task& task, int fir
   epilogue.finish(own_row, sums, residuals);
 }
 
-/// An output's bits depend on the matrix's shape alone. GemmTiles names the tiles in the order
-/// that this takes them.
-template <class Tasks, class Stream>
-LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream,
-                              WideScratch& scratch) {
+/// An output's bits depend on the matrix's shape and the Gemm alone. GemmTiles names the tiles in
+/// the order that this takes them.
+template <class Gemm, class Tasks, class Stream>
+LONGWAVE_DEVICE void multiply_with(const Launch& launch, Tasks& tasks, Stream& stream,
+                                   WideScratch& scratch) {
   constexpr int kPass = Arch::WideGemm::kUnits * kWideTiles;
   // The task is read again at each use, or all that follows from it would wait in registers.
   for (int done = 0; done < tasks.task().count; done += kPass) {
     const Task& task = tasks.task();
     const int units = ceil_div(wave::min(kPass, task.count - done), kWideTiles);
-    Arch::WideGemm gemm(launch.model.ops[task.op].block_format(task.instance));
+    Gemm gemm(launch.model.ops[task.op].block_format(task.instance));
     tasks.wait();
     if (done > 0) Workgroup::barrier();
     const int rows = rows_of(launch, task).count;
@@ -161,6 +161,18 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
                        : finish_rows(now, same, first_tile, row, sums, scratch);
                  });
   }
+}
+
+template <class Tasks, class Stream, class Chip = Arch>
+LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream,
+                              WideScratch& scratch) {
+  if constexpr (requires { typename Chip::QuantisedWideGemm; }) {
+    using Gemm = typename Chip::QuantisedWideGemm;
+    if (is_quantised(launch.model.ops[tasks.task().op].quantised.format) &&
+        launch.step.row_count <= Gemm::kMostRows && launch.step.rounds_sums == 0)
+      return multiply_with<Gemm>(launch, tasks, stream, scratch);
+  }
+  multiply_with<Arch::WideGemm>(launch, tasks, stream, scratch);
 }
 
 }  // namespace longwave::kernels
