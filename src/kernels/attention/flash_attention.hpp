@@ -15,7 +15,11 @@ template <class Core>
 class OnlineSoftmax {
  public:
   LONGWAVE_DEVICE OnlineSoftmax(const FlashLaunch& launch, const FlashTile& tile)
-      : launch_(launch), scale_(launch.score_scale), seen_by_all_(tile.visible) {
+      : launch_(launch),
+        scale_(launch.score_scale),
+        last_plain_key_(tile.visible - Core::kKeys),
+        first_plain_key_(launch.soft_cap > 0 ? INT32_MAX
+                                             : tile.visible + Core::kQueries - launch.window) {
 #pragma unroll
     for (int own = 0; own < kOwn; ++own) {
       const int later = launch.causal ? Core::query_in_tile(own) : 0;
@@ -27,21 +31,9 @@ class OnlineSoftmax {
 
   /// Turns the scores of the block that starts at `first_key` into weights.
   LONGWAVE_DEVICE void weigh(typename Core::Scores& scores, int first_key) {
-    if (__builtin_expect(launch_.soft_cap > 0, false)) {
-      const SoftCap capped(launch_.soft_cap);
-      each(scores, [&](int /*i*/, int /*own*/, float& score) { score = capped(score); });
-    }
-    if (__builtin_expect(seen_by_all_ + Core::kQueries - first_key > launch_.window, false)) {
-      each(scores, [&](int i, int own, float& score) {
-        if (visible_[own] - first_key - Core::key_in_block(i) > launch_.window)
-          score = -__builtin_huge_valf();
-      });
-    }
-    if (first_key + Core::kKeys > seen_by_all_) {
-      each(scores, [&](int i, int own, float& score) {
-        if (Core::key_in_block(i) >= visible_[own] - first_key) score = -__builtin_huge_valf();
-      });
-    }
+    // One test for all three, since each jump over their code would cost a block 3%.
+    if (first_key > last_plain_key_ || first_key < first_plain_key_)
+      cap_and_mask(scores, first_key);
     float largest[kOwn];
     float offset[kOwn];
     bool huge = false;
@@ -71,6 +63,11 @@ class OnlineSoftmax {
 
   /// Brings sums of earlier blocks into line with the latest weights.
   LONGWAVE_DEVICE void rescale(typename Core::Output& output) const {
+    bool changes = false;
+#pragma unroll
+    for (const float factor : rescale_) changes |= factor != 1;
+    // Far into a context, few blocks have a new largest score.
+    if (wave::ballot<Lanes>(changes).bits == 0) return;
     each(output, [&](int /*i*/, int own, float& value) { value *= rescale_[own]; });
   }
 
@@ -94,6 +91,19 @@ class OnlineSoftmax {
 
   static LONGWAVE_DEVICE float larger(float a, float b) { return __builtin_fmaxf(a, b); }
 
+  LONGWAVE_DEVICE void cap_and_mask(typename Core::Scores& scores, int first_key) const {
+    if (launch_.soft_cap > 0) {
+      const SoftCap capped(launch_.soft_cap);
+      each(scores, [&](int /*i*/, int /*own*/, float& score) { score = capped(score); });
+    }
+    // A query sees the keys that are from 1 to `window` before its first unseen one.
+    each(scores, [&](int i, int own, float& score) {
+      const auto back =
+          static_cast<uint32_t>(visible_[own] - 1 - first_key - Core::key_in_block(i));
+      if (back >= static_cast<uint32_t>(launch_.window)) score = -__builtin_huge_valf();
+    });
+  }
+
   template <class Values, class Visit>
   static LONGWAVE_DEVICE void each(Values& values, Visit visit) {
 #pragma unroll
@@ -104,7 +114,9 @@ class OnlineSoftmax {
 
   const FlashLaunch& launch_;
   float scale_;
-  int seen_by_all_;
+  // Blocks that start between these are seen whole by every query, and have no cap.
+  int last_plain_key_;
+  int first_plain_key_;
   int visible_[kOwn];
   float largest_[kOwn];
   float sum_[kOwn];  // this lane's part
