@@ -21,6 +21,7 @@ enum class GemmEnding : uint8_t {
 enum class RowJob : uint8_t {
   kEmbed,           ///< table -> residual, normed
   kResidual,        ///< projected -> any branch norm -> residual, normed
+  kNorm,            ///< residual -> normed, after GemmEnding::kAdds
   kGate,            ///< projected -> gated
   kProjectionNorm,  ///< projected -> projected
   kHeads,           ///< projected -> head norms and RoPE -> projected for queries, and the cache
@@ -72,13 +73,13 @@ struct PrefillLaunch {
   const float* next_norm;
   bool normalises;  ///< Or the scales are ones.
   float next_epsilon;
-  bool in_residual;  ///< The GEMM has added itself to the residual.
   float inverse_hidden;
   int32_t hidden_stride;
   int32_t projected_stride;
   int32_t gated_stride;
   int32_t first_row;
-  int32_t row_count;  ///< Of the whole chunk.
+  int32_t row_count;       ///< Of the whole chunk.
+  int32_t prefetch_bytes;  ///< Of each row's cache, with kHeads.
   LargeHead head;
 };
 

@@ -114,18 +114,18 @@ void expect_endings(gpu::PrefillKernels& kernels, Problem& problem) {
   for (int repeat = 0; repeat < 2; ++repeat) kernels.multiply(gemm);
   const std::vector<float> added = problem.download(static_cast<float*>(gemm.result), count);
 
-  std::vector<float> scales(gemm.rows + 256);
+  std::vector<float> scales(gemm.rows + 257);
   for (size_t row = 0; row < scales.size(); ++row)
     scales[row] = 1 / static_cast<float>(1 + row % 7);
   gemm.ending = GemmEnding::kGates;
   gemm.result = problem.room<uint16_t>();
   gemm.gate = kernels::GateExponent::of(kSilu);
-  gemm.scales = problem.upload(scales);
+  gemm.scales = problem.upload(scales) + 1;  // A step's last layer starts at any row.
   kernels.multiply(gemm);
   const Bits gated = problem.download(static_cast<uint16_t*>(gemm.result), count / 2);
 
   const auto scaled = [&](size_t i) -> double {
-    return bf16_to_float(float_to_bf16(problem.sums[i])) * scales[i / gemm.outputs];
+    return bf16_to_float(float_to_bf16(problem.sums[i])) * scales[1 + i / gemm.outputs];
   };
   for (size_t i = 0; i < count; ++i) {
     ASSERT_EQ(added[i], 2 * problem.sums[i]) << i;

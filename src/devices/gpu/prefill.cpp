@@ -18,6 +18,9 @@ constexpr int kMostSplitRows = 512 * kMaxSplitK;
 /// A GEMM's tile reads a scale for each of its rows, in the step or not.
 constexpr int kScalePadding = 256;
 
+/// Of the cache, while a step of decoding rows finishes its heads. More gains nothing.
+constexpr int kPrefetchBytes = 10 << 20;
+
 /// Whether its sums are its results, so that a GEMM can finish them itself.
 bool is_bare(const TiledOp& op) { return !op.has_bias && op.factor == 1 && !op.exchanged; }
 
@@ -126,12 +129,11 @@ GemmEnding Prefill::multiply(const Stage& stage) {
 void Prefill::run_tiled(const Stage& stage) {
   const Ending ending = program_.ops[stage.op].ending;
   const GemmEnding done = stage.kind == TaskKind::kGemm ? multiply(stage) : GemmEnding::kStores;
-  launch_.in_residual = done == GemmEnding::kAdds;
-  if (ending == Ending::kResidual) finish_residual(stage);
+  if (ending == Ending::kResidual) finish_residual(stage, done == GemmEnding::kAdds);
   if (ending == Ending::kGated && done != GemmEnding::kGates) run(RowJob::kGate);
 }
 
-void Prefill::finish_residual(const Stage& stage) {
+void Prefill::finish_residual(const Stage& stage, bool added) {
   const kernels::DeviceOp& op = weights_.view().ops[stage.op];
   const bool first = &stage == &program_.stages.front();
   if (first) launch_.factor = op.factor;
@@ -141,7 +143,7 @@ void Prefill::finish_residual(const Stage& stage) {
   launch_.normalises = stage.next_norm.present();
   launch_.next_norm = vector_of(op.next_norm, op, stage);
   launch_.next_epsilon = stage.next_norm.epsilon;
-  run(first ? RowJob::kEmbed : RowJob::kResidual);
+  run(first ? RowJob::kEmbed : added ? RowJob::kNorm : RowJob::kResidual);
 }
 
 void Prefill::sum_over_ranks(const LargeGemm& gemm) {
@@ -178,6 +180,8 @@ const float* Prefill::submit(const Step& step, const KvPools& pools, const int32
   launch_.last_tokens = last_tokens;
   launch_.first_row = 0;
   end_row_ = launch_.row_count = static_cast<int>(step.rows.size());
+  launch_.prefetch_bytes =
+      std::ssize(step.outputs) == end_row_ ? kPrefetchBytes / end_row_ & -16 : 0;
 
   const std::span stages(program_.stages.data(), program_.head());
   const Stage* last_attention =

@@ -50,7 +50,7 @@ class Prefill {
   /// Each covers the rows from launch_.first_row to end_row_.
   void run(kernels::RowJob job);
   void run_tiled(const Stage& stage);
-  void finish_residual(const Stage& stage);
+  void finish_residual(const Stage& stage, bool added);
   /// With no input and nowhere for its sums yet.
   LargeGemm gemm_of(const Stage& stage, int rows);
   /// Returns what became of the sums.

@@ -19,9 +19,29 @@ class HeadSlice {
   static constexpr int kWidth = 4;
   static constexpr int kLanes = kHeadDim / (2 * kWidth);
 
+  /// RoPE's, for this lane's features at one position.
+  struct Angles {
+    LONGWAVE_DEVICE Angles(const DeviceAttention& op, int position) {
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) {
+        const uint64_t step = Arch::global(op.rope_turns)[feature(0) + i];
+        const uint64_t phase = step * position;
+        const float turns = static_cast<float>(static_cast<int32_t>(phase >> 32)) * 0x1p-32F;
+        magnitudes[i] = step != 0 ? op.rope_magnitude : 1;
+        cos[i] = Arch::cos_turns(turns);
+        sin[i] = Arch::sin_turns(turns);
+      }
+    }
+
+    float magnitudes[kWidth];
+    float cos[kWidth];
+    float sin[kWidth];
+  };
+
   /// Works out all that does not depend on the step's data. `head` counts the queries, the keys
   /// and then the values.
-  LONGWAVE_DEVICE HeadSlice(const DeviceAttention& op, int instance, int head, int position) {
+  LONGWAVE_DEVICE HeadSlice(const DeviceAttention& op, int instance, int head, int position,
+                            const Angles& angles) {
     const bool rotates = head < op.heads + op.kv_heads;
     const float* norm = rotates ? op.head_norm(instance, head >= op.heads, kHeadDim) : nullptr;
     normalises_ = norm != nullptr;
@@ -36,12 +56,9 @@ class HeadSlice {
     }
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      const uint64_t step = Arch::global(op.rope_turns)[feature(0) + i];
-      const uint64_t phase = step * position;
-      const float magnitude = step != 0 ? gain * op.rope_magnitude : gain;
-      const float turns = static_cast<float>(static_cast<int32_t>(phase >> 32)) * 0x1p-32F;
-      cos_[i] = rotates ? Arch::cos_turns(turns) * magnitude : 1;
-      sin_[i] = rotates ? Arch::sin_turns(turns) * magnitude : 0;
+      const float magnitude = gain * angles.magnitudes[i];
+      cos_[i] = rotates ? angles.cos[i] * magnitude : 1;
+      sin_[i] = rotates ? angles.sin[i] * magnitude : 0;
     }
   }
 
@@ -114,7 +131,7 @@ LONGWAVE_DEVICE void prepare_head(const Launch& launch, Tasks& tasks, int row, i
       held(launch.model.attentions[tasks.task().op], &DeviceAttention::inverse_query_size,
            &DeviceAttention::norm_epsilon);
   const float* source = launch.buffers.projected + row * op.projected_stride + head * kHeadDim;
-  Slice slice(op, tasks.task().instance, head, position);
+  Slice slice(op, tasks.task().instance, head, position, {op, position});
   tasks.wait();
   if (idle) return;
   slice.transform(load<4>(source + Slice::feature(0)), load<4>(source + Slice::feature(1)), op);

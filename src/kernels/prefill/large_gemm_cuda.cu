@@ -169,10 +169,50 @@ LONGWAVE_DEVICE void add_if(bool wanted, float* target, float low, float high) {
       "l"(target), "f"(low), "f"(high));
 }
 
+/// The scales of a tile's rows, spread over a wave, so that one trip to memory fetches them all.
+template <int kRows>
+class TileScales {
+ public:
+  LONGWAVE_DEVICE TileScales(const HopperGemmLaunch& launch, const Term& term) {
+    if (launch.ending != GemmEnding::kGates) return;
+    const float* first = launch.scales + term.first_row + 2 * Arch::lane();
+#pragma unroll
+    for (int i = 0; i < 2 * kRows / kRowsOfWave; ++i)
+      pairs_[i / 2].at[i % 2] = __ldg(first + i / 2 * kRowsOfWave + i % 2);
+  }
+
+  /// Of this thread's row that is `row`, a constant, past its first. Every lane must call.
+  LONGWAVE_DEVICE float operator[](int row) const {
+    return __shfl_sync(~0U, pairs_[row / kRowsOfWave].at[row % 2],
+                       row % kRowsOfWave / 2 + Arch::lane() % 4);
+  }
+
+ private:
+  static constexpr int kRowsOfWave = 2 * Arch::kWaveSize;
+
+  Pair pairs_[kRows / kRowsOfWave] = {};
+};
+
+/// All the workgroups end their tiles together. What they add to would then keep them waiting on
+/// memory, which until then has time to spare.
+template <int kRows>
+LONGWAVE_DEVICE void prefetch_addends(const HopperGemmLaunch& launch, const Term& term) {
+  constexpr int kLineFloats = 32;
+  const int row = term.first_row + Arch::thread();
+  if (Arch::thread() >= kRows || row >= launch.input.rows) return;
+  const float* addends = static_cast<float*>(launch.result) + int64_t{row} * launch.weights.rows;
+#pragma unroll
+  for (int i = 0; i < kOutputs; i += kLineFloats) {
+    const int output = wave::min(term.first_output + i, launch.weights.rows - 1);
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(addends + output));
+  }
+}
+
 /// A thread has two adjacent outputs of each of its rows.
 template <int kRows>
 LONGWAVE_DEVICE void finish(const HopperGemmLaunch& launch, const Term& term,
-                            const wgmma::Accumulator<kRows>& sums) {
+                            const wgmma::Accumulator<kRows>& sums,
+                            const TileScales<kRows>& scales) {
   const int output = term.first_output + Arch::wave() * wave::kBlockRows + Arch::lane() / 4 * 2;
   if (output >= launch.weights.rows) return;
   const int own_row = term.first_row + sums.column(0);
@@ -194,12 +234,11 @@ LONGWAVE_DEVICE void finish(const HopperGemmLaunch& launch, const Term& term,
     for_each_pair(static_cast<float*>(launch.result), 1,
                   [&](int row, auto... pair) { store_if(row < rows_left, pair...); });
   } else if (launch.ending == GemmEnding::kGates) {
-    const float* scales = launch.scales + own_row;
     for_each_pair(static_cast<Bf16*>(launch.result), 2,
                   [&](int row, Bf16* target, float gate, float up) {
                     // Rounded as if they had been stored.
                     const auto pair = wave::bit_cast<Vec<Bf16, 2>>(Arch::pack_bf16(gate, up));
-                    const float scale = __ldg(scales + row);
+                    const float scale = scales[row];
                     gate = product(wave::to_float(pair.at[0]), scale);
                     up = product(wave::to_float(pair.at[1]), scale);
                     store_if(row < rows_left, target, to_bf16(activate(gate, launch.gate) * up));
@@ -249,6 +288,7 @@ LONGWAVE_DEVICE bool join_terms(const HopperGemmLaunch& launch, const Term& term
   }
 #pragma unroll
   for (int i = 0; i < kRows / 2; i += 4) {
+    if (i == 64) Arch::sync_lanes();  // The assembler would start more loads than it has room for.
     const float4 other = __ldcg(parked + i / 4 * Workgroup::kThreads);
     sums.at[i] += other.x;
     sums.at[i + 1] += other.y;
@@ -280,6 +320,9 @@ LONGWAVE_DEVICE void compute(const HopperGemmLaunch& launch, Stages<kFormat, kRo
     if (Arch::lane() < kPair) stages.released[held_slot].arrive_in_cluster(Arch::lane());
   };
   for_each_term<kRows>(launch, [&](const Term& term) {
+    constexpr int kPrefetchBlocks = 16;
+    const int prefetching_block =
+        launch.ending == GemmEnding::kAdds ? (term.blocks - kPrefetchBlocks) & ~1 : -1;
     wgmma::Accumulator<kRows> sums{};
     // A block is unpacked while the one before it is multiplied.
     const auto step = [&](bool follows) {
@@ -296,14 +339,17 @@ LONGWAVE_DEVICE void compute(const HopperGemmLaunch& launch, Stages<kFormat, kRo
 #pragma unroll 1
     for (int block = 0;; block += 2) {
       step(block > 0);
+      if (block == prefetching_block) prefetch_addends<kRows>(launch, term);
       if (block + 1 == term.blocks) break;
       step(true);
       if (block + 2 == term.blocks) break;
     }
+    const TileScales<kRows> scales(launch, term);
     wgmma::wait<0>();
     wgmma::pin(sums);
     release();
-    if (term.part == Term::kWhole || join_terms(launch, term, sums)) finish(launch, term, sums);
+    if (term.part == Term::kWhole || join_terms(launch, term, sums))
+      finish(launch, term, sums, scales);
   });
 }
 

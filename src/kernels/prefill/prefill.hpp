@@ -57,7 +57,14 @@ class ProjectedRow {
 
   template <int N>
   [[nodiscard]] LONGWAVE_DEVICE Vec<float, N> at(int first) const {
-    return finish(fetch<N>(first));
+    if (launch_.splits > 0) return finish(fetch<N>(first));
+    // The same, for a third of the instructions.
+    const Vec<Bf16, N> stored = load<N>(values_ + first);
+    Vec<float, N> values =
+        launch_.bias != nullptr ? load<N>(launch_.bias + first) : Vec<float, N>{};
+#pragma unroll
+    for (int i = 0; i < N; ++i) values.at[i] += product(wave::to_float(stored.at[i]), scale_);
+    return values;
   }
 
  private:
@@ -75,7 +82,7 @@ using TileSquares = float[kMostFeatures / wave::kWideRows];
 template <int kLanes, class Fetch, class Make>
 LONGWAVE_DEVICE float inverse_rms_of_row(const PrefillLaunch& launch, float epsilon,
                                          TileSquares& squares, Fetch fetch, Make make) {
-  constexpr int kInFlight = 4;
+  constexpr int kInFlight = sizeof(decltype(fetch(0))) <= 16 ? 8 : 4;
   constexpr int kStep = 2 * Workgroup::kThreads;
   static_assert(2 * kTeamLanes == wave::kWideRows);
   for (int done = 0; done < launch.hidden_stride; done += kInFlight * kStep) {
@@ -116,7 +123,7 @@ LONGWAVE_DEVICE void write_residual(const PrefillLaunch& launch, int row, TileSq
       [&](int i) { return Fetched{fetch(i), load<2>(launch.next_norm + i)}; },
       [&](int i, const Fetched& fetched) {
         const Pair x = value_of(fetched.own);
-        if (!launch.in_residual) store(launch.residual + start + i, x);
+        if (launch.job != RowJob::kNorm) store(launch.residual + start + i, x);
         store(launch.normed + start + i,
               Arch::pack_bf16(x.at[0] * fetched.weights.at[0], x.at[1] * fetched.weights.at[1]));
         return x;
@@ -137,16 +144,19 @@ LONGWAVE_DEVICE void embed_row(const PrefillLaunch& launch, int row, TileSquares
       });
 }
 
+/// kNorm.
+LONGWAVE_DEVICE void norm_residual(const PrefillLaunch& launch, TileSquares& squares) {
+  const int row = launch.first_row + Arch::workgroup();
+  const float* residual = launch.residual + int64_t{row} * launch.hidden_stride;
+  write_residual(
+      launch, row, squares, [&](int i) { return load<2>(residual + i); }, [](Pair x) { return x; });
+}
+
 /// kEmbed and kResidual.
 LONGWAVE_DEVICE void finish_residual(const PrefillLaunch& launch, TileSquares& squares) {
   const int row = launch.first_row + Arch::workgroup();
   if (launch.job == RowJob::kEmbed) return embed_row(launch, row, squares);
   const float* residual = launch.residual + int64_t{row} * launch.hidden_stride;
-  if (launch.in_residual) {
-    return write_residual(
-        launch, row, squares, [&](int i) { return load<2>(residual + i); },
-        [](Pair x) { return x; });
-  }
   const ProjectedRow branch(launch, row);
   float of_branch = 1;
   if (launch.branch_norm != nullptr) {
@@ -213,13 +223,14 @@ LONGWAVE_DEVICE void for_each_head(const PrefillLaunch& launch, Place place) {
   const int row = launch.first_row + Arch::workgroup();
   const Row entry = Arch::global(launch.rows)[row];
   const ProjectedRow projected(launch, row);
+  const typename Slice::Angles angles(op, entry.position);
   const int vectors = op.heads + 2 * op.kv_heads;
   for (int first = 0; first < vectors; first += Workgroup::kThreads / Slice::kLanes) {
     const int own_vector = first + Arch::thread() / Slice::kLanes;
     const int vector = wave::min(own_vector, vectors - 1);
     const bool query = vector < op.heads;
     const int part = vector >= op.heads + op.kv_heads ? 1 : 0;
-    Slice slice(op, launch.instance, vector, entry.position);
+    Slice slice(op, launch.instance, vector, entry.position, angles);
     slice.transform(projected.at<4>(vector * kHeadDim + Slice::feature(0)),
                     projected.at<4>(vector * kHeadDim + Slice::feature(1)), op);
     place(slice,
@@ -230,9 +241,23 @@ LONGWAVE_DEVICE void for_each_head(const PrefillLaunch& launch, Place place) {
   }
 }
 
+/// Memory has little to do while decoding rows are finished, and then holds their attention up.
+template <int kHeadDim>
+LONGWAVE_DEVICE void prefetch_first_page(const PrefillLaunch& launch) {
+  const DeviceAttention& op = launch.attention;
+  const Row row = Arch::global(launch.rows)[launch.first_row + Arch::workgroup()];
+  const int first = first_seen_page(row.position, op.window) * kPageTokens;
+  if (row.position < first + kPageTokens) return;
+  const HeadCache<kHeadDim> cache(op.kv, op.kv_heads, launch.instance, row.slot, 0);
+  const int page_bytes = op.kv_heads * 2 * kPageTokens * kHeadDim * sizeof(Bf16);
+  Arch::fetch_to_cache(cache.at(cache.page_of(first), 0, 0),
+                       wave::min(launch.prefetch_bytes, page_bytes), Workgroup::kThreads);
+}
+
 /// kHeads. Queries stay where they are; keys and values go to the cache.
 template <int kHeadDim>
 LONGWAVE_DEVICE void finish_qkv(const PrefillLaunch& launch) {
+  if (launch.prefetch_bytes > 0) prefetch_first_page<kHeadDim>(launch);
   for_each_head<kHeadDim>(launch, [&](const HeadSlice<kHeadDim>& slice, const PrefillHead& head) {
     if (!head.active) return;
     if (head.query) return slice.write(head.projected, 0);

@@ -12,6 +12,12 @@ __global__ void residual_rows(const __grid_constant__ PrefillLaunch launch) {
   finish_residual(launch, squares);
 }
 
+__global__ void norm_rows(const __grid_constant__ PrefillLaunch launch) {
+  __shared__ TileSquares squares;
+  cudaGridDependencySynchronize();
+  norm_residual(launch, squares);
+}
+
 __global__ void projection_rows(const __grid_constant__ PrefillLaunch launch) {
   __shared__ float wave_sums[Workgroup::kWaves];
   cudaGridDependencySynchronize();
@@ -45,6 +51,7 @@ __global__ void head_rows(const __grid_constant__ PrefillLaunch launch) {
 
 CudaPrefillKernel cuda_prefill_kernel(const PrefillLaunch& launch) {
   auto* entry = residual_rows;
+  if (launch.job == RowJob::kNorm) entry = norm_rows;
   if (launch.job == RowJob::kGate) entry = gate_up_rows;
   if (launch.job == RowJob::kProjectionNorm) entry = projection_rows;
   if (launch.job == RowJob::kHeadInput || launch.job == RowJob::kLogits) entry = head_rows;
