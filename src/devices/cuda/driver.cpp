@@ -1,9 +1,10 @@
 #include "devices/cuda/driver.hpp"
 
 #include <array>
+#include <atomic>
 #include <type_traits>
-
 #include <utility>
+
 #include "devices/cuda/prefill_kernels.hpp"
 #include "devices/cuda/runtime.hpp"
 #include "devices/cuda/tensor_map.hpp"
@@ -21,6 +22,33 @@ template <int... kVariants>
 auto step_kernels(std::integer_sequence<int, kVariants...> /*variants*/) {
   return std::array{kernels::cuda_step_kernel<kVariants>()...};
 }
+
+/// Two step kernels that each had part of a card would wait for each other. A cooperative launch
+/// takes all of it or none, for 3 us more. So one driver of a card may do without, unless MPS lets
+/// other processes run beside it.
+class PlainLaunchTurn {
+ public:
+  explicit PlainLaunchTurn(int index) {
+    int mps = 1;
+#if CUDART_VERSION >= 12030
+    check(cudaDeviceGetAttribute(&mps, cudaDevAttrMpsEnabled, index), "to describe the device");
+#endif
+    static std::array<std::atomic_flag, kMostCards> taken;
+    if (mps == 0 && index < kMostCards && !taken[index].test_and_set()) flag_ = &taken[index];
+  }
+  ~PlainLaunchTurn() {
+    if (held()) flag_->clear();
+  }
+  PlainLaunchTurn(const PlainLaunchTurn&) = delete;
+  PlainLaunchTurn& operator=(const PlainLaunchTurn&) = delete;
+
+  [[nodiscard]] bool held() const { return flag_ != nullptr; }
+
+ private:
+  static constexpr int kMostCards = 64;
+
+  std::atomic_flag* flag_ = nullptr;
+};
 
 class CudaDriver final : public gpu::Driver {
  public:
@@ -112,9 +140,10 @@ class CudaDriver final : public gpu::Driver {
     const OnDevice on(index_);
     const kernels::CudaKernel& kernel = steps_.at(variant);
     void* argument = const_cast<kernels::Launch*>(&launch);
-    // Cooperative, so that the workers are all resident or the launch fails. But nothing promises
-    // that two such launches run side by side.
-    const auto start = sharers_ == 1 ? cudaLaunchCooperativeKernel : cudaLaunchKernel;
+    // Ranks that share a card must run side by side, which nothing promises of cooperative
+    // launches.
+    const auto start =
+        sharers_ > 1 || turn_.held() ? cudaLaunchKernel : cudaLaunchCooperativeKernel;
     check(start(kernel.entry, dim3(workers), dim3(kernel.threads), &argument, kernel.shared_bytes,
                 stream_.get()),
           "to launch a step");
@@ -193,6 +222,7 @@ class CudaDriver final : public gpu::Driver {
 
   int index_;
   int sharers_;
+  PlainLaunchTurn turn_{index_};
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   Owned<cudaStream_t, cudaStreamDestroy> side_stream_;
   std::array<OwnedEvent, kLiveEvents> events_;

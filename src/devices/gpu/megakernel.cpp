@@ -65,7 +65,8 @@ Megakernel::Megakernel(Driver& driver, const Program& program, const Weights& we
         default_tuning(program, device,
                        {.batch = batch,
                         .quantised = options.kv.compresses(),
-                        .packed = weights.packs() || weights.has_quantised()});
+                        .packed = weights.packs(),
+                        .quantised_weights = weights.has_quantised()});
   }
   kernels::Schedule& schedule = launch_.schedule;
   choose_workers(options.workers);
@@ -285,6 +286,7 @@ void Megakernel::launch(const Program& program, std::span<const Row> rows,
 
   kernels::Schedule& schedule = launch_.schedule;
   schedule.pacing = variant.tuning.pacing;
+  if (shape.rows > variant.tuning.most_prefetching_rows) schedule.pacing.prefetch_tiles = 0;
   schedule.task_stride = plan.task_stride;
   if (tracing_ && traced_plan_ != &plan) {
     times_ = driver_.allocate(plan.tasks.size() * sizeof(kernels::TaskTimes));

@@ -48,17 +48,23 @@ int pages_per_split(const Program& program, kernels::Batch batch, bool quantised
 Tuning default_tuning(const Program& program, const DeviceProperties& device, StepTraits step) {
   const double rings = rings_of(program);
   const bool wide = step.batch == kernels::Batch::kWide;
+  // Quantised tiles are deep enough to be whole.
+  const bool small_tiles = step.packed && !step.quantised_weights;
+  const bool in_blocks = step.packed || step.quantised_weights;
   // Memory needs two whole tiles in flight, or three packed ones, but each delays a sync point.
-  const int in_flight = wide ? 2 : nearest(std::sqrt(rings), 1, step.packed ? 3 : 2);
+  const int in_flight = wide ? 2 : nearest(std::sqrt(rings), 1, small_tiles ? 3 : 2);
   wave::Pacing pacing{
       .reserve_tiles = std::max(4, in_flight + 2), .tiles_in_flight = in_flight, .producers = 1};
-  // Packed and quantised tiles are smaller, so they come faster.
-  if (step.packed || step.quantised) pacing.producers = 2;
+  // Tiles of blocks or of a compressed cache take longer to request.
+  if (in_blocks || step.quantised) pacing.producers = 2;
   // A ring of them no longer outlasts attention.
-  if (step.packed && !(wide && step.quantised) && device.peak_bytes_per_ns > 0) {
-    pacing.prefetch_tiles = wide ? 10 : nearest(6 * std::sqrt(rings), 10, 14);
-    // The wide kernel has more to fetch between its GEMMs, which prefetches would delay.
-    pacing.prefetch_ns = prefetch_ns(device, wide ? 0.81 : 0.925);
+  if (in_blocks && !(wide && step.quantised) && device.peak_bytes_per_ns > 0) {
+    pacing.prefetch_tiles = wide || !small_tiles ? 10 : nearest(6 * std::sqrt(rings), 10, 14);
+    // The wide kernel has more to fetch between its GEMMs, and a small model more
+    // sync points for its bytes, which prefetches would delay.
+    pacing.prefetch_ns = prefetch_ns(device, wide                                      ? 0.81
+                                             : in_flight > 2 || step.quantised_weights ? 0.925
+                                                                                       : 0.84);
     constexpr int kLeastNsForTwoProducers = 600;
     if (in_flight > 1 && !wide && pacing.prefetch_ns < kLeastNsForTwoProducers)
       pacing.producers = 3;

@@ -12,12 +12,15 @@ namespace longwave::gpu {
 struct Tuning {
   wave::Pacing pacing{};
   int pages_per_split = 0;  ///< Unlike the pacing, it changes the bits.
+  /// With more, attention and the input keep memory busy enough, and prefetches only delay them.
+  int most_prefetching_rows = 32;
 };
 
 struct StepTraits {
   kernels::Batch batch = kernels::Batch::kNarrow;
-  bool quantised = false;
+  bool quantised = false;  ///< Its cache.
   bool packed = false;
+  bool quantised_weights = false;
 };
 
 /// It is no property of the card or of the weights' format, so that a request's bits are not

@@ -39,59 +39,48 @@ LONGWAVE_DEVICE RowRange rows_of(const Launch& launch, const Task& task) {
 }
 
 /// A pass has the rows whose sums a workgroup holds at once, and it holds the input of only some
-/// columns. Tiles go pass by pass, then by those columns, then row by row.
+/// columns. Tiles go pass by pass, then by those columns, then row by row. The speed of next() is
+/// how fast a ring refills, so it does little within a run of one row's tiles.
 template <Batch kBatch>
 class GemmTiles {
  public:
   LONGWAVE_DEVICE void open(const Launch& launch, const Task& task) {
     const DeviceOp& gemm = launch.model.ops[task.op];
-    index_ = task.op;
-    strip_blocks_ = gemm.format(task.instance) != WeightFormat::kBf16 ? gemm.cols / kBlockCols : 0;
+    const bool plain = gemm.format(task.instance) == WeightFormat::kBf16;
+    screens_ = !kWide && task.op == launch.model.screened_op;
+    matrix_ = plain ? launch.model.matrices + task.op : nullptr;
+    blocks_ = screens_ ? reinterpret_cast<const std::byte*>(launch.model.screen) : gemm.blocks;
+    block_bytes_ = screens_ ? int{sizeof(wave::BytePlane)} : plain ? 0 : gemm.block_bytes;
+    strip_bytes_ = bytes_of(gemm.cols);
     tile_cols_ = kCols * depth_of(gemm.quantised.format);
     cols_ = columns_of(launch, task);
     row_ = pass_row_ = gemm.first_row(task.instance) + task.first * kTileRows;
     end_row_ = row_ + task.count * kTileRows;
-    col_ = held_col_ = cols_.begin;
+    held_col_ = cols_.begin;
+    start_run();
   }
 
-  LONGWAVE_DEVICE bool next(const Launch& launch, wave::TileCopy& copy) {
-    if (pass_row_ >= end_row_) return false;
-    const bool screens = !kWide && index_ == launch.model.screened_op;
-    const uint32_t block =
-        static_cast<uint32_t>(row_) / kTileRows * strip_blocks_ + blocks_in(col_);
-    const int blocks = blocks_in(wave::min(tile_cols_, cols_.end - col_));
-    copy.matrix = screens ? nullptr : launch.model.matrices + index_;
+  LONGWAVE_DEVICE bool next(wave::TileCopy& copy) {
+    if (col_ >= end_col_ && !next_run()) return false;
+    const auto bytes = static_cast<int>(bytes_of(wave::min(tile_cols_, end_col_ - col_)));
+    copy.matrix = matrix_;
     copy.row = row_;
     copy.col = col_;
-    if (screens) {
+    if (screens_) {
       // A tile has room for two strips of it.
       const bool two = row_ + kTileRows < end_row_;
-      copy.runs[0] = launch.model.screen + block;
-      copy.runs[1] = launch.model.screen + block + (two ? strip_blocks_ : 0);
-      copy.run_bytes[0] = blocks * static_cast<int>(sizeof(wave::BytePlane));
-      copy.run_bytes[1] = two ? copy.run_bytes[0] : 0;
-    } else if (strip_blocks_ != 0) {
-      const DeviceOp& gemm = launch.model.ops[index_];
-      const int bytes = gemm.block_bytes;
-      copy.blocks = {.first = gemm.blocks + uint64_t{block} * static_cast<uint32_t>(bytes),
-                     .run_bytes = blocks * bytes,
-                     .strip_bytes = kWide ? strip_blocks_ * bytes : 0,
-                     .pitch = kWide ? blocks_in(tile_cols_) * bytes : bytes};
+      copy.runs[0] = first_;
+      copy.runs[1] = first_ + (two ? strip_bytes_ : 0);
+      copy.run_bytes[0] = bytes;
+      copy.run_bytes[1] = two ? bytes : 0;
+    } else {
+      copy.blocks = {.first = first_,
+                     .run_bytes = bytes,
+                     .strip_bytes = static_cast<int>(kWide ? strip_bytes_ : 0),
+                     .pitch = static_cast<int>(kWide ? bytes_of(tile_cols_) : block_bytes_)};
     }
-
-    const int held_cols = kWide ? tile_cols_ : kHeldCols<kTeamRows<kBatch>>;
+    first_ += static_cast<uint32_t>(bytes);
     col_ += tile_cols_;
-    if (col_ < wave::min(held_col_ + held_cols, cols_.end)) return true;
-    row_ += screens ? 2 * kRows : kRows;
-    if (row_ >= wave::min(pass_row_ + kPass, end_row_)) {
-      held_col_ += held_cols;
-      if (held_col_ >= cols_.end) {
-        held_col_ = cols_.begin;
-        pass_row_ = row_;
-      }
-      row_ = pass_row_;
-    }
-    col_ = held_col_;
     return true;
   }
 
@@ -101,12 +90,43 @@ class GemmTiles {
   static constexpr int kCols = kWide ? kWideCols : kPanelCols;
   static constexpr int kPass = kRows * (kWide ? Arch::WideGemm::kUnits : kPassTiles);
 
-  static LONGWAVE_DEVICE int blocks_in(uint32_t cols) {
-    return static_cast<int>(cols / kBlockCols);
+  /// Of so many of a strip's columns; 0 in bf16.
+  [[nodiscard]] LONGWAVE_DEVICE uint32_t bytes_of(uint32_t cols) const {
+    return cols / kBlockCols * block_bytes_;
   }
 
-  int index_ = 0;
-  int strip_blocks_ = 0;  // 0 in bf16
+  [[nodiscard]] LONGWAVE_DEVICE int held_cols() const {
+    return kWide ? tile_cols_ : kHeldCols<kTeamRows<kBatch>>;
+  }
+
+  LONGWAVE_DEVICE void start_run() {
+    col_ = held_col_;
+    end_col_ = wave::min(held_col_ + held_cols(), cols_.end);
+    first_ =
+        blocks_ + bytes_of(col_) + uint64_t{static_cast<uint32_t>(row_) / kTileRows} * strip_bytes_;
+  }
+
+  LONGWAVE_DEVICE bool next_run() {
+    row_ += screens_ ? 2 * kRows : kRows;
+    if (row_ >= wave::min(pass_row_ + kPass, end_row_)) {
+      held_col_ += held_cols();
+      if (held_col_ >= cols_.end) {
+        held_col_ = cols_.begin;
+        pass_row_ = row_;
+      }
+      row_ = pass_row_;
+      if (row_ >= end_row_) return false;
+    }
+    start_run();
+    return true;
+  }
+
+  const wave::Matrix* matrix_ = nullptr;  // in bf16
+  const std::byte* blocks_ = nullptr;
+  const std::byte* first_ = nullptr;  // of the next tile
+  uint32_t block_bytes_ = 0;
+  uint32_t strip_bytes_ = 0;
+  bool screens_ = false;
   int tile_cols_ = kCols;
   ColumnRange cols_{};
   int pass_row_ = 0;
@@ -114,6 +134,7 @@ class GemmTiles {
   int held_col_ = 0;
   int row_ = 0;
   int col_ = 0;
+  int end_col_ = 0;
 };
 
 }  // namespace longwave::kernels

@@ -30,10 +30,11 @@ class Sampler {
         scratch_(scratch) {}
 
   LONGWAVE_DEVICE int32_t draw(const Sampling& sampling, int position) {
-    const float largest = largest_logit();
+    const Maximum own = own_maximum();
+    const float largest = combine(own.logit, wave::Max{});
     if (largest == kInfinity || largest == -kInfinity) return kNonFiniteLogits;
-    const int32_t token =
-        sampling.temperature == 0 ? first_from(largest) : gumbel_max(sampling, position, largest);
+    const int32_t token = sampling.temperature == 0 ? first_largest(own, largest)
+                                                    : gumbel_max(sampling, position, largest);
     return token < vocab_ ? token : kNonFiniteLogits;
   }
 
@@ -120,18 +121,41 @@ class Sampler {
     }
   }
 
-  LONGWAVE_DEVICE float largest_logit() {
-    float largest = -kInfinity;
-    for_each_maximum([&](float maximum) { largest = wave::max(largest, maximum); });
-    return combine(largest, wave::Max{});
+  struct Maximum {
+    float logit;
+    int tile;
+  };
+
+  /// The first of the largest in this thread's tiles. A greedy step runs little else of this class,
+  /// with its instructions cold, so this is short.
+  [[nodiscard]] LONGWAVE_DEVICE Maximum own_maximum() const {
+    constexpr int kWidth = 4;  // The logits' stride is whole wide tiles.
+    constexpr int kLoads = 10;
+    constexpr int kStep = kWidth * Workgroup::kThreads;
+    Maximum best{-kInfinity, 0};
+#pragma unroll 1
+    for (int first = kWidth * Arch::thread(); first < tiles_; first += kLoads * kStep) {
+      Vec<float, kWidth> maxima[kLoads];
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i)
+        maxima[i] = load<kWidth>(maxima_ + (first + i * kStep < tiles_ ? first + i * kStep : 0));
+#pragma unroll
+      for (int i = 0; i < kLoads * kWidth; ++i) {
+        const int tile = first + i / kWidth * kStep + i % kWidth;
+        const float logit = maxima[i / kWidth].at[i % kWidth];
+        if (tile < tiles_ && logit > best.logit) best = {logit, tile};
+      }
+    }
+    return best;
   }
 
-  LONGWAVE_DEVICE int32_t first_from(float floor) {
-    int32_t first = kNoToken;
-    for_each_logit(floor, [&](int32_t token, float logit) {
-      if (logit >= floor) first = wave::min(first, token);
-    });
-    return combine(first, wave::Min{});
+  LONGWAVE_DEVICE float largest_logit() { return combine(own_maximum().logit, wave::Max{}); }
+
+  LONGWAVE_DEVICE int32_t first_largest(Maximum own, float largest) {
+    const int tile = combine(own.logit == largest ? own.tile : kNoToken, wave::Min{});
+    const int32_t token = tile * kTileRows + Arch::thread() % kTileRows;
+    return wave::reduce<Lanes, kTileRows>(
+        Arch::global(logits_)[token] >= largest ? token : kNoToken, wave::Min{});
   }
 
   /// Radix selection: the rank-th largest of the values that `each(count)` passes to `count`,

@@ -31,7 +31,7 @@ class StepTiles {
     const Launch& launch = Arch::reread(launch_);
     copy.blocks = {};
     while (!ended_) {
-      if (attends_ ? attention_.next(launch, copy) : gemm_.next(launch, copy)) return true;
+      if (attends_ ? attention_.next(launch, copy) : gemm_.next(copy)) return true;
       ended_ = !reader_.advance();
       const Task& task = reader_.task();
       attends_ = task.kind == TaskKind::kAttend;
