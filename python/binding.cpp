@@ -93,6 +93,7 @@ void bind_settings(nb::module_& module) {
       .def_rw("lora", &EngineOptions::lora)
       .def_rw("batch_invariant", &EngineOptions::batch_invariant)
       .def_rw("quantization", &EngineOptions::quantization)
+      .def_rw("load_format", &EngineOptions::load_format)
       .def_rw("hf_overrides", &EngineOptions::hf_overrides);
 
   nb::class_<SamplingParams>(module, "SamplingParams")
@@ -273,14 +274,15 @@ void bind_system(nb::module_& module) {
       ReleaseGil());
   module.def("check_options", check_options);
   module.def("check_sampling", check_sampling);
-  module.def("check_config", [](const std::string& json, const EngineOptions& options) {
-    const Model model = model_of_config(json, model_options(options));
+  module.def("check_config", [](const std::filesystem::path& folder, const EngineOptions& options) {
+    const Model model = outline_model(folder.string(), options);
     check_cache_options(model, options);
     check_divides(model, options.tensor_parallel);
     check_runs_on(model, options.n_gpu_layers == 0 ? "cpu" : options.device);
   });
   module.def("context_limit", [](const std::filesystem::path& model, const EngineOptions& options) {
-    return load_model(model.string(), options.hf_overrides).max_positions;
+    return load_model(model.string(), {.overrides = options.hf_overrides, .dummy = true})
+        .max_positions;
   });
 }
 

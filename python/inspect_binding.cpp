@@ -51,9 +51,16 @@ void bind_plan(nb::module_& module) {
       .def_ro("die_workers", &PlanReport::die_workers)
       .def_ro("traffic", &PlanReport::traffic)
       .def_ro("matrices", &PlanReport::matrices)
-      .def_ro("ranks", &PlanReport::ranks);
+      .def_ro("ranks", &PlanReport::ranks)
+      .def_ro("weight_bytes", &PlanReport::weight_bytes)
+      .def_ro("card_bytes", &PlanReport::card_bytes);
 
-  module.def("report_plan", report_plan, ReleaseGil());
+  module.def(
+      "report_plan",
+      [](const std::filesystem::path& model, const EngineOptions& options,
+         const std::string& target, int batch,
+         int context) { return report_plan(model.string(), options, target, batch, context); },
+      ReleaseGil());
 }
 
 void bind_trace(nb::module_& module) {

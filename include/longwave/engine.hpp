@@ -84,6 +84,9 @@ struct EngineOptions {
   /// "fp8", "int8", "int4" or "nvfp4" rounds a 16-bit checkpoint's matrices as they load. A
   /// quantised checkpoint needs none; a name that is given, as "awq", is checked against it.
   std::string quantization{};
+  /// "dummy" reads only a folder's config, a draft's too, and takes seeded weights, quantised as
+  /// that says. "auto" and "safetensors" read its weights.
+  std::string load_format = "auto";
 };
 
 /// Says which tokens an answer may have, as a grammar does. Its calls are made on the engine's

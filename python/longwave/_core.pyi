@@ -41,6 +41,7 @@ class EngineOptions:
     lora: str
     batch_invariant: bool
     quantization: str
+    load_format: str
     hf_overrides: str
 
 class SamplingParams:
@@ -205,6 +206,8 @@ class PlanReport:
     traffic: Traffic
     matrices: list[MatrixReaders]
     ranks: RanksReport | None
+    weight_bytes: int
+    card_bytes: int
 
 class TraceEvent:
     die: int
@@ -254,7 +257,7 @@ def follows(options: EngineOptions, /) -> bool: ...
 def follow(model: str, options: EngineOptions, /) -> None: ...
 def check_options(options: EngineOptions, /) -> None: ...
 def check_sampling(params: SamplingParams, vocab_size: int, /) -> None: ...
-def check_config(json: str, options: EngineOptions, /) -> None: ...
+def check_config(folder: str, options: EngineOptions, /) -> None: ...
 def context_limit(model: str, options: EngineOptions, /) -> int: ...
 def attention(
     tensors: dict[str, object], causal: bool, scale: float | None, stream: int, /

@@ -8,7 +8,7 @@ from huggingface_hub import constants, errors
 
 from . import _core
 from ._chat_template import NAMED_TEMPLATES, TEMPLATE_SETTINGS
-from ._files import ADAPTER_CONFIG, GGUF_ADVICE, WEIGHTS, WEIGHTS_INDEX, read_settings, read_text
+from ._files import ADAPTER_CONFIG, GGUF_ADVICE, WEIGHTS, WEIGHTS_INDEX, read_settings
 
 _TEXT_FILES = (
     "generation_config.json",
@@ -18,6 +18,7 @@ _TEXT_FILES = (
     "chat_template.jinja",
     f"{NAMED_TEMPLATES}/tool_use.jinja",
 )
+_MODEL_OPT_CONFIG = "hf_quant_config.json"
 _ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
 
@@ -29,11 +30,14 @@ def download_model(name: str, revision: str | None, options: _core.EngineOptions
     except Exception as error:  # The hub's versions use HTTP clients with no common base error.
         if folder := _cached_snapshot(name, revision):
             return folder
+        if options.load_format == "dummy" and (cached := _cached_config(name, revision)):
+            return cached.parent
         raise _explain(name, revision, error) from None
 
     files = {file.rfilename for file in listing.siblings or ()}
     is_adapter = ADAPTER_CONFIG in files and files.isdisjoint({WEIGHTS, WEIGHTS_INDEX})
-    if not is_adapter:
+    needs_weights = not is_adapter and options.load_format != "dummy"
+    if needs_weights:
         _check_listing(name, files)
 
     def fetch(file: str, version: str | None) -> Path:
@@ -48,24 +52,30 @@ def download_model(name: str, revision: str | None, options: _core.EngineOptions
     config = fetch(ADAPTER_CONFIG if is_adapter else "config.json", revision)
     commit = config.parent.name
     if not is_adapter:
-        _core.check_config(read_text(config), options)
+        if _MODEL_OPT_CONFIG in files:
+            fetch(_MODEL_OPT_CONFIG, commit)
+        _core.check_config(str(config.parent), options)
     for file in _TEXT_FILES:
         if file in files:
             fetch(file, commit)
     for file in (ADAPTER_CONFIG, _ADAPTER_WEIGHTS) if ADAPTER_CONFIG in files else ():
         fetch(file, commit)
-    for file in () if is_adapter else _weight_files(files, lambda index: fetch(index, commit)):
+    for file in _weight_files(files, lambda index: fetch(index, commit)) if needs_weights else ():
         fetch(file, commit)
     return config.parent
 
 
 def download_config(name: str, revision: str | None) -> Path:
+    """The snapshot's folder, which may hold no more than the config."""
     try:
-        hub.model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-        return Path(hub.hf_hub_download(name, "config.json", revision=revision))
+        listing = hub.model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        folder = Path(hub.hf_hub_download(name, "config.json", revision=revision)).parent
+        if any(file.rfilename == _MODEL_OPT_CONFIG for file in listing.siblings or ()):
+            hub.hf_hub_download(name, _MODEL_OPT_CONFIG, revision=folder.name)
+        return folder
     except Exception as error:
         if config := _cached_config(name, revision):
-            return config
+            return config.parent
         raise _explain(name, revision, error) from None
 
 

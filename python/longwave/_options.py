@@ -56,6 +56,7 @@ ENGINE_OPTIONS = (
         "round a 16-bit checkpoint as it loads: fp8, int8, int4 or nvfp4",
         short_flag="-q",
     ),
+    Option("load_format", str, "auto (the default), or dummy: seeded weights for a bare config"),
     Option("placement", str, "of a GPU's work: auto (the default), m-tile, m-split or flat"),
     Option("window", int, "row tiles that read a weight together under m-tile (default: all)"),
     Option("sync", str, "between a GPU's dies: hierarchical (the default) or flat"),

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from . import _core
-from ._files import ADAPTER_CONFIG, GGUF_ADVICE, WEIGHTS, WEIGHTS_INDEX, read_settings, read_text
+from ._files import ADAPTER_CONFIG, GGUF_ADVICE, WEIGHTS, WEIGHTS_INDEX, read_settings
 
 SYNTHETIC_PREFIX = "synthetic:"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -68,6 +68,7 @@ def _fetch_with_adapter(
 def _fetch_draft(options: _core.EngineOptions) -> str:
     on_device = _core.EngineOptions()
     on_device.device, on_device.n_gpu_layers = options.device, options.n_gpu_layers
+    on_device.load_format = options.load_format
     try:
         return _fetch(options.speculate, None, on_device)
     except ValueError as error:
@@ -100,12 +101,11 @@ def locate_model(
     return source
 
 
-def read_config(model: str, revision: str | None) -> str:
-    """The text of a config.json, or "synthetic:NAME". No weights are fetched."""
+def locate_config(model: str, revision: str | None) -> str:
+    """A folder with the config, or "synthetic:NAME". No weights are fetched."""
     if source := _local_source(model, revision):
-        synthetic = source.startswith(SYNTHETIC_PREFIX)
-        return source if synthetic else read_text(Path(source, "config.json"))
+        return source
 
     from ._hub import download_config
 
-    return read_text(download_config(model, revision))
+    return str(download_config(model, revision))

@@ -6,18 +6,19 @@
 namespace longwave {
 namespace {
 
+constexpr int64_t kGiB = 1 << 30;
 constexpr int64_t kMiB = 1 << 20;
 constexpr int kKiB = 1 << 10;
 
 // The first card of each ISA stands for it.
 constexpr Card kCards[] = {
-    {"h100", "sm_90a", 1, 132, 1.755, 3.35, 50 * kMiB, 227 * kKiB, 64 * kKiB},
-    {"h200", "sm_90a", 1, 132, 1.755, 4.8, 50 * kMiB, 227 * kKiB, 64 * kKiB},
-    {"mi210", "gfx90a", 1, 104, 1.7, 1.6, 8 * kMiB, 64 * kKiB, 128 * kKiB},
-    {"mi300x", "gfx942", 8, 304, 2.1, 5.3, 4 * kMiB, 64 * kKiB, 128 * kKiB},
-    {"mi300a", "gfx942", 6, 228, 2.1, 5.3, 4 * kMiB, 64 * kKiB, 128 * kKiB},
-    {"mi350x", "gfx950", 8, 256, 2.2, 8, 4 * kMiB, 160 * kKiB, 128 * kKiB},
-    {"mi355x", "gfx950", 8, 256, 2.4, 8, 4 * kMiB, 160 * kKiB, 128 * kKiB},
+    {"h100", "sm_90a", 1, 132, 1.755, 3.35, 80 * kGiB, 50 * kMiB, 227 * kKiB, 64 * kKiB},
+    {"h200", "sm_90a", 1, 132, 1.755, 4.8, 141 * kGiB, 50 * kMiB, 227 * kKiB, 64 * kKiB},
+    {"mi210", "gfx90a", 1, 104, 1.7, 1.6, 64 * kGiB, 8 * kMiB, 64 * kKiB, 128 * kKiB},
+    {"mi300x", "gfx942", 8, 304, 2.1, 5.3, 192 * kGiB, 4 * kMiB, 64 * kKiB, 128 * kKiB},
+    {"mi300a", "gfx942", 6, 228, 2.1, 5.3, 128 * kGiB, 4 * kMiB, 64 * kKiB, 128 * kKiB},
+    {"mi350x", "gfx950", 8, 256, 2.2, 8, 288 * kGiB, 4 * kMiB, 160 * kKiB, 128 * kKiB},
+    {"mi355x", "gfx950", 8, 256, 2.4, 8, 288 * kGiB, 4 * kMiB, 160 * kKiB, 128 * kKiB},
 };
 
 }  // namespace

@@ -14,6 +14,7 @@ struct Card {
   int compute_units;  ///< Of all dies.
   double gigahertz;
   double memory_terabytes_a_second;
+  int64_t memory_bytes;
   int64_t l2_bytes;  ///< Of one die.
   int shared_bytes;  ///< Of one compute unit.
   int registers;     ///< Of one compute unit, in dwords.

@@ -1,5 +1,6 @@
 #include "checkpoint/checkpoint.hpp"
 
+#include <algorithm>
 #include <set>
 #include <stdexcept>
 #include <system_error>
@@ -84,31 +85,64 @@ void Checkpoint::add_file(const fs::path& path) {
   }
 }
 
-Tensor Checkpoint::take(const std::string& name, const Shape& shape) {
+const StoredTensor* Checkpoint::find(const std::string& name) const {
   const auto found = entries_.find(name);
-  if (found == entries_.end()) {
+  return found != entries_.end() ? &found->second.stored : nullptr;
+}
+
+const StoredTensor& Checkpoint::take_entry(const std::string& name) {
+  if (!has(name)) {
     throw std::invalid_argument(folder_.string() + ": config.json calls for " + name +
                                 ", which the weights lack");
   }
-  auto& [stored, file, taken] = found->second;
+  pass_over(name);
+  return *find(name);
+}
+
+Tensor Checkpoint::take(const std::string& name, const Shape& shape) {
+  const StoredTensor& stored = take_entry(name);
   Tensor tensor;
   if (stored.dtype == "F32") {
     tensor.dtype = DType::kF32;
   } else if (stored.dtype == "F16") {
     tensor.dtype = DType::kF16;
   } else if (stored.dtype != "BF16") {
-    throw std::invalid_argument(file + ": " + name + " has type " + stored.dtype +
-                                "; weights must be BF16, F16 or F32, not quantised");
+    reject(name, "has type " + stored.dtype +
+                     "; it must be BF16, F16 or F32, since no config says how it is quantised");
   }
-  if (stored.shape != shape) {
-    throw std::invalid_argument(file + ": " + name + " has shape " + quote(stored.shape) +
-                                ", but config.json calls for " + quote(shape));
-  }
+  if (stored.shape != shape) reject_shape(name, shape);
   tensor.rows = shape.size() == 1 ? 1 : shape.front();
   tensor.cols = shape.back();
   tensor.data = stored.bytes.data();
-  taken = true;
   return tensor;
+}
+
+const StoredTensor& Checkpoint::take_stored(const std::string& name, Types types,
+                                            const Shape& shape) {
+  const StoredTensor& stored = take_entry(name);
+  if (std::ranges::find(types, stored.dtype) == types.end()) {
+    reject(name, "has type " + stored.dtype + ", but config.json calls for " +
+                     std::string(*types.begin()));
+  }
+  const auto squeezed = [](Shape sizes) {
+    std::erase(sizes, 1);
+    return sizes;
+  };
+  if (squeezed(stored.shape) != squeezed(shape)) reject_shape(name, shape);
+  return stored;
+}
+
+void Checkpoint::pass_over(const std::string& name) {
+  if (has(name)) entries_.at(name).taken = true;
+}
+
+void Checkpoint::reject(const std::string& name, const std::string& complaint) const {
+  throw std::invalid_argument(entries_.at(name).file + ": " + name + " " + complaint);
+}
+
+void Checkpoint::reject_shape(const std::string& name, const Shape& wanted) const {
+  reject(name,
+         "has shape " + quote(find(name)->shape) + ", but config.json calls for " + quote(wanted));
 }
 
 std::vector<std::string> Checkpoint::left_over() const {

@@ -59,20 +59,23 @@ std::vector<int> units_of(const Axis& cols, const Hull& hull, int width, int siz
   for_each_piece(cols, width, [&](int unit, int source, int /*count*/) {
     units[unit] = (source - hull.first) / width;
   });
-  // A half of a block that is all padding must agree with the other.
-  for (size_t unit = 0; unit < units.size(); ++unit) {
-    if (units[unit] == kZeros) units[unit] = std::max(0, units[unit ^ 1]);
+  // A unit that is all padding must agree with whatever shares a wider group with it.
+  for (int span = 2; span <= CodeRows::kAlignment / width; span *= 2) {
+    for (auto group = units.begin(); group != units.end(); group += span)
+      std::replace(group, group + span, kZeros, *std::max_element(group, group + span));
   }
+  std::ranges::replace(units, kZeros, std::ranges::max(units));
   return units;
 }
 
 }  // namespace
 
-std::optional<ScaleSpan> QuantisedView::row_span() const {
-  if (format() == WeightFormat::kFp4 && !keeps_groups(cols, kFineCols, kFineCols)) return {};
-  if (keeps_groups(cols, wave::kBlockCols, group().cols)) return ScaleSpan::kRow;
-  if (keeps_groups(cols, kScaleCols, group().cols)) return ScaleSpan::kHalfRow;
-  return {};
+int QuantisedView::shared_cols() const {
+  if (format() == WeightFormat::kFp4 && !keeps_groups(cols, kFineCols, kFineCols)) return 0;
+  for (const int width : {ScaleGroup::kWhole, 4 * kScaleCols, 2 * kScaleCols, kScaleCols}) {
+    if (keeps_groups(cols, width, group().cols)) return width;
+  }
+  return 0;
 }
 
 void QuantisedView::read(int first, int count, CodeRows& out, int to, int step) const {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <span>
 
 #include "checkpoint/axis.hpp"
@@ -20,13 +19,13 @@ struct QuantisedView {
   [[nodiscard]] WeightFormat format() const { return matrix->description().format; }
   [[nodiscard]] ScaleGroup group() const { return matrix->description().group; }
 
-  /// kRow if every 64 of its columns share a scale, and kHalfRow if every 32 do. Otherwise it has
-  /// cut through its groups, and can only be dequantised.
-  [[nodiscard]] std::optional<ScaleSpan> row_span() const;
+  /// The width of its own groups: ScaleGroup::kWhole, 128, 64 or 32. It is 0 if the view cuts
+  /// through the matrix's groups more finely, and so can only be dequantised.
+  [[nodiscard]] int shared_cols() const;
 
   /// Rows [first, first + count) go to `out`'s rows `to`, `to + step` and so on, which must be new.
-  /// Columns that it lacks get the level 0, and rows that it lacks are left alone. It must have a
-  /// row_span().
+  /// Columns that it lacks get the level 0, and rows that it lacks are left alone. shared_cols()
+  /// must not be 0.
   void read(int first, int count, CodeRows& out, int to = 0, int step = 1) const;
 
   void dequantise(int row, int first_col, std::span<float> out) const;

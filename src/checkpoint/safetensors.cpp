@@ -41,6 +41,7 @@ std::string_view find_header(std::string_view file, const std::string& origin) {
 
 /// 0 for the types that are never read here, some of which are narrower than a byte.
 int64_t element_bytes(const std::string& dtype) {
+  if (dtype == "U8" || dtype == "I8" || dtype == "F8_E4M3" || dtype == "F8_E8M0") return 1;
   if (dtype == "BF16" || dtype == "F16") return 2;
   return dtype == "F32" || dtype == "I32" ? 4 : 0;
 }

@@ -75,6 +75,9 @@ void check_options(const EngineOptions& options) {
   cpu::check_threads(options.threads);
   parse_policy(options.placement, options.window, options.sync);
   parse_weight_format(options.weights);
+  const std::string& format = options.load_format;
+  require(format == "auto" || format == "safetensors" || format == "dummy", "load_format", format,
+          "auto, safetensors or dummy");
   require(options.max_seq_length == 0 || options.max_seq_length >= 2, "max_seq_length",
           options.max_seq_length, "at least 2, or 0 for the model's limit");
   require_count("max_num_batched_requests", options.max_num_batched_requests);

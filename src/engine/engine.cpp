@@ -117,7 +117,7 @@ Engine::Engine(const std::string& model, const EngineOptions& options) {
   const Model opened = load_model(model, model_options(options));
   const int context = wanted_context(opened, options);
   check_cache_options(opened, options);
-  Speculation speculation(options.speculate, opened);
+  Speculation speculation(options.speculate, opened, model_options(options).dummy);
   DeviceChoice choice = options.n_gpu_layers == 0 ? DeviceChoice{} : choose_device(named, &opened);
   choice.notes.insert(choice.notes.begin(), opened.notes.begin(), opened.notes.end());
   const auto on_card = [&] { return wholly_on_a_card(opened, options, choice.device.kind); };

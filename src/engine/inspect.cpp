@@ -4,14 +4,15 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "cards/cards.hpp"
 #include "devices/gpu/backend.hpp"
 #include "devices/registry.hpp"
 #include "distributed/collective/cost_model.hpp"
 #include "engine/checks.hpp"
 #include "engine/load.hpp"
+#include "formats/matrix_bytes.hpp"
 #include "graph/shard.hpp"
 #include "models/model.hpp"
-#include "models/synthetic.hpp"
 
 namespace longwave {
 namespace {
@@ -90,6 +91,16 @@ RanksReport model_ranks(const Plan& plan, const Program& share, const Traffic& t
           .ring_step_ms = step_ms(Method::kRing)};
 }
 
+int64_t weight_bytes(const Program& program) {
+  int64_t bytes = program.tied() ? 0 : Bf16Format::bytes(program.vocab, program.hidden);
+  for (const Stage& stage : program.stages) {
+    if (stage.kind != TaskKind::kGemm) continue;
+    const TiledOp& op = program.ops[stage.op];
+    bytes += matrix_bytes(op.quantised, op.outputs, op.inputs);
+  }
+  return bytes;
+}
+
 /// Gives each sequence its pages and its prompt, and returns the rows of the step after that.
 std::vector<Row> read_prompts(Backend& backend, int vocab, int batch, int cached_tokens) {
   std::vector<int32_t> pages(SplitRule::pages(cached_tokens));
@@ -120,10 +131,7 @@ std::vector<Row> read_prompts(Backend& backend, int vocab, int batch, int cached
 
 PlanReport report_plan(const std::string& model, const EngineOptions& options,
                        const std::string& target, int batch, int cached_tokens) {
-  const Model opened = model_of_config(model.starts_with(kSyntheticPrefix)
-                                           ? synthetic_config(model.substr(kSyntheticPrefix.size()))
-                                           : model,
-                                       model_options(options));
+  const Model opened = outline_model(model, options);
   check_step(opened, batch, cached_tokens);
   Graph graph = gpu::with_kernel_heads(opened);
   if (options.tensor_parallel != 1) graph = shard(graph, 0, options.tensor_parallel);
@@ -140,6 +148,8 @@ PlanReport report_plan(const std::string& model, const EngineOptions& options,
     if (program.ops[op].kind == TaskKind::kGemm)
       report.matrices.push_back(readers_of(op, plan, program));
   }
+  report.weight_bytes = weight_bytes(program);
+  report.card_bytes = find_card(target).memory_bytes;
   if (program.sharded()) report.ranks = model_ranks(plan, program, report.traffic, target);
   return report;
 }

@@ -48,9 +48,11 @@ struct PlanReport {
   Traffic traffic;
   std::vector<MatrixReaders> matrices;  ///< The first layer's, and the head.
   std::optional<RanksReport> ranks{};
+  int64_t weight_bytes = 0;  ///< Quantised, or in bf16.
+  int64_t card_bytes = 0;
 };
 
-/// `model` is "synthetic:NAME" or the text of a config.json. It needs no device.
+/// `model` is "synthetic:NAME" or a folder. It needs no device, and no weights.
 PlanReport report_plan(const std::string& model, const EngineOptions& options,
                        const std::string& target, int batch, int cached_tokens);
 

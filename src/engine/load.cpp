@@ -84,7 +84,14 @@ ModelOptions model_options(const EngineOptions& options) {
   return {.overrides = options.hf_overrides,
           .max_seq_length = options.max_seq_length,
           .lora = options.lora,
-          .quantization = options.quantization};
+          .quantization = options.quantization,
+          .dummy = options.load_format == "dummy"};
+}
+
+Model outline_model(const std::string& model, const EngineOptions& options) {
+  ModelOptions outline = model_options(options);
+  outline.dummy = true;
+  return load_model(model, outline);
 }
 
 void check_cache_options(const Graph& graph, const EngineOptions& options) {

@@ -14,6 +14,9 @@ namespace longwave {
 
 ModelOptions model_options(const EngineOptions& options);
 
+/// With seeded weights, so that a folder needs only its config.
+Model outline_model(const std::string& model, const EngineOptions& options);
+
 /// Throws std::invalid_argument for cache options that do not suit the model.
 void check_cache_options(const Graph& graph, const EngineOptions& options);
 

@@ -18,22 +18,6 @@ using Strip = std::span<const MatrixRow, kBlockRows>;
 constexpr int kHalfCols = kBlockCols / 2;
 static_assert(kHalfCols == CodeRows::kScaleCols);
 
-/// A tensor's adjacent rows are read together, since some files store them side by side.
-void read_rows(Strip rows, CodeRows& out) {
-  const int step = rows[0].tensor != rows[1].tensor && rows[0].tensor == rows[2].tensor ? 2 : 1;
-  for (int lane = 0; lane < step; ++lane) {
-    for (int first = lane, count = 0; first < kBlockRows; first += count * step) {
-      const auto [tensor, row] = rows[first];
-      for (count = 1; first + count * step < kBlockRows; ++count) {
-        const MatrixRow& next = rows[first + count * step];
-        if (next.tensor != tensor || next.row != row + count) break;
-      }
-      if (row < tensor->rows)
-        tensor->quantised->read(static_cast<int>(row), count, out, first, step);
-    }
-  }
-}
-
 /// Gives rows of padding their parity's scales, and the codes that mean 0 under those.
 void share_scales(WeightFormat format, Strip rows, CodeRows& out) {
   const auto is_padding = [&](int row) {
@@ -104,10 +88,27 @@ void write_scales(QuantisedBlock layout, CodeRows& rows, int col, std::byte* blo
 
 }  // namespace
 
+// A tensor's adjacent rows are read together, since some files store them side by side.
+CodeRows read_strip(Strip rows, int cols) {
+  CodeRows out(kBlockRows, cols);
+  const int step = rows[0].tensor != rows[1].tensor && rows[0].tensor == rows[2].tensor ? 2 : 1;
+  for (int lane = 0; lane < step; ++lane) {
+    for (int first = lane, count = 0; first < kBlockRows; first += count * step) {
+      const auto [tensor, row] = rows[first];
+      for (count = 1; first + count * step < kBlockRows; ++count) {
+        const MatrixRow& next = rows[first + count * step];
+        if (next.tensor != tensor || next.row != row + count) break;
+      }
+      if (row < tensor->rows)
+        tensor->quantised->read(static_cast<int>(row), count, out, first, step);
+    }
+  }
+  return out;
+}
+
 void write_strip(QuantisedBlock layout, Strip rows, int cols, std::span<std::byte> blocks) {
   assert(std::ssize(blocks) >= QuantisedFormat::bytes(layout, kBlockRows, cols));
-  CodeRows codes(kBlockRows, cols);
-  read_rows(rows, codes);
+  CodeRows codes = read_strip(rows, cols);
   if (layout.span == ScaleSpan::kParity) share_scales(layout.format, rows, codes);
   std::byte* block = blocks.data();
   for (int col = 0; col < cols; col += kBlockCols, block += layout.bytes()) {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "abi/quantised_block.hpp"
+#include "checkpoint/quantised_matrix.hpp"
 #include "graph/fused_matrix.hpp"
 
 namespace longwave {
@@ -17,6 +18,9 @@ struct QuantisedFormat {
            ((cols + wave::kBlockCols - 1) / wave::kBlockCols) * layout.bytes();
   }
 };
+
+/// The codes and scales of a strip that is `cols` wide. Its rows of padding have the scale 0.
+CodeRows read_strip(std::span<const MatrixRow, wave::kBlockRows> rows, int cols);
 
 /// Writes every byte of a strip's cols / kBlockCols blocks. `layout` must hold the rows exactly, as
 /// their TiledOp's does. What lies past a tensor's rows or columns dequantises to 0.

@@ -16,7 +16,10 @@ struct MatrixRow {
   int64_t row;
 };
 
-MatrixRow fused_row(std::span<const Projection> parts, Ending ending, int64_t row);
+int fused_rows(std::span<const Projection> parts);
+/// With &Projection::bias, it is that row's entry of a bias, which may be absent.
+MatrixRow fused_row(std::span<const Projection> parts, Ending ending, int64_t row,
+                    Tensor Projection::* member = &Projection::weight);
 
 /// The smallest blocks that hold the matrix exactly. Their format is kBf16 if none do: if a part is
 /// not quantised, the formats have none in common, or a cut or padding has broken the groups.

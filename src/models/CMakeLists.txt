@@ -1,10 +1,10 @@
 # By pattern, so that a new family is its file and its line in families.cpp.
 file(GLOB families CONFIGURE_DEPENDS families/*.cpp)
 longwave_layer(longwave_models adapter.cpp builder.cpp config.cpp families.cpp model.cpp rope.cpp
-  rounding.cpp synthetic.cpp)
+  rounding.cpp synthetic.cpp text_tensors.cpp quantisation/tensors.cpp)
 target_link_libraries(longwave_models PUBLIC longwave_checkpoint longwave_graph PRIVATE longwave_families)
 
 # They run once, so optimising them would only slow the build.
-add_library(longwave_families OBJECT ${families})
+add_library(longwave_families OBJECT ${families} quantisation/config.cpp quantisation/module_pattern.cpp)
 target_link_libraries(longwave_families PRIVATE longwave_checkpoint)
 target_compile_options(longwave_families PRIVATE -O0)

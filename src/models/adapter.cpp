@@ -111,6 +111,7 @@ Tensor Adapter::adapt(const std::string& name, const Tensor& tensor) {
   if (!down || !up || up->rows != base.rows || up->cols != down->rows || down->cols != base.cols) {
     throw misfit();
   }
+  if (base.quantised) ++dequantised_;
   return base.plus_product(*up, *down, scale_of(module, down->rows));
 }
 

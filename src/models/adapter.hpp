@@ -21,6 +21,9 @@ class Adapter {
   /// What becomes of the tensor that a text model calls `name`. It lives as long as this object.
   Tensor adapt(const std::string& name, const Tensor& tensor);
 
+  /// How many quantised matrices it has changed.
+  [[nodiscard]] int dequantised() const { return dequantised_; }
+
   /// Once the model has taken its tensors. With `layers_cut`, it lacks all but its first layers.
   void refuse_left_overs(bool layers_cut) const;
 
@@ -33,6 +36,7 @@ class Adapter {
   Json config_;
   std::optional<MappedFile> file_;
   std::map<std::string, StoredTensor> left_;  // by the text model's names
+  int dequantised_ = 0;
 };
 
 }  // namespace longwave

@@ -15,10 +15,9 @@ void refuse_missing_features(const Fields& fields) {
       fields.reject(key, "; mixtures of experts are not supported, so choose a dense model");
     }
   }
-  for (const char* key : {"quantization_config", "quantization", "compression_config"}) {
-    if (fields.has(key)) {
-      fields.reject(key, "; quantised weights are not supported, so choose the 16-bit checkpoint");
-    }
+  if (fields.has("quantization")) {
+    fields.reject("quantization",
+                  "; MLX's weights are not supported, so choose another checkpoint");
   }
   if (!fields.flag("is_causal", true)) fields.reject("is_causal", "; attention must be causal");
   if (fields.flag("use_bidirectional_attention", false)) {
@@ -68,12 +67,13 @@ void amend(Json& object, const std::string& origin, Json changes) {
 
 }  // namespace
 
-Config::Config(std::string_view json, std::string_view overrides)
+Config::Config(std::string_view json, std::string_view overrides, std::string_view model_opt)
     : object_(parse_json_object(json, "config.json")),
       origin_(overrides.empty() ? "config.json" : "config.json with hf_overrides") {
   const Json changes = parse_json_object(overrides.empty() ? "{}" : overrides, "hf_overrides");
   amend(object_, "config.json", changes);
   refuse_missing_features(fields());
+  read_quantisation();
   const auto wrappers = multimodal_families();
   const auto wrapper =
       std::ranges::find(wrappers, fields().text("model_type"), &Multimodal::model_type);
@@ -81,6 +81,20 @@ Config::Config(std::string_view json, std::string_view overrides)
   family_ = &find_family(fields());
   if (!multimodal_) check_generates_text(fields(), "ForCausalLM");
   add_defaults(object_, family_->defaults);
+  // ModelOpt's own file says more than what it puts in config.json, if it puts anything there.
+  if (!model_opt.empty() && (!quantisation_.present() || quantisation_.method() == "modelopt")) {
+    const Json object = parse_json_object(model_opt, kModelOptConfig);
+    const Fields file(object, kModelOptConfig);
+    quantisation_ = QuantisationConfig::of_model_opt(
+        file.has("quantization") ? file.object("quantization") : file);
+  }
+}
+
+void Config::read_quantisation() {
+  for (const char* key : {"compression_config", "quantization_config"}) {
+    if (fields().has(key))
+      quantisation_ = QuantisationConfig::of_transformers(fields().object(key));
+  }
 }
 
 void Config::take_text_model(const Multimodal& wrapper, const Json& changes) {
@@ -99,6 +113,7 @@ void Config::take_text_model(const Multimodal& wrapper, const Json& changes) {
   object_ = std::move(text);
   multimodal_ = true;
   refuse_missing_features(fields());
+  if (!quantisation_.present()) read_quantisation();
 }
 
 }  // namespace longwave

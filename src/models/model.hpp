@@ -23,9 +23,10 @@ struct ModelOptions {
   int max_seq_length = 0;
   std::string lora{};  ///< Merged after any adapter that lies beside the weights.
   std::string quantization{};
+  bool dummy = false;  ///< Seeded weights, quantised as the config says, stand for a folder's own.
 };
 
-/// Opens a checkpoint's folder, or "synthetic:NAME". It reads no weights, so it is quick. Throws
+/// Opens a checkpoint's folder, or "synthetic:NAME". It reads headers and scales only. Throws
 /// std::invalid_argument, naming the file and the field at fault.
 Model load_model(const std::string& source, const ModelOptions& options = {});
 

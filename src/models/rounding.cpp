@@ -1,6 +1,8 @@
 #include "models/rounding.hpp"
 
-#include <string>
+#include <map>
+#include <stdexcept>
+#include <string_view>
 
 #include "checkpoint/rounded_matrix.hpp"
 
@@ -15,12 +17,28 @@ ScaleGroup group_for(WeightFormat format, int64_t cols) {
 
 }  // namespace
 
-std::optional<WeightFormat> rounding_format(std::string_view name) {
-  if (name == "fp8") return WeightFormat::kFp8;
-  if (name == "int8") return WeightFormat::kInt8;
-  if (name == "int4") return WeightFormat::kInt4;
-  if (name == "nvfp4") return WeightFormat::kFp4;
-  return {};
+std::optional<WeightFormat> rounding_format(const std::string& option,
+                                            const QuantisationConfig& checkpoint) {
+  if (option.empty()) return {};
+  const std::map<std::string_view, WeightFormat> formats{{"fp8", WeightFormat::kFp8},
+                                                         {"int8", WeightFormat::kInt8},
+                                                         {"int4", WeightFormat::kInt4},
+                                                         {"nvfp4", WeightFormat::kFp4}};
+  const auto format = formats.find(option);
+  // vLLM names a method, and perhaps a kernel or a format after it, as in "awq_marlin".
+  const std::string method =
+      option == "compressed_tensors" ? "compressed-tensors" : option.substr(0, option.find('_'));
+  if (checkpoint.present()) {
+    if (format != formats.end() ? checkpoint.uses(format->second) : method == checkpoint.method())
+      return {};
+    throw std::invalid_argument("quantization is '" + option +
+                                "', but the checkpoint is already quantised otherwise, by " +
+                                checkpoint.method() + "; leave the option out");
+  }
+  if (format != formats.end()) return format->second;
+  throw std::invalid_argument("quantization is '" + option +
+                              "', but the checkpoint is not quantised; it can be rounded to fp8, "
+                              "int8, int4 or nvfp4");
 }
 
 void round_weights(Graph& graph, WeightFormat format) {

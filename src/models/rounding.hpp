@@ -2,14 +2,17 @@
 #pragma once
 
 #include <optional>
-#include <string_view>
+#include <string>
 
 #include "graph/graph.hpp"
+#include "models/quantisation/config.hpp"
 
 namespace longwave {
 
-/// Of "fp8", "int8", "int4" or "nvfp4"; nothing for any other name.
-std::optional<WeightFormat> rounding_format(std::string_view name);
+/// The format that the option asks to round to: none if it is empty, or if it describes what the
+/// checkpoint is already. Throws std::invalid_argument if it does neither.
+std::optional<WeightFormat> rounding_format(const std::string& option,
+                                            const QuantisationConfig& checkpoint);
 
 /// Makes every matrix but the embedding and the head a view that rounds it to `format`: kFp8 in
 /// blocks of 128 x 128, kInt8 by row, kInt4 in groups of 128 or the largest that fit, and kFp4 as

@@ -1,5 +1,7 @@
 #include "plan/phases.hpp"
 
+#include "formats/matrix_bytes.hpp"
+
 namespace longwave {
 namespace {
 
@@ -71,7 +73,7 @@ std::vector<Phase> phases_of(const Program& program, const StepShape& shape,
     Phase& tiles = add_tiles(stage.kind, op.outputs);
     if (stage.kind != TaskKind::kGemm) continue;
     tiles.k_splits = k_splits[stage.op];
-    tiles.bytes_per_unit = kValueBytes * kTileRows * op.inputs / tiles.k_splits;
+    tiles.bytes_per_unit = matrix_bytes(op.quantised, kTileRows, op.inputs) / tiles.k_splits;
     if (op.exchanged || k_splits[stage.op] > 1) {
       add_tiles(head ? TaskKind::kGather : TaskKind::kSum, head ? program.vocab : op.outputs)
           .follows_exchange = op.exchanged;

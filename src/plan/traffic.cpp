@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "formats/matrix_bytes.hpp"
+
 namespace longwave {
 namespace {
 
@@ -34,11 +36,13 @@ struct Reads {
 struct MatrixShape {
   int rows = 0;
   int cols = 0;
+  QuantisedBlock layout{};
 };
 
 MatrixShape matrix_of(const Task& task, const Program& program) {
   if (task.kind != kGemm) return {};
-  return {program.ops[task.op].outputs, program.ops[task.op].inputs};
+  const TiledOp& op = program.ops[task.op];
+  return {op.outputs, op.inputs, op.quantised};
 }
 
 /// What attention must read of a 16-bit cache.
@@ -107,8 +111,9 @@ class DieModel {
   }
 
   [[nodiscard]] int64_t weights(const Task& task) const {
-    return std::min(task.count * kTileRows, matrix_.rows - task.first * kTileRows) * cols(task) *
-           kValueBytes;
+    return matrix_bytes(matrix_.layout,
+                        std::min(task.count * kTileRows, matrix_.rows - task.first * kTileRows),
+                        cols(task));
   }
 
   [[nodiscard]] Reads share_reads(const Task& task) const {
@@ -168,7 +173,7 @@ Traffic model_traffic(const Plan& plan, const Program& program, int cached_token
   for (const auto& [key, dies] : operators) {
     const Task& any = dies.begin()->second.front().task;
     const MatrixShape matrix = matrix_of(any, program);
-    traffic.compulsory_bytes += kValueBytes * matrix.rows * matrix.cols;
+    traffic.compulsory_bytes += matrix_bytes(matrix.layout, matrix.rows, matrix.cols);
     if (any.kind == kAttend) {
       traffic.compulsory_bytes +=
           cache_bytes(program.attentions[any.op], plan.shape.rows, cached_tokens);

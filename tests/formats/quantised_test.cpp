@@ -13,6 +13,8 @@
 #include "graph/shard.hpp"
 #include "models/model.hpp"
 #include "models/rounding.hpp"
+#include "support/every_code.hpp"
+#include "support/reference.hpp"
 #include "support/weights.hpp"
 
 namespace longwave {
@@ -44,7 +46,7 @@ QuantisedBlock layout_of(const Graph& graph, std::string_view name) {
 }
 
 /// Every weight of every quantised stage, and the padding that a GPU adds.
-void expect_exact_blocks(const Graph& graph) {
+void expect_exact_blocks(const Graph& graph, int least_stages = 3) {
   const Program program = fuse(graph);
   int checked = 0;
   for (const Stage& stage : program.stages) {
@@ -72,7 +74,7 @@ void expect_exact_blocks(const Graph& graph) {
       }
     }
   }
-  EXPECT_GE(checked, 3);
+  EXPECT_GE(checked, least_stages);
 }
 
 TEST(QuantisedBlocks, HoldEveryFormatExactly) {
@@ -82,6 +84,25 @@ TEST(QuantisedBlocks, HoldEveryFormatExactly) {
     expect_exact_blocks(pad_heads(with_format(small_model(80), format), 128));
     expect_exact_blocks(pad_heads(with_format(small_model(96), format), 128));
     expect_exact_blocks(shard(with_format(small_model(32), format), 1, 4));
+  }
+}
+
+TEST(QuantisedBlocks, HoldEveryMakersFileExactly) {
+  for (const char* name : test::kQuantisedCheckpoints) {
+    SCOPED_TRACE(name);
+    const Model model = load_model(test::checkpoint_path(name));
+    expect_exact_blocks(model, 2);
+    expect_exact_blocks(shard(pad_heads(model, 128), 1, 2), 2);
+  }
+}
+
+TEST(QuantisedBlocks, HoldEveryCode) {
+  for (const WeightFormat format : test::kQuantisedFormats) {
+    const test::EveryCode every(format, 192);
+    Model model = small_model();
+    test::head_weight(model) = every.tensor();
+    model.nodes.back().width = static_cast<int>(every.values().size());
+    expect_exact_blocks(model, 1);
   }
 }
 

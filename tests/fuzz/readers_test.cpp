@@ -166,12 +166,14 @@ class FuzzedFolder : public testing::TestWithParam<const char*> {
 
 TEST_P(FuzzedFolder, LoadsOrIsRefused) {
   fuzz("config.json", 250);
+  if (fs::exists(original_ / "hf_quant_config.json")) fuzz("hf_quant_config.json", 250);
   if (fs::exists(original_ / "model.safetensors.index.json")) {
     fuzz("model.safetensors.index.json", 500);
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(Fuzz, FuzzedFolder, testing::ValuesIn(kCheckpoints));
+INSTANTIATE_TEST_SUITE_P(Quantised, FuzzedFolder, testing::ValuesIn(kQuantisedCheckpoints));
 
 }  // namespace
 }  // namespace longwave::test

@@ -1,1 +1,2 @@
-longwave_test(models_test SOURCES config_test.cpp model_test.cpp LIBRARIES longwave_models)
+longwave_test(models_test SOURCES config_test.cpp model_test.cpp quantisation_test.cpp
+  LIBRARIES longwave_models)

@@ -8,6 +8,7 @@ import numpy as np
 DATA = Path(__file__).parents[1] / "data"
 FAMILIES = ["qwen3", "qwen2", "llama3", "mistral", "smollm2"]
 DTYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4", "I32": "<i4", "I8": "i1"}
+DTYPES |= {"U8": "u1", "I64": "<i8", "F8_E4M3": "V1"}
 
 
 def to_bf16(values):

@@ -135,12 +135,21 @@ def test_a_cached_model_needs_no_hub(hub):
 
 
 def test_support_is_checked_before_the_weights_download(hub):
-    amend_json(hub.folder / "config.json", quantization_config={"quant_method": "awq"})
-    assert "quantization_config" in complaint()
+    amend_json(hub.folder / "config.json", quantization_config={"quant_method": "hqq"})
+    assert 'quant_method is "hqq"' in complaint()
     assert hub.served == ["config.json"]
     # What that left in the cache must not pass for the model.
     hub.close()
     assert "cannot download" in complaint()
+
+
+def test_model_opts_own_file_is_read_before_the_weights_download(hub, copy_of):
+    hub.folder = copy_of("quantised/modelopt_fp8")
+    assert records("plan", NAME, "--placement", "flat")[0]["weight_bytes"] < 80_000
+    assert records("generate", NAME, "--prompt-ids", 1, "--load-format", "dummy", "-c", 4)
+    assert "by modelopt" in complaint("-q", "awq")
+    assert hub.served == ["config.json", "hf_quant_config.json"]
+    assert records("generate", NAME, "--prompt-ids", 1, "--max-new-tokens", 2)
 
 
 def test_the_device_is_checked_before_the_weights_download(hub):

@@ -47,6 +47,14 @@ def test_threads_and_processes_answer_as_one_rank_does(mpirun):
     assert tokens_of(map(json.loads, done.stdout.splitlines())) == expected
 
 
+def test_every_process_rounds_its_weights(mpirun):
+    flags = [*GENERATE, *PROMPTS, "-q", "int4"]
+    expected = tokens_of(records(*flags))
+    assert expected != tokens_of(records(*GENERATE, *PROMPTS))
+    done = finished(mpirun(2, *flags, "--tensor-parallel", 2, "--json"))
+    assert tokens_of(map(json.loads, done.stdout.splitlines())) == expected, done.stderr
+
+
 def test_real_weights_under_mpirun(mpirun, real_model):
     flags = ["--device", "cpu", "--temperature", 0, "--max-new-tokens", 8, "-tp", 3]
     question = "What is the capital of France?"

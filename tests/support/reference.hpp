@@ -22,6 +22,13 @@ inline constexpr std::array kCheckpoints{
     "qwen3",        "qwen2",  "llama3",   "mistral",  "smollm2", "mistral_window",
     "qwen2_window", "gemma2", "gemma3",   "phi3",     "phi4",    "smollm3",
     "olmo2",        "olmo3",  "mistral3", "qwen3_vl", "granite"};
+/// Each written by its makers' own packer.
+inline constexpr std::array kQuantisedCheckpoints{
+    "quantised/awq",           "quantised/ct_fp8",       "quantised/ct_int8",
+    "quantised/ct_mxfp4",      "quantised/ct_nvfp4",     "quantised/ct_packed",
+    "quantised/fp8_blocks",    "quantised/gptq",         "quantised/gptq_int8",
+    "quantised/gptq_v2",       "quantised/modelopt_fp8", "quantised/modelopt_mixed",
+    "quantised/modelopt_nvfp4"};
 
 inline std::string checkpoint_path(const std::string& name) {
   return LONGWAVE_TEST_DATA "/" + name;

@@ -1,4 +1,4 @@
-"""Score a text, and show what a KV cache type costs against bf16."""
+"""Score a text, and show what quantised weights or a KV cache type cost against bf16."""
 
 from __future__ import annotations
 
@@ -39,13 +39,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 class _Scorer:
-    """Gives a window's logits with the cache types that were asked for, and with bf16."""
+    """Gives a window's logits with the types that were asked for, and with bf16."""
 
-    _TYPES = ("cache_type_k", "cache_type_v", "cache_type_k_cpu", "cache_type_v_cpu")
+    _TYPES = (
+        "cache_type_k",
+        "cache_type_v",
+        "cache_type_k_cpu",
+        "cache_type_v_cpu",
+        "quantization",
+    )
 
     def __init__(self, source: str, options: _core.EngineOptions) -> None:
         self._source, self._options = source, options
-        self._types = ([getattr(options, name) for name in self._TYPES], ["bf16", "bf16", "", ""])
+        asked = [getattr(options, name) for name in self._TYPES]
+        self._types = (asked, ["bf16", "bf16", "", "", ""])
         self._engines: dict[int, _core.Engine] = {}
         # Ranks serve one engine at a time.
         self._both_fit = options.tensor_parallel == 1

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from .. import _checks, _core
 from .._files import check_writable, write_text
+from .._notes import note
 from .._options import engine_options
-from .._source import read_config
+from .._source import locate_config
 from . import arguments as flags
 from .console import print_row
 from .plan_page import render
@@ -55,6 +56,7 @@ _RANK_COLUMNS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model = flags.add_model_name(parser)
     model.add_argument("--hf-overrides", help="a JSON object that amends the model's config.json")
+    model.add_argument("--quantization", "-q", help="as if rounded to fp8, int8, int4 or nvfp4")
     parser.add_argument("--target", default="mi350x", help="the card (default: %(default)s)")
     parser.add_argument(
         "--tensor-parallel",
@@ -108,14 +110,13 @@ def _rank_cells(batch: int, label: str, ranks: _core.RanksReport) -> tuple[objec
 def run(arguments: argparse.Namespace) -> None:
     model = flags.model_of(arguments)
     context = _checks.integer("--context", arguments.context, 0)
-    shared = {
-        name: getattr(arguments, name) for name in ("sync", "hf_overrides", "tensor_parallel")
-    }
+    names = ("sync", "hf_overrides", "tensor_parallel", "quantization")
+    shared = {name: getattr(arguments, name) for name in names}
     modes = [engine_options(mode | shared) for mode in flags.placements_of(arguments)]
     cards = modes[0].tensor_parallel
     if arguments.html:
         check_writable(arguments.html)
-    config = read_config(model, arguments.revision)
+    config = locate_config(model, arguments.revision)
     plans = [
         (batch, mode, _core.report_plan(config, mode, arguments.target, batch, context))
         for batch in (_checks.integer("--batch", size, 1) for size in arguments.batch)
@@ -126,6 +127,12 @@ def run(arguments: argparse.Namespace) -> None:
     dies = f"{len(workers)} dies" if len(workers) > 1 else "one die"
     card = f"each of {cards} {arguments.target}" if cards > 1 else arguments.target
     title = f"{model} on {card}: {sum(workers)} workers on {dies}, {context} cached tokens"
+    weight_bytes, card_bytes = plans[0][2].weight_bytes, plans[0][2].card_bytes
+    if weight_bytes > card_bytes:
+        note(
+            f"the weights do not fit: they take {weight_bytes / 1e9:.1f} GB on {card}, which has "
+            f"{card_bytes / 1e9:.1f}; try --quantization, or more cards with --tensor-parallel"
+        )
     if not arguments.json:
         print(f"{title}; reads are modelled", file=sys.stderr)
         print_row(_COLUMNS, list(_COLUMNS.values()))
@@ -136,7 +143,7 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.json:
             setting = {"model": model, "target": arguments.target, "batch": batch}
             setting |= {"context": context, "placement": mode.placement, "chosen": plan.placement}
-            setting |= {"window": mode.window, "sync": mode.sync}
+            setting |= {"window": mode.window, "sync": mode.sync, "weight_bytes": weight_bytes}
             if plan.ranks:
                 setting |= {"tensor_parallel": cards}
                 setting |= {name: getattr(plan.ranks, name) for name in _RANK_FIGURES}

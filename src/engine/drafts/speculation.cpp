@@ -25,10 +25,11 @@ int64_t card_bytes(const Device& device) {
 
 }  // namespace
 
-Speculation::Speculation(const std::string& speculate, const Graph& target) : name_(speculate) {
+Speculation::Speculation(const std::string& speculate, const Graph& target, bool dummy)
+    : name_(speculate) {
   if (speculate == "off" || speculate == "ngram") return;
   try {
-    draft_model_ = load_model(speculate);
+    draft_model_ = load_model(speculate, {.dummy = dummy});
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument("speculate is '" + speculate +
                                 "', which is not off, ngram or a model: " + error.what());

@@ -17,7 +17,8 @@ namespace longwave {
 class Speculation {
  public:
   /// Opens a draft model's headers. Throws std::invalid_argument if it does not suit the target.
-  Speculation(const std::string& speculate, const Graph& target);
+  /// With `dummy` its weights are seeded.
+  Speculation(const std::string& speculate, const Graph& target, bool dummy);
 
   /// Puts a draft model on the device, and takes its memory out of the target's share. It goes
   /// first, since the target's pool may take all that is left.
