@@ -113,7 +113,8 @@ TEST_P(FamilyWith, ThePrefixCacheAndSpeculation) {
 
 std::string name_of(const testing::TestParamInfo<Family::ParamType>& info) {
   const std::string& device = std::get<0>(info.param);
-  return device.substr(device.find(':') + 1) + "_" + std::get<1>(info.param);
+  const std::string checkpoint = std::get<1>(info.param);
+  return device.substr(device.find(':') + 1) + "_" + checkpoint.substr(checkpoint.find('/') + 1);
 }
 
 using testing::Combine;
@@ -125,6 +126,13 @@ INSTANTIATE_TEST_SUITE_P(Devices, Family,
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Devices, FamilyWith,
                          Combine(Values("cpu", "cuda", "hip"), ValuesIn(kCheckpoints)), name_of);
+INSTANTIATE_TEST_SUITE_P(Quantised, Family,
+                         Combine(Values("cpu", "cuda", "hip", "emu:gfx942"),
+                                 ValuesIn(kQuantisedCheckpoints)),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Quantised, FamilyWith,
+                         Combine(Values("cpu", "cuda", "hip"), ValuesIn(kQuantisedCheckpoints)),
+                         name_of);
 
 }  // namespace
 }  // namespace longwave::test

@@ -39,7 +39,16 @@ float norm_scale(const Workspace& work, const float* squares, float epsilon) {
                      hidden, epsilon);
 }
 
-/// The left side of a GEMM. It sets scratch.scales, one a row.
+void sum_inputs(std::span<const std::byte* const> inputs, int cols, Buffer<float>& sums) {
+  constexpr int kCols = QuantisedStrips::kSummedCols;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto* values = reinterpret_cast<const float*>(inputs[i]);
+    for (int part = 0; part < round_up(cols, wave::kBlockCols) / kCols; ++part)
+      sums[i][part] = sum_over(kCols, [&](int col) { return values[part * kCols + col]; });
+  }
+}
+
+/// The left side of a GEMM. It sets scratch.scales, one a row, and any input_sums.
 std::span<const std::byte* const> inputs_of(const Job& job, const Workspace& work,
                                             Scratch& scratch) {
   const bool head = job.op.ending == Ending::kLogits;
@@ -49,7 +58,10 @@ std::span<const std::byte* const> inputs_of(const Job& job, const Workspace& wor
     scratch.scales[i] =
         job.op.factor * (job.op.normalises ? norm_scale(work, squares, job.op.epsilon) : 1);
   }
-  return head ? std::span(work.output_rows).first(count) : work.operand(job.op).rows().first(count);
+  const std::span<const std::byte* const> inputs =
+      head ? std::span(work.output_rows).first(count) : work.operand(job.op).rows().first(count);
+  if (is_integer(job.op.quantised.format)) sum_inputs(inputs, job.op.inputs, scratch.input_sums);
+  return inputs;
 }
 
 /// panel[i] = outputs [first, first + count) of `matrix` for input i.
@@ -62,6 +74,11 @@ void project(const Workspace& work, const Matrix& matrix, int first, int count,
             .out_stride = panel.stride()};
   if (const auto* packed = std::get_if<PackedMatrix>(&matrix.values)) {
     work.kernels.packed_gemm(gemm, &packed->pairs[first / 2], scratch.unpacked[0]);
+  } else if (const auto* quantised = std::get_if<StripMatrix>(&matrix.values)) {
+    QuantisedStrips strips = quantised->strips(first);
+    strips.input_sums = scratch.input_sums[0];
+    strips.sums_stride = scratch.input_sums.stride();
+    work.kernels.quantised_gemm(quantised->format())(gemm, strips);
   } else {
     const auto& dense = std::get<Tensor>(matrix.values);
     gemm.weights = dense.data + first * dense.cols * dtype_bytes(dense.dtype);
@@ -142,12 +159,30 @@ void finish_panel(const Job& job, Workspace& work, int first, int count, int row
   }
 }
 
+/// Fills the panel with some channels' gates, and the up panel with their ups.
+void project_channels(const Job& job, const Workspace& work, int first, int count,
+                      std::span<const std::byte* const> inputs, Scratch& scratch) {
+  const std::vector<Matrix>& parts = job.weights.parts;
+  if (parts.size() == 2) {
+    project(work, parts[0], first, count, inputs, scratch, scratch.panel);
+    project(work, parts[1], first, count, inputs, scratch, scratch.up_panel);
+    return;
+  }
+  project(work, parts[0], 2 * first, 2 * count, inputs, scratch, scratch.panel);
+  for (size_t row = 0; row < inputs.size(); ++row) {
+    float* values = scratch.panel[row];
+    for (int i = 0; i < count; ++i) {
+      scratch.up_panel[row][i] = values[2 * i + 1];
+      values[i] = values[2 * i];
+    }
+  }
+}
+
 /// A tile has half as many channels as rows.
 void multiply_gated(const Job& job, Workspace& work, Scratch& scratch) {
   const auto inputs = inputs_of(job, work, scratch);
   for_each_panel(job.task, kTileRows / 2, job.op.outputs / 2, [&](int first, int count) {
-    project(work, job.weights.parts[0], first, count, inputs, scratch, scratch.panel);
-    project(work, job.weights.parts[1], first, count, inputs, scratch, scratch.up_panel);
+    project_channels(job, work, first, count, inputs, scratch);
     for (int row = 0; row < std::ssize(work.rows); ++row) {
       const std::span values(scratch.panel[row], count);
       work.kernels.gate(values, scratch.up_panel[row], job.op.activation);

@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <string>
 #include <system_error>
+#include <utility>
 
 #include "distributed/collective/wait.hpp"
 
@@ -26,11 +27,21 @@ Team::~Team() { disband(); }
 void Team::run(const Job& job) {
   unfinished_.store(workers() - 1, std::memory_order_relaxed);
   start(&job);
-  job(0);
+  attempt(0);
   // Pairs with the release in serve(). The job's own waits carry the deadline: to leave here early
   // would free memory that a worker still uses.
   wait_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; },
              std::chrono::nanoseconds::max());
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void Team::attempt(int worker) {
+  try {
+    (*job_)(worker);
+  } catch (...) {
+    const std::scoped_lock lock(failure_mutex_);
+    if (!failure_) failure_ = std::current_exception();
+  }
 }
 
 void Team::start(const Job* job) {
@@ -46,7 +57,7 @@ void Team::serve(int worker) {
     const auto started = [&] { return jobs_started_.load(std::memory_order_acquire) != done; };
     if (!wait_until(started, kWakefulTime)) jobs_started_.wait(done, std::memory_order_acquire);
     if (job_ == nullptr) return;
-    (*job_)(worker);
+    attempt(worker);
     unfinished_.fetch_sub(1, std::memory_order_release);  // Pairs with the acquire in run().
   }
 }

@@ -3,7 +3,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <exception>
 #include <functional>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -22,10 +24,12 @@ class Team {
 
   [[nodiscard]] int workers() const { return static_cast<int>(threads_.size()) + 1; }
 
-  /// Returns when every worker has run `job`, which must end by itself and must not throw.
+  /// Returns when every worker has run `job`, which must end by itself. If some throw, it
+  /// throws what the first did.
   void run(const Job& job);
 
  private:
+  void attempt(int worker);
   void serve(int worker);
   void start(const Job* job);
   void disband();
@@ -33,6 +37,8 @@ class Team {
   const Job* job_ = nullptr;  ///< Null tells the threads to end.
   std::atomic<uint32_t> jobs_started_{0};
   std::atomic<int> unfinished_{0};
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
   std::vector<std::thread> threads_;
 };
 

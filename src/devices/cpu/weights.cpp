@@ -19,6 +19,20 @@ int64_t held_bytes(const Tensor& tensor) {
   return tensor.elements() * static_cast<int64_t>(dtype_bytes(held_type(tensor)));
 }
 
+WeightFormat format_of(const Program& program, const Stage& stage) {
+  return stage.kind == TaskKind::kGemm ? program.ops[stage.op].quantised.format
+                                       : WeightFormat::kBf16;
+}
+
+/// With the biases.
+int64_t matrix_bytes(const Program& program, const Stage& stage) {
+  const WeightFormat format = format_of(program, stage);
+  int64_t bytes = is_quantised(format) ? StripMatrix::bytes(stage.parts, format) : 0;
+  for (const Projection& part : stage.parts)
+    bytes += (is_quantised(format) ? 0 : held_bytes(part.weight)) + held_bytes(part.bias);
+  return bytes;
+}
+
 /// Elements [first, end), to their places in a matrix with no gaps.
 void copy(const Tensor& tensor, int64_t first, int64_t end, std::byte* matrix) {
   if (held_type(tensor) == DType::kBf16) {
@@ -58,7 +72,11 @@ class Loader {
                           .query_norm = factors(stage.query_norm),
                           .key_norm = factors(stage.key_norm)};
       if (!stage.next_norm.present()) loaded.next_norm.assign(program_.hidden, 1);
-      for (const Projection& part : stage.parts) loaded.parts.push_back(matrix(stage, part));
+      if (is_quantised(format_of(program_, stage))) {
+        loaded.parts.push_back(quantised_matrix(stage));
+      } else {
+        for (const Projection& part : stage.parts) loaded.parts.push_back(matrix(stage, part));
+      }
       if (stage.all_reduce != kNoAllReduce) {
         loaded.late_bias = std::exchange(loaded.parts[0].bias, std::vector<float>(program_.hidden));
       }
@@ -96,6 +114,21 @@ class Loader {
             .cols = tensor.cols,
             .data = values,
             .recipe = {}};
+  }
+
+  Matrix quantised_matrix(const Stage& stage) {
+    const TiledOp& op = program_.ops[stage.op];
+    const int rows = fused_rows(stage.parts);
+    Matrix result{rows, op.inputs, StripMatrix(stage.parts, op.ending, op.quantised.format, team_),
+                  std::vector<float>(rows)};
+    for (int row = 0; row < rows; ++row) {
+      const MatrixRow from = fused_row(stage.parts, op.ending, row, &Projection::bias);
+      if (from.tensor->present()) read_f32(*from.tensor, from.row, {&result.bias[row], 1});
+      result.bias[row] *= op.factor;
+    }
+    weights_.all_bf16 = false;
+    advance(matrix_bytes(program_, stage));
+    return result;
   }
 
   Matrix matrix(const Stage& stage, const Projection& part) {
@@ -144,9 +177,7 @@ class Loader {
 WeightBytes weight_bytes(const Program& program) {
   WeightBytes bytes;
   for (const Stage& stage : program.stages) {
-    int64_t matrices = 0;
-    for (const Projection& part : stage.parts)
-      matrices += held_bytes(part.weight) + held_bytes(part.bias);
+    const int64_t matrices = matrix_bytes(program, stage);
     int64_t norms = 0;
     for (const Norm* norm :
          {&stage.branch_norm, &stage.next_norm, &stage.query_norm, &stage.key_norm}) {

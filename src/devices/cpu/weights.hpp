@@ -9,18 +9,19 @@
 
 #include "devices/cpu/buffer.hpp"
 #include "devices/cpu/packed_matrix.hpp"
+#include "devices/cpu/strip_matrix.hpp"
 #include "devices/cpu/team.hpp"
 #include "formats/packed.hpp"
 #include "graph/program.hpp"
 
 namespace longwave::cpu {
 
-/// One part of a GEMM's outputs.
+/// One part of a GEMM's outputs or, if it is quantised, its whole fused matrix.
 struct Matrix {
   int rows = 0;
   int cols = 0;
   /// A tensor has no gaps, and keeps the type that it has on disk.
-  std::variant<Tensor, PackedMatrix> values;
+  std::variant<Tensor, PackedMatrix, StripMatrix> values;
   std::vector<float> bias;  ///< Zeros where the model has none; times the operator's factor.
 };
 
@@ -35,7 +36,7 @@ struct StageWeights {
 struct Weights {
   /// [op][instance], for the tiled operators and for attention's.
   std::vector<std::vector<StageWeights>> tiled, attentions;
-  bool all_bf16 = true;  ///< Of the GEMMs' matrices.
+  bool all_bf16 = true;  ///< Of the GEMMs' matrices; a quantised one is not.
   PackingReport packing;
   std::vector<Allocation> memory;
 

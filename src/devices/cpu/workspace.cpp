@@ -10,7 +10,8 @@ namespace {
 
 /// Padded as GEMMs need, and to an odd number of lines, so that rows differ in their cache sets.
 size_t activation_stride_bytes(int width, bool bf16) {
-  const size_t bytes = round_up(width, 2 * kMaxLanes) * (bf16 ? sizeof(uint16_t) : sizeof(float));
+  const size_t bytes =
+      round_up(width, wave::kBlockCols) * (bf16 ? sizeof(uint16_t) : sizeof(float));
   return bytes | kCacheLineBytes;
 }
 
@@ -50,9 +51,11 @@ void Activations::write(int row, int first, std::span<const float> values) {
 }
 
 Scratch::Scratch(const Program& program, int max_rows, const Kernels& kernels)
-    : panel(max_rows, kPanelRows),
+    : panel(max_rows, 2 * kPanelRows),
       up_panel(max_rows, kPanelRows),
       unpacked(kUnpackedRows, most(program.ops, &TiledOp::inputs)),
+      input_sums(max_rows, round_up(most(program.ops, &TiledOp::inputs), wave::kBlockCols) /
+                               QuantisedStrips::kSummedCols),
       scales(max_rows),
       queries(run_queries(program), largest_head(program).stride()),
       sums(run_queries(program), queries.stride()),

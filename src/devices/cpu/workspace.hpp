@@ -46,8 +46,9 @@ class Activations {
 struct Scratch {
   Scratch(const Program& program, int max_rows, const Kernels& kernels);
 
-  Buffer<float> panel, up_panel;  ///< [row, kPanelRows]
+  Buffer<float> panel, up_panel;  ///< [row, kPanelRows]; the first has room for both.
   Buffer<float> unpacked;         ///< Some rows of a packed matrix.
+  Buffer<float> input_sums;       ///< As in QuantisedStrips.
   std::vector<float> scales;      ///< By row of the GEMM: 1 / rms.
   Buffer<float> queries, sums;    ///< [query of a run, head_dim]
   std::vector<float> maxima, totals;

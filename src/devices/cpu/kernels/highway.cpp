@@ -59,6 +59,37 @@ HWY_INLINE Floats load_as(const std::byte* from) {
   }
 }
 
+using IntTag = hn::RebindToSigned<Tag>;
+using Ints = hn::Vec<IntTag>;
+
+HWY_INLINE Ints splat_int(int32_t value) { return hn::Set(IntTag(), value); }
+HWY_INLINE Ints load_ints(const std::byte* from) { return load_bytes(IntTag(), from); }
+HWY_INLINE Ints load_unsigned_bytes(const std::byte* from) {
+  return hn::PromoteTo(IntTag(), load_bytes(hn::Rebind<uint8_t, Tag>(), from));
+}
+template <int kBits>
+HWY_INLINE Ints shift_left(Ints x) {
+  return kBits == 0 ? x : hn::ShiftLeft<kBits>(x);
+}
+template <int kBits>
+HWY_INLINE Ints shift_right(Ints x) {
+  return kBits == 0 ? x : hn::ShiftRight<kBits>(x);
+}
+HWY_INLINE Floats to_floats(Ints x) { return hn::ConvertTo(Tag(), x); }
+HWY_INLINE Floats as_floats(Ints x) { return hn::BitCast(Tag(), x); }
+
+/// The f16 conversion takes subnormals at full speed, which Intel's multipliers do not.
+HWY_INLINE Floats load_e4m3_as_f16(const std::byte* from) {
+  const hn::Rebind<int16_t, Tag> halves;
+  const auto codes = hn::PromoteTo(halves, load_bytes(hn::Rebind<int8_t, Tag>(), from));
+  const auto bits = hn::ShiftLeft<7>(codes) & hn::Set(halves, ~0x4000);
+  return hn::PromoteTo(Tag(), hn::BitCast(hn::Rebind<hwy::float16_t, Tag>(), bits));
+}
+
+HWY_INLINE Ints look_up_bytes(const int8_t* table, Ints indices) {
+  return hn::TableLookupBytes(hn::LoadDup128(hn::Repartition<int8_t, Tag>(), table), indices);
+}
+
 HWY_INLINE Floats add_interleaved(Floats a, Floats b) {
   return hn::InterleaveLower(Tag(), a, b) + hn::InterleaveUpper(Tag(), a, b);
 }

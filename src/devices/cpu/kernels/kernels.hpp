@@ -13,6 +13,7 @@
 
 #include "abi/operators.hpp"
 #include "abi/step.hpp"
+#include "checkpoint/quantised_matrix.hpp"
 #include "checkpoint/tensor.hpp"
 
 namespace longwave::cpu {
@@ -30,7 +31,7 @@ struct Gemm {
   const std::byte* weights = nullptr;  ///< [rows, cols], of any alignment.
   int rows = 0;
   int cols = 0;
-  std::span<const std::byte* const> inputs;  ///< Each padded with zeros to 2 * kMaxLanes values.
+  std::span<const std::byte* const> inputs;  ///< Each padded with zeros to whole blocks.
   float* out = nullptr;                      ///< Its rows are padded to kMaxLanes.
   size_t out_stride = 0;
 };
@@ -51,6 +52,28 @@ struct PackedPair {
   const std::byte* spills = nullptr;
   int32_t first_spill = -1;
   std::array<uint8_t, 2> bases{};
+};
+
+/// Quantised weights, as strips of kTileRows rows in blocks of kBlockCols columns. A block is four
+/// runs of columns, and holds the same place of every row side by side. Eight-bit codes are
+/// [column of a run][run][row]. Four-bit ones are words, [pair of columns][row], whose nibbles go
+/// by column and then by run; kFp4's fine scales follow them, [run][row].
+struct QuantisedStrips {
+  static constexpr int kRunCols = QuantisedBlock::kFineCols;
+  static constexpr int kSummedCols = 2 * kRunCols;
+
+  static constexpr int block_bytes(WeightFormat format) {
+    return QuantisedBlock{format}.scale(0, 0);  // All of a GPU's block before its scales.
+  }
+
+  const std::byte* blocks = nullptr;
+  const ScaleWord* scales = nullptr;  ///< [strip][group][row]
+  int strip_blocks = 0;
+  int strip_groups = 0;
+  int group_shift = 0;  ///< A group has 2 to this power of columns.
+  /// For an integer format, the sum of each kSummedCols of each input.
+  const float* input_sums = nullptr;
+  size_t sums_stride = 0;
 };
 
 /// One KV head's part of one page, in bf16: keys as [head_dim, kPageTokens], so that a vector holds
@@ -95,6 +118,8 @@ struct Kernels {
   /// For f32 inputs, and these pairs in place of the weights; null if packing would not gain.
   /// `unpacked` is scratch for kUnpackedRows rows.
   void (*packed_gemm)(const Gemm&, const PackedPair* pairs, float* unpacked) = nullptr;
+  /// For f32 inputs, and these strips in place of the weights; by format, from kFp8 on.
+  std::array<void (*)(const Gemm&, const QuantisedStrips&), 4> quantised_gemms{};
   int lanes = 0;  ///< Of its vectors.
   void (*attend)(const Attention&) = nullptr;
   /// gate = activation(gate) * up. Both are padded.
@@ -108,6 +133,10 @@ struct Kernels {
                 float* weights) = nullptr;
   /// Reads memory as fast as it can, and returns the sum. The size is a multiple of 4 * kMaxLanes.
   float (*stream)(std::span<const float> values) = nullptr;
+
+  [[nodiscard]] auto quantised_gemm(WeightFormat format) const {
+    return quantised_gemms[static_cast<int>(format) - static_cast<int>(WeightFormat::kFp8)];
+  }
 };
 
 /// How far ahead of a stream of weights to prefetch. On Zen 5, 1 to 16 KB read equally fast.

@@ -66,6 +66,38 @@ Floats load_as(const std::byte* from) {
   }
 }
 
+using Ints [[gnu::vector_size(16)]] = int32_t;
+
+Ints splat_int(int32_t value) { return Ints{value, value, value, value}; }
+Ints load_ints(const std::byte* from) { return std::bit_cast<Ints>(load_as<DType::kF32>(from)); }
+Ints load_unsigned_bytes(const std::byte* from) {
+  using Bytes [[gnu::vector_size(4)]] = uint8_t;
+  Bytes bytes;
+  std::memcpy(&bytes, from, sizeof(bytes));
+  return __builtin_convertvector(bytes, Ints);
+}
+template <int kBits>
+Ints shift_left(Ints x) {
+  return std::bit_cast<Ints>(std::bit_cast<Words>(x) << kBits);
+}
+template <int kBits>
+Ints shift_right(Ints x) {
+  return x >> kBits;
+}
+Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
+Floats as_floats(Ints x) { return std::bit_cast<Floats>(x); }
+
+Floats load_e4m3_as_f16(const std::byte* from) {
+  const Ints bits = shift_left<24>(load_unsigned_bytes(from)) >> 4;
+  return as_floats(bits & (INT32_MIN | 0x07F00000)) * 0x1p112F;
+}
+
+Ints look_up_bytes(const int8_t* table, Ints indices) {
+  auto bytes = std::bit_cast<std::array<uint8_t, sizeof(Ints)>>(indices);
+  for (uint8_t& byte : bytes) byte = table[byte];
+  return std::bit_cast<Ints>(bytes);
+}
+
 }  // namespace
 }  // namespace longwave::cpu::plain
 
