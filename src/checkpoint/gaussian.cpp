@@ -66,4 +66,25 @@ void fill_gaussian(const Gaussian& recipe, int64_t first, std::span<uint16_t> ou
   }
 }
 
+float largest_gaussian(const Gaussian& recipe, int64_t first, int64_t count) {
+  // Values are in the order of their levels.
+  uint16_t least = UINT16_MAX;
+  uint16_t most = 0;
+  const auto admit = [&](uint16_t level) {
+    least = std::min(least, level);
+    most = std::max(most, level);
+  };
+  const int64_t end = first + count;
+  for (; first < end && first % 4 != 0; ++first) admit(gaussian_level(recipe.seed, first));
+  for (; first + 4 <= end; first += 4) {
+    const uint64_t levels = gaussian_quad(recipe.seed, first >> 2);
+    for (int k = 0; k < 4; ++k) admit(static_cast<uint16_t>(levels >> 16 * k));
+  }
+  for (; first < end; ++first) admit(gaussian_level(recipe.seed, first));
+  const auto magnitude = [&](uint16_t level) {
+    return std::abs(bf16_to_float(scaled(recipe, standard_quantiles()[level])));
+  };
+  return std::max(magnitude(least), magnitude(most));
+}
+
 }  // namespace longwave

@@ -34,4 +34,7 @@ constexpr uint16_t gaussian_level(uint64_t seed, uint64_t index) {
 /// The bf16 bits of elements [first, first + out.size()).
 void fill_gaussian(const Gaussian& recipe, int64_t first, std::span<uint16_t> out);
 
+/// The largest magnitude of `count` elements from `first`, far sooner than by making them.
+float largest_gaussian(const Gaussian& recipe, int64_t first, int64_t count);
+
 }  // namespace longwave

@@ -1,7 +1,6 @@
 #include "checkpoint/quantised_view.hpp"
 
 #include <algorithm>
-#include <cassert>
 #include <utility>
 #include <vector>
 
@@ -78,14 +77,15 @@ int QuantisedView::shared_cols() const {
   return 0;
 }
 
-void QuantisedView::read(int first, int count, CodeRows& out, int to, int step) const {
-  assert(out.cols() >= cols.size());
-  const Hull hull(cols, *matrix);
+void QuantisedView::read(int first, int count, int first_col, CodeRows& out, int to,
+                         int step) const {
+  const Axis slab = cols.slice(first_col, out.cols());
+  const Hull hull(slab, *matrix);
   if (hull.count == 0) return;
   const int width = out.padded_cols();
-  const std::vector<int> scale_units = units_of(cols, hull, kScaleCols, width);
+  const std::vector<int> scale_units = units_of(slab, hull, kScaleCols, width);
   const std::vector<int> fine_units =
-      format() == WeightFormat::kFp4 ? units_of(cols, hull, kFineCols, width) : std::vector<int>{};
+      format() == WeightFormat::kFp4 ? units_of(slab, hull, kFineCols, width) : std::vector<int>{};
   const auto copy_row = [&](CodeRows& from, int from_row, int row) {
     ScaleWord* scales = out.scales(row);
     uint8_t* codes = out.codes(row);
@@ -97,7 +97,7 @@ void QuantisedView::read(int first, int count, CodeRows& out, int to, int step) 
     const auto pad_to = [&](int end) {
       for (; col < end; ++col) codes[col] = scales[col / kScaleCols].zero(format());
     };
-    for (const Axis::Run& run : cols.runs()) {
+    for (const Axis::Run& run : slab.runs()) {
       pad_to(run.first);
       std::copy_n(from.codes(from_row) + run.source - hull.first, run.count, codes + col);
       col += run.count;

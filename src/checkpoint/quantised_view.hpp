@@ -24,9 +24,9 @@ struct QuantisedView {
   [[nodiscard]] int shared_cols() const;
 
   /// Rows [first, first + count) go to `out`'s rows `to`, `to + step` and so on, which must be new.
-  /// Columns that it lacks get the level 0, and rows that it lacks are left alone. shared_cols()
-  /// must not be 0.
-  void read(int first, int count, CodeRows& out, int to = 0, int step = 1) const;
+  /// `first_col` is a multiple of CodeRows::kAlignment. Columns that it lacks get the level 0, and
+  /// rows that it lacks are left alone. shared_cols() must not be 0.
+  void read(int first, int count, int first_col, CodeRows& out, int to, int step) const;
 
   void dequantise(int row, int first_col, std::span<float> out) const;
 };

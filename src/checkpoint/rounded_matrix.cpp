@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "abi/task.hpp"
+#include "checkpoint/gaussian.hpp"
 #include "checkpoint/quantised_view.hpp"
 #include "checkpoint/small_floats.hpp"
 
@@ -53,6 +54,16 @@ void encode_integers(std::span<const float> values, float scale, int zero, int16
   }
 }
 
+/// `known` is 0 until then. Threads that race store the same value, and publish nothing else.
+template <class Find>
+float remembered(std::atomic<float>& known, const Find& find) {
+  float value = known.load(std::memory_order_relaxed);
+  if (value > 0) return value;
+  value = std::max(find(), kLeastScale);
+  known.store(value, std::memory_order_relaxed);
+  return value;
+}
+
 class RoundedMatrix final : public QuantisedMatrix {
  public:
   RoundedMatrix(Tensor source, const Description& description)
@@ -61,31 +72,26 @@ class RoundedMatrix final : public QuantisedMatrix {
         format_(description.format),
         group_(description.group),
         largest_code_(format_ == WeightFormat::kInt4 ? 15 : 255),
-        tile_{std::min(group_.rows, CodeRows::kAlignment),
-              std::min(group_.cols, CodeRows::kAlignment)},
-        tiles_across_(ceil_div(description.cols, tile_.cols)),
-        tile_maxima_(is_tall() ? int64_t{ceil_div(description.rows, tile_.rows)} * tiles_across_
-                               : 0) {}
+        cell_{group_.rows == ScaleGroup::kWhole ? 1 : group_.rows, group_.cols},
+        cells_across_(ceil_div(description.cols, cell_.cols)),
+        cell_maxima_(outgrows_a_read()
+                         ? int64_t{ceil_div(description.rows, cell_.rows)} * cells_across_
+                         : 0) {}
 
   void read(int first_row, int first_col, CodeRows& out) const override {
-    // A whole row's scale depends on columns that were not asked for.
-    const bool whole = group_ == ScaleGroup{};
-    std::vector<float> buffer(whole ? source_.cols : out.cols());
-    const std::span values = std::span(buffer).subspan(whole ? first_col : 0, out.cols());
-    std::vector<float> maxima;
+    std::vector<float> buffer(out.cols());
+    const std::span values(buffer);
     for (int i = 0; i < out.rows(); ++i) {
       const int row = first_row + i;
-      read_f32(source_, row * source_.cols + (whole ? 0 : first_col), buffer);
+      read_f32(source_, row * source_.cols + first_col, values);
       if (format_ == WeightFormat::kFp4) {
         round_fp4(values, out, i);
         continue;
       }
-      if (whole) maxima = {largest_magnitude(buffer)};
-      if (is_tall() && (i == 0 || row % group_.rows == 0))
-        maxima = tall_maxima(row, first_col, out.cols());
       for (int col = 0; col < out.cols(); col += group_.cols) {
         const auto group = values.subspan(col, std::min(group_.cols, out.cols() - col));
-        const ScaleWord word = maxima.empty() ? fit(group) : symmetric(maxima[col / group_.cols]);
+        const ScaleWord word =
+            outgrows_a_read() ? symmetric(group_maximum(row, first_col + col)) : fit(group);
         std::fill_n(out.scales(i) + col / CodeRows::kScaleCols,
                     ceil_div(static_cast<int>(group.size()), CodeRows::kScaleCols), word);
         if (format_ == WeightFormat::kFp8) {
@@ -99,7 +105,10 @@ class RoundedMatrix final : public QuantisedMatrix {
   }
 
  private:
-  [[nodiscard]] bool is_tall() const { return group_.rows > 1 && format_ != WeightFormat::kFp4; }
+  /// Whether a scale depends on weights that a read may not ask for.
+  [[nodiscard]] bool outgrows_a_read() const {
+    return format_ != WeightFormat::kFp4 && (group_.rows > 1 || group_.cols == ScaleGroup::kWhole);
+  }
 
   [[nodiscard]] float checked(float magnitude, float limit = 0x1p126F) const {
     if (magnitude <= limit) return magnitude;
@@ -141,49 +150,50 @@ class RoundedMatrix final : public QuantisedMatrix {
                 ScaleWord::of_float(kFp4Scale));
   }
 
-  /// The largest magnitude in each group of several rows that these columns of `row` are in.
-  [[nodiscard]] std::vector<float> tall_maxima(int row, int first_col, int cols) const {
-    std::vector<float> maxima(ceil_div(cols, group_.cols));
-    const int top = row / group_.rows * group_.rows;
-    const int height = std::min(group_.rows, description().rows - top);
-    const int left = first_col / group_.cols * group_.cols;
-    const int across =
-        group_.cols == ScaleGroup::kWhole ? tiles_across_ : static_cast<int>(maxima.size());
-    const int64_t tiles = int64_t{ceil_div(height, tile_.rows)} * across;
-    // Threads that meet in a group start at different tiles, and so share its work.
-    const int64_t start = tiles * (row - top) / height;
-    for (int64_t i = 0; i < tiles; ++i) {
-      const auto tile = static_cast<int>((start + i) % tiles);
-      const int col = tile % across * tile_.cols;
-      float& most = maxima[col / group_.cols];
-      most = std::max(most, tile_maximum(top + tile / across * tile_.rows, left + col));
-    }
-    return maxima;
+  /// The largest magnitude in the group of one weight.
+  [[nodiscard]] float group_maximum(int row, int col) const {
+    if (cell_ == group_) return cell_maximum(row, col);
+    return remembered(overall_maximum_, [&] {
+      // Threads start at their own rows, and so share the work.
+      const int rows = description().rows;
+      float most = 0;
+      for (int i = 0; i < rows; ++i) most = std::max(most, cell_maximum((row + i) % rows, 0));
+      return most;
+    });
   }
 
-  [[nodiscard]] float tile_maximum(int top, int left) const {
-    // Whoever works it out stores the same value, and nothing else is published with it.
-    std::atomic<float>& known =
-        tile_maxima_[int64_t{top} / tile_.rows * tiles_across_ + left / tile_.cols];
-    float most = known.load(std::memory_order_relaxed);
-    if (most > 0) return most;
-    most = kLeastScale;
-    std::vector<float> values(std::min(tile_.cols, description().cols - left));
-    for (int row = top; row < std::min(top + tile_.rows, description().rows); ++row) {
-      read_f32(source_, row * source_.cols + left, values);
-      most = std::max(most, checked(largest_magnitude(values)));
-    }
-    known.store(most, std::memory_order_relaxed);
-    return most;
+  [[nodiscard]] float cell_maximum(int row, int col) const {
+    const int64_t down = row / cell_.rows;
+    const int64_t across = col / cell_.cols;
+    return remembered(cell_maxima_[down * cells_across_ + across], [&] {
+      const int64_t bottom = std::min((down + 1) * cell_.rows, source_.rows);
+      const int64_t right = std::min((across + 1) * cell_.cols, source_.cols);
+      const int64_t left = across * cell_.cols;
+      float most = 0;
+      for (int64_t y = down * cell_.rows; y < bottom; ++y)
+        most = std::max(most, checked(run_maximum(y, left, right - left)));
+      return most;
+    });
+  }
+
+  [[nodiscard]] float run_maximum(int64_t row, int64_t col, int64_t count) const {
+    const int64_t first = row * source_.cols + col;
+    if (source_.data == nullptr && !source_.selection && !source_.quantised)
+      return largest_gaussian(source_.recipe, source_.skipped + first + row * source_.row_gap,
+                              count);
+    std::vector<float> values(count);
+    read_f32(source_, first, values);
+    return largest_magnitude(values);
   }
 
   Tensor source_;
   WeightFormat format_;
   ScaleGroup group_;
   int16_t largest_code_;  // of an integer format
-  ScaleGroup tile_;       // a tall group, or a part of one
-  int tiles_across_;
-  mutable std::vector<std::atomic<float>> tile_maxima_;  // 0 until known
+  ScaleGroup cell_;       // a group or, if the matrix is one group, a row
+  int cells_across_;
+  mutable std::vector<std::atomic<float>> cell_maxima_;
+  mutable std::atomic<float> overall_maximum_ = 0;
 };
 
 }  // namespace

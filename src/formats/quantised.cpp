@@ -18,6 +18,24 @@ using Strip = std::span<const MatrixRow, kBlockRows>;
 constexpr int kHalfCols = kBlockCols / 2;
 static_assert(kHalfCols == CodeRows::kScaleCols);
 
+/// A tensor's adjacent rows are read together, since some files store them side by side.
+CodeRows read_slab(Strip rows, int first_col, int cols) {
+  CodeRows out(kBlockRows, cols);
+  const int step = rows[0].tensor != rows[1].tensor && rows[0].tensor == rows[2].tensor ? 2 : 1;
+  for (int lane = 0; lane < step; ++lane) {
+    for (int first = lane, count = 0; first < kBlockRows; first += count * step) {
+      const auto [tensor, row] = rows[first];
+      for (count = 1; first + count * step < kBlockRows; ++count) {
+        const MatrixRow& next = rows[first + count * step];
+        if (next.tensor != tensor || next.row != row + count) break;
+      }
+      if (row < tensor->rows)
+        tensor->quantised->read(static_cast<int>(row), count, first_col, out, first, step);
+    }
+  }
+  return out;
+}
+
 /// Gives rows of padding their parity's scales, and the codes that mean 0 under those.
 void share_scales(WeightFormat format, Strip rows, CodeRows& out) {
   const auto is_padding = [&](int row) {
@@ -88,33 +106,26 @@ void write_scales(QuantisedBlock layout, CodeRows& rows, int col, std::byte* blo
 
 }  // namespace
 
-// A tensor's adjacent rows are read together, since some files store them side by side.
-CodeRows read_strip(Strip rows, int cols) {
-  CodeRows out(kBlockRows, cols);
-  const int step = rows[0].tensor != rows[1].tensor && rows[0].tensor == rows[2].tensor ? 2 : 1;
-  for (int lane = 0; lane < step; ++lane) {
-    for (int first = lane, count = 0; first < kBlockRows; first += count * step) {
-      const auto [tensor, row] = rows[first];
-      for (count = 1; first + count * step < kBlockRows; ++count) {
-        const MatrixRow& next = rows[first + count * step];
-        if (next.tensor != tensor || next.row != row + count) break;
-      }
-      if (row < tensor->rows)
-        tensor->quantised->read(static_cast<int>(row), count, out, first, step);
-    }
+void read_strip(Strip rows, int cols, const std::function<void(int, CodeRows&)>& visit) {
+  // Buffers of this width stay in the nearest cache, and malloc does not give them back to the
+  // system.
+  constexpr int kSlabCols = 1024;
+  for (int first = 0; first < cols; first += kSlabCols) {
+    CodeRows slab = read_slab(rows, first, std::min(kSlabCols, cols - first));
+    visit(first, slab);
   }
-  return out;
 }
 
 void write_strip(QuantisedBlock layout, Strip rows, int cols, std::span<std::byte> blocks) {
   assert(std::ssize(blocks) >= QuantisedFormat::bytes(layout, kBlockRows, cols));
-  CodeRows codes = read_strip(rows, cols);
-  if (layout.span == ScaleSpan::kParity) share_scales(layout.format, rows, codes);
-  std::byte* block = blocks.data();
-  for (int col = 0; col < cols; col += kBlockCols, block += layout.bytes()) {
-    (layout.code_bits() == 8 ? write_bytes : write_nibbles)(codes, col, block);
-    write_scales(layout, codes, col, block);
-  }
+  read_strip(rows, cols, [&](int first_col, CodeRows& slab) {
+    if (layout.span == ScaleSpan::kParity) share_scales(layout.format, rows, slab);
+    for (int col = 0; col < slab.cols(); col += kBlockCols) {
+      std::byte* block = &blocks[(first_col + col) / kBlockCols * layout.bytes()];
+      (layout.code_bits() == 8 ? write_bytes : write_nibbles)(slab, col, block);
+      write_scales(layout, slab, col, block);
+    }
+  });
 }
 
 float read_weight(QuantisedBlock layout, std::span<const std::byte> blocks, int row, int col) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "abi/quantised_block.hpp"
@@ -19,8 +20,10 @@ struct QuantisedFormat {
   }
 };
 
-/// The codes and scales of a strip that is `cols` wide. Its rows of padding have the scale 0.
-CodeRows read_strip(std::span<const MatrixRow, wave::kBlockRows> rows, int cols);
+/// Calls visit(first_col, slab) for the codes and scales of a strip that is `cols` wide, some whole
+/// groups at a time. Its rows of padding have the scale 0.
+void read_strip(std::span<const MatrixRow, wave::kBlockRows> rows, int cols,
+                const std::function<void(int first_col, CodeRows& slab)>& visit);
 
 /// Writes every byte of a strip's cols / kBlockCols blocks. `layout` must hold the rows exactly, as
 /// their TiledOp's does. What lies past a tensor's rows or columns dequantises to 0.

@@ -121,6 +121,18 @@ TEST(RoundedMatrix, APartHasTheValuesThatTheWholeHas) {
   }
 }
 
+TEST(RoundedMatrix, RoundsSyntheticWeightsAsItWouldTheirValues) {
+  const Tensor whole{.rows = 140, .cols = 301, .recipe = {.seed = 3, .mean = -0.1F, .stddev = 1}};
+  const Tensor source = whole.part(3, 131, 6, 133);
+  const std::vector<float> values = dequantised(source);
+  const Tensor copy{
+      .dtype = DType::kF32, .rows = 131, .cols = 133, .data = bytes_of(values), .recipe = {}};
+  for (const auto& [format, group, error] : kRoundings) {
+    EXPECT_TRUE(dequantised(rounded(source, format, group, "m")) ==
+                dequantised(rounded(copy, format, group, "m")));
+  }
+}
+
 TEST(RoundedMatrix, KeepsZerosAndRefusesWhatIsNotFinite) {
   std::vector<float> values(256);
   const Tensor source{

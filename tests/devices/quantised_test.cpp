@@ -61,6 +61,16 @@ TEST_P(QuantisedModel, AwkwardShapesFollowTheScalarModel) {
   }
 }
 
+TEST_P(QuantisedModel, LongRowsFollowTheScalarModel) {
+  const Model model = load_model("synthetic:tiny", {.overrides = R"({"intermediate_size": 2200})",
+                                                    .quantization = options().quantization});
+  const std::vector<TokenId> tokens = random_tokens(5, model.vocab, 1);
+  const std::vector<float> expected = scalar_logits(model, tokens, Precision::kExact);
+  Rig rig(make_backend(device(), model, rig_options()));
+  for (const int rows : {1, 5})
+    EXPECT_LE(relative_error(rig.logits(tokens, model.vocab, rows), expected), kSmallModelError);
+}
+
 TEST_P(QuantisedModel, AnInvariantAnswerIsTheSameInAnyCompany) {
   const auto answers = [](int together, const char* speculate) {
     EngineOptions chosen = options();

@@ -80,7 +80,7 @@ void expect_exact_blocks(const Graph& graph, int least_stages = 3) {
 TEST(QuantisedBlocks, HoldEveryFormatExactly) {
   for (const WeightFormat format : {kFp8, kInt8, kInt4, kFp4}) {
     SCOPED_TRACE(static_cast<int>(format));
-    expect_exact_blocks(with_format(small_model(64, 203), format));
+    expect_exact_blocks(with_format(small_model(64, 1203), format));
     expect_exact_blocks(pad_heads(with_format(small_model(80), format), 128));
     expect_exact_blocks(pad_heads(with_format(small_model(96), format), 128));
     expect_exact_blocks(shard(with_format(small_model(32), format), 1, 4));

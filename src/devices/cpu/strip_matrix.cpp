@@ -61,17 +61,17 @@ StripMatrix::StripMatrix(std::span<const Projection> parts, Ending ending, Weigh
     for (int strip = shape_.strips * worker / team.workers(); strip < end; ++strip) {
       std::array<MatrixRow, kTileRows> rows{};
       for (int i = 0; i < kTileRows; ++i) rows[i] = fused_row(parts, ending, strip * kTileRows + i);
-      CodeRows codes = read_strip(rows, shape_.strip_blocks * kBlockCols);
-      write(strip, codes);
+      read_strip(rows, shape_.strip_blocks * kBlockCols,
+                 [&](int first_col, CodeRows& slab) { write(strip, first_col, slab); });
     }
   });
 }
 
-void StripMatrix::write(int strip, CodeRows& rows) {
+void StripMatrix::write(int strip, int first_col, CodeRows& rows) {
   const int block_bytes = QuantisedStrips::block_bytes(format_);
   const auto write_codes = QuantisedBlock{format_}.code_bits() == 8 ? write_bytes : write_nibbles;
-  for (int index = 0; index < shape_.strip_blocks; ++index) {
-    std::byte* block = blocks_[strip] + index * block_bytes;
+  for (int index = 0; index < rows.cols() / kBlockCols; ++index) {
+    std::byte* block = blocks_[strip] + (first_col / kBlockCols + index) * block_bytes;
     for (int row = 0; row < kTileRows; ++row) {
       write_codes(rows.codes(row) + index * kBlockCols, row, block);
       for (int run = 0; format_ == WeightFormat::kFp4 && run < kRuns; ++run) {
@@ -80,11 +80,11 @@ void StripMatrix::write(int strip, CodeRows& rows) {
       }
     }
   }
-  for (int group = 0; group < shape_.strip_groups; ++group) {
-    for (int row = 0; row < kTileRows; ++row) {
-      scales_[strip][group * kTileRows + row] =
-          rows.scales(row)[group * shape_.group_cols / CodeRows::kScaleCols];
-    }
+  for (int col = 0; col < rows.cols(); col += CodeRows::kScaleCols) {
+    if ((first_col + col) % shape_.group_cols != 0) continue;
+    ScaleWord* words = scales_[strip] + (first_col + col) / shape_.group_cols * kTileRows;
+    for (int row = 0; row < kTileRows; ++row)
+      words[row] = rows.scales(row)[col / CodeRows::kScaleCols];
   }
 }
 

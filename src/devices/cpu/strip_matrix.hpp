@@ -33,7 +33,7 @@ class StripMatrix {
     int64_t strip_bytes;  ///< Of its blocks.
   };
 
-  void write(int strip, CodeRows& rows);
+  void write(int strip, int first_col, CodeRows& rows);
 
   WeightFormat format_;
   Shape shape_;
