@@ -67,13 +67,9 @@ HWY_INLINE Ints load_ints(const std::byte* from) { return load_bytes(IntTag(), f
 HWY_INLINE Ints load_unsigned_bytes(const std::byte* from) {
   return hn::PromoteTo(IntTag(), load_bytes(hn::Rebind<uint8_t, Tag>(), from));
 }
-template <int kBits>
-HWY_INLINE Ints shift_left(Ints x) {
-  return kBits == 0 ? x : hn::ShiftLeft<kBits>(x);
-}
-template <int kBits>
-HWY_INLINE Ints shift_right(Ints x) {
-  return kBits == 0 ? x : hn::ShiftRight<kBits>(x);
+HWY_INLINE Ints shift_left(Ints x, int bits) { return bits == 0 ? x : hn::ShiftLeftSame(x, bits); }
+HWY_INLINE Ints shift_right(Ints x, int bits) {
+  return bits == 0 ? x : hn::ShiftRightSame(x, bits);
 }
 HWY_INLINE Floats to_floats(Ints x) { return hn::ConvertTo(Tag(), x); }
 HWY_INLINE Floats as_floats(Ints x) { return hn::BitCast(Tag(), x); }

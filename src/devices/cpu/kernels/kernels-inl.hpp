@@ -10,7 +10,7 @@
 //   sum_of_lanes, max_of_lanes
 //   store_sums(a, b, c, d, to)  the four vectors' sums, each by the same tree
 //   Ints                      a vector of as many int32_t, with + and &
-//   splat_int, load_ints, load_unsigned_bytes, shift_left<n>, shift_right<n>
+//   splat_int, load_ints, load_unsigned_bytes, shift_left, shift_right
 //   to_floats, as_floats      by value, and by bits
 //   load_e4m3_as_f16(bytes)   kLanes codes with f16's bias, which makes them 2^8 too small
 //   look_up_bytes(table, x)   each byte of x picks one of 16

@@ -76,19 +76,13 @@ Ints load_unsigned_bytes(const std::byte* from) {
   std::memcpy(&bytes, from, sizeof(bytes));
   return __builtin_convertvector(bytes, Ints);
 }
-template <int kBits>
-Ints shift_left(Ints x) {
-  return std::bit_cast<Ints>(std::bit_cast<Words>(x) << kBits);
-}
-template <int kBits>
-Ints shift_right(Ints x) {
-  return x >> kBits;
-}
+Ints shift_left(Ints x, int bits) { return std::bit_cast<Ints>(std::bit_cast<Words>(x) << bits); }
+Ints shift_right(Ints x, int bits) { return x >> bits; }
 Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 Floats as_floats(Ints x) { return std::bit_cast<Floats>(x); }
 
 Floats load_e4m3_as_f16(const std::byte* from) {
-  const Ints bits = shift_left<24>(load_unsigned_bytes(from)) >> 4;
+  const Ints bits = shift_left(load_unsigned_bytes(from), 24) >> 4;
   return as_floats(bits & (INT32_MIN | 0x07F00000)) * 0x1p112F;
 }
 

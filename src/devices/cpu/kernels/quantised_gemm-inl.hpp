@@ -11,78 +11,74 @@ constexpr int kRunCols = QuantisedStrips::kRunCols;
 constexpr int kRuns = wave::kBlockCols / kRunCols;
 constexpr int kStripVectors = kTileRows / kLanes;
 
-/// Calls visit(0), visit(1) and so on, with constants.
-template <int kCount, class Visit>
-[[gnu::always_inline]] inline void unrolled(const Visit& visit) {
-  if constexpr (kCount > 0) {
-    unrolled<kCount - 1>(visit);
-    visit(std::integral_constant<int, kCount - 1>{});
-  }
+[[gnu::always_inline]] inline Floats load_floats(const float* from) {
+  return load_as<DType::kF32>(reinterpret_cast<const std::byte*>(from));
 }
 
-/// One block of one strip, from one of its rows on.
+/// Goes along a strip, a block at a time. Its callers unroll their loops over runs, so that the
+/// shifts and masks here are constants.
 template <WeightFormat kFormat>
 class BlockReader {
  public:
-  static constexpr int kBytes = QuantisedStrips::block_bytes(kFormat);
-
-  BlockReader(const QuantisedStrips& strips, int strip, int col)
-      : codes_(strips.blocks +
-               (size_t{1} * strip * strips.strip_blocks + col / wave::kBlockCols) * kBytes),
-        scales_(strips.scales + size_t{1} * strip * strips.strip_groups * kTileRows),
-        col_(col),
+  BlockReader(const QuantisedStrips& strips, size_t strip)
+      : codes_(strips.blocks + strip * strips.strip_blocks * kBytes),
+        scales_(strips.scales + strip * strips.strip_groups * kTileRows),
         group_shift_(strips.group_shift) {}
 
-  void prefetch(int pair) const {
-    constexpr int kPairBytes = kBytes / (kRunCols / 2);
-    for (int line = 0; line < kPairBytes; line += kCacheLineBytes)
-      __builtin_prefetch(codes_ + kPrefetchBytes + pair * kPairBytes + line);
-  }
-  void prefetch_scales() const {
+  [[nodiscard]] size_t col() const { return col_; }
+
+  void advance() {
+    codes_ += kBytes;
+    col_ += wave::kBlockCols;
     for (const int run : {0, 2}) __builtin_prefetch(words(run) + 8 * kTileRows);
   }
 
-  /// Of column 2 * pair + kOdd of a run, times place(kRun), and with any zero point still in it.
-  template <int kRun, int kOdd>
-  [[nodiscard]] Floats levels(int pair, int row) const {
+  // Left to itself, g++ finds that this has no effect, and drops the call.
+  [[gnu::always_inline]] void prefetch(size_t pair) const {
+    constexpr size_t kPairBytes = kBytes / (kRunCols / 2);
+    for (size_t line = 0; line < kPairBytes; line += kCacheLineBytes)
+      __builtin_prefetch(codes_ + kPrefetchBytes + pair * kPairBytes + line);
+  }
+
+  /// Of column 2 * pair + odd of a run, times place(run), and with any zero point still in it.
+  [[nodiscard, gnu::always_inline]] Floats levels(int run, size_t pair, int odd, int row) const {
     if constexpr (kFormat == WeightFormat::kFp8 || kFormat == WeightFormat::kInt8) {
-      const std::byte* at = codes_ + ((2 * pair + kOdd) * kRuns + kRun) * kTileRows + row;
+      const std::byte* at = codes_ + ((2 * pair + odd) * kRuns + run) * kTileRows + row;
       return kFormat == WeightFormat::kFp8 ? load_e4m3_as_f16(at)
                                            : to_floats(load_unsigned_bytes(at));
-    } else {
-      const Ints word = load_ints(codes_ + (pair * kTileRows + row) * sizeof(int32_t));
-      if constexpr (kFormat == WeightFormat::kInt4) {
-        return to_floats(shift_right<16 * kOdd>(word) & splat_int(15 << 4 * kRun));
-      } else {
-        alignas(16) static constexpr int8_t kDoubled[16]{0, 1,  2,  3,  4,  6,  8,  12,
-                                                         0, -1, -2, -3, -4, -6, -8, -12};
-        const Ints bytes =
-            look_up_bytes(kDoubled, shift_right<4 * (kRun % 2)>(word) & splat_int(0x0F0F0F0F));
-        constexpr int kByte = 2 * kOdd + kRun / 2;
-        const Ints raised = shift_left<24 - 8 * kByte>(bytes);
-        return to_floats(kByte == 0 ? raised : raised & splat_int(INT32_MIN >> 7));
-      }
     }
+    const Ints word = load_ints(codes_ + (pair * kTileRows + row) * sizeof(int32_t));
+    if constexpr (kFormat == WeightFormat::kInt4)
+      return to_floats(shift_right(word, 16 * odd) & splat_int(15 << 4 * run));
+    alignas(16) static constexpr int8_t kDoubled[16]{0, 1,  2,  3,  4,  6,  8,  12,
+                                                     0, -1, -2, -3, -4, -6, -8, -12};
+    const Ints bytes =
+        look_up_bytes(kDoubled, shift_right(word, run % 2 * 4) & splat_int(0x0F0F0F0F));
+    const int byte = 2 * odd + run / 2;
+    const Ints raised = shift_left(bytes, 24 - 8 * byte);
+    return to_floats(byte == 0 ? raised : raised & splat_int(INT32_MIN >> 7));
   }
 
   /// What a run's sum is multiplied by.
-  [[nodiscard]] Floats scale(int run, int row) const {
+  [[nodiscard, gnu::always_inline]] Floats scale(int run, int row) const {
     const Ints word = load_words(run, row);
     const Floats scale =
         as_floats(is_integer(kFormat) ? word & splat_int(~0xFF) : word) * splat(1 / place(run));
     if constexpr (kFormat != WeightFormat::kFp4) return scale;
     const Ints fine = load_unsigned_bytes(codes_ + kBytes + (run - kRuns) * kTileRows + row);
-    return scale * as_floats(shift_left<20>(fine + splat_int(kFineRebias)));
+    return scale * as_floats(shift_left(fine + splat_int(kFineRebias), 20));
   }
 
   /// An even run's sum starts at this times the sum of its inputs and the next run's. That takes
   /// the zero point out of both, for far less than a subtraction from each code.
   static constexpr bool has_offset(int run) { return is_integer(kFormat) && run % 2 == 0; }
-  [[nodiscard]] Floats offset(int run, int row) const {
+  [[nodiscard, gnu::always_inline]] Floats offset(int run, int row) const {
     return to_floats(load_words(run, row) & splat_int(0xFF)) * splat(-place(run));
   }
 
  private:
+  static constexpr size_t kBytes = QuantisedStrips::block_bytes(kFormat);
+
   /// Codes are converted where they lie, and this power of two is made up for in the scale.
   static constexpr float place(int run) {
     if (kFormat == WeightFormat::kInt4) return static_cast<float>(1 << 4 * run);
@@ -98,8 +94,8 @@ class BlockReader {
 
   const std::byte* codes_;
   const ScaleWord* scales_;
-  int col_;
   int group_shift_;
+  size_t col_ = 0;
 };
 
 /// Where one input's values and results are.
@@ -110,12 +106,8 @@ struct InputRow {
         sums(strips.input_sums + input * strips.sums_stride),
         out(gemm.out + input * gemm.out_stride + strip * kTileRows) {}
 
-  [[nodiscard]] Floats start(Floats offset, int col) const {
+  [[nodiscard]] Floats start(Floats offset, size_t col) const {
     return offset * splat(sums[col / QuantisedStrips::kSummedCols]);
-  }
-  void add(Floats sum, Floats scale, int row) const {
-    const Floats before = load_as<DType::kF32>(reinterpret_cast<const std::byte*>(out + row));
-    store(mul_add(sum, scale, before), out + row);
   }
 
   const float* values;
@@ -123,47 +115,56 @@ struct InputRow {
   float* out;
 };
 
-/// The four runs of a block go side by side, which hides the latency of their sums.
+/// kVectors of a block's rows, from `top`. Its runs go side by side, which hides their latency.
+template <WeightFormat kFormat, int kInputs, int kVectors>
+[[gnu::always_inline]] inline void multiply_runs(const BlockReader<kFormat>& block, int top,
+                                                 const InputRow (&inputs)[kInputs]) {
+  constexpr int kChains = kInputs * kVectors;
+  const auto row_of = [top](int chain) { return top + chain % kVectors * kLanes; };
+  Floats sums[kRuns][kChains];
+#pragma GCC unroll 16
+  for (int i = 0; i < kRuns * kChains; ++i) {
+    const int run = i / kChains;
+    const int chain = i % kChains;
+    sums[run][chain] = block.has_offset(run)
+                           ? inputs[chain / kVectors].start(block.offset(run, row_of(chain)),
+                                                            block.col() + run * kRunCols)
+                           : splat(0);
+  }
+#pragma GCC unroll 1
+  for (size_t pair = 0; pair < kRunCols / 2; ++pair) {
+    block.prefetch(pair);
+#pragma GCC unroll 32
+    for (int i = 0; i < 2 * kRuns * kChains; ++i) {
+      const int odd = i / (kRuns * kChains);
+      const int run = i / kChains % kRuns;
+      const int chain = i % kChains;
+      const float* values = inputs[chain / kVectors].values + block.col() + 2 * pair;
+      sums[run][chain] = mul_add(block.levels(run, pair, odd, row_of(chain)),
+                                 splat(values[run * kRunCols + odd]), sums[run][chain]);
+    }
+  }
+#pragma GCC unroll 4
+  for (int chain = 0; chain < kChains; ++chain) {
+    float* out = inputs[chain / kVectors].out + row_of(chain);
+    Floats total = load_floats(out);
+#pragma GCC unroll 4
+    for (int run = 0; run < kRuns; ++run)
+      total = mul_add(sums[run][chain], block.scale(run, row_of(chain)), total);
+    store(total, out);
+  }
+}
+
 template <WeightFormat kFormat, int kInputs>
-[[gnu::flatten]] void multiply_from_registers(const Gemm& gemm, const QuantisedStrips& strips,
-                                              int strip) {
-  using Reader = BlockReader<kFormat>;
+void multiply_from_registers(const Gemm& gemm, const QuantisedStrips& strips, int strip) {
   constexpr int kVectors = kInputs == 1 ? std::min(2, kStripVectors) : 1;
   InputRow inputs[kInputs];
   for (int i = 0; i < kInputs; ++i) inputs[i] = {gemm, strips, i, strip};
-  for (int col = 0, cols = gemm.cols; col < cols; col += wave::kBlockCols) {
-    const Reader block(strips, strip, col);
-    block.prefetch_scales();
-    for (int top = 0; top < kTileRows; top += kVectors * kLanes) {
-      Floats sums[kRuns][kVectors][kInputs];
-      const auto for_each_sum = [&](const auto& visit) {
-        unrolled<kRuns>([&](auto run) {
-          unrolled<kVectors>([&](auto vector) {
-            unrolled<kInputs>([&](auto i) {
-              visit(run, top + vector * kLanes, inputs[i], sums[run][vector][i]);
-            });
-          });
-        });
-      };
-      for_each_sum([&](int run, int row, const InputRow& input, Floats& sum) {
-        sum = Reader::has_offset(run) ? input.start(block.offset(run, row), col + run * kRunCols)
-                                      : splat(0);
-      });
+  const size_t cols = gemm.cols;
+  for (BlockReader<kFormat> block(strips, strip); block.col() < cols; block.advance()) {
 #pragma GCC unroll 1
-      for (int pair = 0; pair < kRunCols / 2; ++pair) {
-        block.prefetch(pair);
-        unrolled<2>([&](auto odd) {
-          for_each_sum([&](auto run, int row, const InputRow& input, Floats& sum) {
-            const float* values = input.values + col + 2 * pair;
-            sum = mul_add(block.template levels<run, odd>(pair, row),
-                          splat(values[run * kRunCols + odd]), sum);
-          });
-        });
-      }
-      for_each_sum([&](int run, int row, const InputRow& input, Floats sum) {
-        input.add(sum, block.scale(run, row), row);
-      });
-    }
+    for (int top = 0; top < kTileRows; top += kVectors * kLanes)
+      multiply_runs<kFormat, kInputs, kVectors>(block, top, inputs);
   }
 }
 
@@ -174,20 +175,20 @@ struct UnpackedRun {
 };
 
 template <WeightFormat kFormat>
-[[gnu::flatten]] void unpack_block(const BlockReader<kFormat>& block, UnpackedRun* runs) {
-  block.prefetch_scales();
+void unpack_block(BlockReader<kFormat> block, UnpackedRun* runs) {
   for (int row = 0; row < kTileRows; row += kLanes) {
-    for (int pair = 0; pair < kRunCols / 2; ++pair) {
+#pragma GCC unroll 1
+    for (size_t pair = 0; pair < kRunCols / 2; ++pair) {
       block.prefetch(pair);
-      unrolled<2 * kRuns>([&](auto i) {
-        store(block.template levels<i / 2, i % 2>(pair, row),
-              &runs[i / 2].levels[2 * pair + i % 2][row]);
-      });
+#pragma GCC unroll 8
+      for (int i = 0; i < 2 * kRuns; ++i)
+        store(block.levels(i / 2, pair, i % 2, row), &runs[i / 2].levels[2 * pair + i % 2][row]);
     }
-    unrolled<kRuns>([&](int run) {
+#pragma GCC unroll 4
+    for (int run = 0; run < kRuns; ++run) {
       store(block.scale(run, row), &runs[run].scales[row]);
       if (block.has_offset(run)) store(block.offset(run, row), &runs[run].offsets[row]);
-    });
+    }
   }
 }
 
@@ -196,36 +197,34 @@ constexpr int kUnpackedInputs = std::min(8, kRegisters * 3 / 4 / kStripVectors);
 
 /// For `count` inputs, at most kInputs. The runs start at `col`.
 template <int kInputs = kUnpackedInputs>
-void multiply_unpacked(std::span<const UnpackedRun> runs, bool offsets, int col,
+void multiply_unpacked(std::span<const UnpackedRun> runs, bool offsets, size_t col,
                        const InputRow* inputs, int count) {
   if constexpr (kInputs > 1) {
     if (count < kInputs) return multiply_unpacked<kInputs - 1>(runs, offsets, col, inputs, count);
   }
-  const auto load = [](const float* from) {
-    return load_as<DType::kF32>(reinterpret_cast<const std::byte*>(from));
-  };
+  constexpr int kChains = kInputs * kStripVectors;
+  const auto row_of = [](int chain) { return chain % kStripVectors * kLanes; };
   for (const UnpackedRun& run : runs) {
-    Floats sums[kInputs][kStripVectors];
-    const auto for_each_sum = [&](const auto& visit) __attribute__((always_inline)) {
-#pragma GCC unroll 8
-      for (int i = 0; i < kInputs; ++i) {
-#pragma GCC unroll 4
-        for (int v = 0; v < kStripVectors; ++v) visit(v * kLanes, inputs[i], sums[i][v]);
-      }
-    };
     const bool offset = offsets && col % QuantisedStrips::kSummedCols == 0;
-    for_each_sum([&](int row, const InputRow& input, Floats& sum) {
-      sum = offset ? input.start(load(run.offsets + row), col) : splat(0);
-    });
+    Floats sums[kChains];
+#pragma GCC unroll 32
+    for (int i = 0; i < kChains; ++i) {
+      sums[i] = offset ? inputs[i / kStripVectors].start(load_floats(run.offsets + row_of(i)), col)
+                       : splat(0);
+    }
 #pragma GCC unroll 2
     for (size_t step = 0; step < kRunCols; ++step) {
-      for_each_sum([&](int row, const InputRow& input, Floats& sum) {
-        sum = mul_add(load(run.levels[step] + row), splat(input.values[col + step]), sum);
-      });
+#pragma GCC unroll 32
+      for (int i = 0; i < kChains; ++i) {
+        sums[i] = mul_add(load_floats(run.levels[step] + row_of(i)),
+                          splat(inputs[i / kStripVectors].values[col + step]), sums[i]);
+      }
     }
-    for_each_sum([&](int row, const InputRow& input, Floats sum) {
-      input.add(sum, load(run.scales + row), row);
-    });
+#pragma GCC unroll 32
+    for (int i = 0; i < kChains; ++i) {
+      float* out = inputs[i / kStripVectors].out + row_of(i);
+      store(mul_add(sums[i], load_floats(run.scales + row_of(i)), load_floats(out)), out);
+    }
     col += kRunCols;
   }
 }
@@ -233,20 +232,21 @@ void multiply_unpacked(std::span<const UnpackedRun> runs, bool offsets, int col,
 /// Some blocks are unpacked into the nearest cache, and all the inputs pass them in even groups.
 template <WeightFormat kFormat>
 void multiply_from_buffer(const Gemm& gemm, const QuantisedStrips& strips, int strip) {
-  constexpr int kSlabCols = 4 * wave::kBlockCols;
-  UnpackedRun runs[kSlabCols / kRunCols];
+  UnpackedRun runs[4 * kRuns];
+  const size_t cols = gemm.cols;
   const int inputs = static_cast<int>(gemm.inputs.size());
   const int groups = ceil_div(inputs, kUnpackedInputs);
-  for (int col = 0; col < gemm.cols; col += kSlabCols) {
-    const int blocks = ceil_div(std::min(kSlabCols, gemm.cols - col), wave::kBlockCols);
-    for (int block = 0; block < blocks; ++block)
-      unpack_block<kFormat>({strips, strip, col + block * wave::kBlockCols}, runs + block * kRuns);
+  for (BlockReader<kFormat> block(strips, strip); block.col() < cols;) {
+    const size_t col = block.col();
+    size_t unpacked = 0;
+    for (; unpacked < std::size(runs) && block.col() < cols; unpacked += kRuns, block.advance())
+      unpack_block(block, runs + unpacked);
     for (int group = 0; group < groups; ++group) {
       const int first = inputs * group / groups;
       const int count = inputs * (group + 1) / groups - first;
       InputRow rows[kUnpackedInputs];
       for (int i = 0; i < count; ++i) rows[i] = {gemm, strips, first + i, strip};
-      multiply_unpacked(std::span(runs, blocks * kRuns), is_integer(kFormat), col, rows, count);
+      multiply_unpacked({runs, unpacked}, is_integer(kFormat), col, rows, count);
     }
   }
 }
@@ -256,6 +256,7 @@ void multiply_quantised(const Gemm& gemm, const QuantisedStrips& strips) {
   const size_t inputs = gemm.inputs.size();
   const auto multiply_strip = inputs == 1   ? multiply_from_registers<kFormat, 1>
                               : inputs == 2 ? multiply_from_registers<kFormat, 2>
+                              : inputs == 3 ? multiply_from_registers<kFormat, 3>
                                             : multiply_from_buffer<kFormat>;
   for (int strip = 0; strip * kTileRows < gemm.rows; ++strip) {
     for (size_t i = 0; i < inputs; ++i)
