@@ -92,6 +92,8 @@ struct BackendInfo {
   int recent_pages = 0;
   int64_t weight_bytes = 0;
   int64_t weight_bytes_per_step = 0;
+  /// On a CPU, how many times those bytes it would read if no weight were quantised.
+  float quantised_ratio = 1;
   int64_t held_bytes = 0;  ///< Of the device's memory, in all.
   int sync_points = 0;     ///< In a step, at the least.
   std::vector<std::string> notes;

@@ -91,6 +91,7 @@ ModelOptions model_options(const EngineOptions& options) {
 Model outline_model(const std::string& model, const EngineOptions& options) {
   ModelOptions outline = model_options(options);
   outline.dummy = true;
+  outline.lora.clear();
   return load_model(model, outline);
 }
 

@@ -123,6 +123,8 @@ Model model_of_config(std::string_view json, const ModelOptions& options) {
 Model load_model(const std::string& source, const ModelOptions& options) {
   const Json changes =
       parse_json_object(options.overrides.empty() ? "{}" : options.overrides, "hf_overrides");
+  if (options.dummy && !options.lora.empty())
+    throw std::invalid_argument("lora needs real weights, so load_format cannot be dummy");
   Model model;
   if (source.starts_with(kSyntheticPrefix)) {
     if (!options.lora.empty())

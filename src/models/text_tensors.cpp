@@ -79,12 +79,14 @@ bool TextTensors::has(const std::string& stored) const {
 // The files say which matrices are exempt more surely than a config's patterns, which each library
 // matches in its own way.
 Tensor TextTensors::take(const std::string& name, const std::string& stored, const Shape& shape) {
-  const QuantisationScheme* scheme =
-      shape.size() == 2 && holds_quantised(checkpoint_, module_of(stored))
-          ? config_.quantisation().scheme_of(names_of(name, config_.multimodal()))
-          : nullptr;
-  return scheme != nullptr ? take_quantised(checkpoint_, module_of(stored), shape, *scheme)
-                           : checkpoint_.take(stored, shape);
+  const std::string module = module_of(stored);
+  if (shape.size() == 1 || !holds_quantised(checkpoint_, module))
+    return checkpoint_.take(stored, shape);
+  if (const auto* scheme = config_.quantisation().scheme_of(names_of(name, config_.multimodal())))
+    return take_quantised(checkpoint_, module, shape, *scheme);
+  if (checkpoint_.has(stored)) return checkpoint_.take(stored, shape);  // Which names its type.
+  throw std::invalid_argument("the weights hold " + module +
+                              " quantised, but config.json's quantization_config does not say how");
 }
 
 // A tied checkpoint may store its head as well. As in Transformers, one that differs is used.

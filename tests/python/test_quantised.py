@@ -64,6 +64,11 @@ def test_a_nan_weight_and_scattered_groups_are_named(tmp_path):
         logits(scattered)
 
 
+def test_codes_that_no_config_describes_are_named():
+    with pytest.raises(ValueError, match=r"q_proj quantised, but .* does not say how"):
+        logits(QUANTISED / "awq", hf_overrides={"quantization_config": None})
+
+
 def test_older_and_odder_files_give_the_same_logits(tmp_path):
     def as_autogptq(_, weights):
         weights[f"{DOWN}.bias"] = np.zeros(64, np.float16)
@@ -115,6 +120,7 @@ def test_dummy_weights_need_only_the_config(tmp_path):
     assert "neither model.safetensors" in refusal(*flags)
     (result,) = records(*flags, "--load-format", "dummy", "-q", "modelopt", "--speculate", tmp_path)
     assert len(result["token_ids"]) == 3
+    assert "lora needs real" in refusal(*flags, "--load-format", "dummy", "--lora", tmp_path)
     assert "load_format is gguf" in refusal(*flags, "--load-format", "gguf")
 
 

@@ -67,6 +67,8 @@ BackendInfo make_info(const Graph& graph, const Program& program, const BackendO
                    .recent_pages = options.kv.recent_pages,
                    .weight_bytes = weights.total,
                    .weight_bytes_per_step = weights.per_step,
+                   .quantised_ratio =
+                       1 + static_cast<float>(weights.saved) / static_cast<float>(weights.per_step),
                    .notes = {}};
   if (!built_with_highway()) {
     info.notes.emplace_back(

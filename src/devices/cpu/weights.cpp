@@ -4,6 +4,8 @@
 #include <span>
 #include <utility>
 
+#include "formats/bf16.hpp"
+
 namespace longwave::cpu {
 namespace {
 
@@ -183,6 +185,9 @@ WeightBytes weight_bytes(const Program& program) {
          {&stage.branch_norm, &stage.next_norm, &stage.query_norm, &stage.key_norm}) {
       norms += held_bytes(norm->weight);
     }
+    if (is_quantised(format_of(program, stage)))
+      bytes.saved +=
+          Bf16Format::bytes(fused_rows(stage.parts), program.ops[stage.op].inputs) - matrices;
     const bool embeds = stage.kind == TaskKind::kEmbed;
     bytes.per_step += norms + (embeds ? 0 : matrices);
     bytes.total += norms + (embeds && program.tied() ? 0 : matrices);

@@ -48,6 +48,7 @@ struct Weights {
 struct WeightBytes {
   int64_t total = 0;
   int64_t per_step = 0;  ///< Without the embedding, unless it is the head too.
+  int64_t saved = 0;     ///< By quantised matrices, against bf16.
 };
 
 /// Before any are packed.

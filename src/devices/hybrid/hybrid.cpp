@@ -22,6 +22,7 @@ BackendInfo joined_info(const BackendInfo& first, const BackendInfo& last) {
   info.recent_pages = std::max(first.recent_pages, last.recent_pages);
   info.weight_bytes += first.weight_bytes;
   info.weight_bytes_per_step += first.weight_bytes_per_step;
+  info.quantised_ratio = first.quantised_ratio;
   info.notes.insert(info.notes.end(), first.notes.begin(), first.notes.end());
   return info;
 }

@@ -6,6 +6,7 @@ namespace longwave {
 namespace {
 
 // One Zen 3 core with AVX2 measures 0.12. Too high a figure only forgoes a little gain.
+// Quantised weights shorten the step, but not the row.
 constexpr float kCpuRow = 0.2F;
 // From an H100's steps of one row and of eight.
 constexpr float kGpuRow = 0.01F;
@@ -36,7 +37,7 @@ DraftCosts draft_costs(const BackendInfo& target, const BackendInfo* draft) {
   const float draft_step =
       draft == nullptr ? 0 : share(draft->weight_bytes_per_step) + (queues ? gpu_pause(*draft) : 0);
   return {.step_rows = std::min({target.same_bits_rows, target.max_rows, target.max_outputs}),
-          .row = queues ? kGpuRow : kCpuRow,
+          .row = queues ? kGpuRow : kCpuRow * target.quantised_ratio,
           .cached_token = share(target.kv_groups[0].bytes_per_token),
           .pause = pause,
           .draft_step = draft_step};

@@ -1,6 +1,7 @@
 #include "devices/cpu/cpu.hpp"
 #include "devices/cpu/every_kernel_set.hpp"
 #include "devices/quantised_model.hpp"
+#include "engine/drafts/speculator.hpp"
 
 namespace longwave::cpu {
 namespace {
@@ -45,6 +46,14 @@ TEST(QuantisedWeights, TakeTheBytesOfTheirCodesAndScales) {
   // A row of 256 or 512 has one fp32 scale.
   EXPECT_NEAR(bits_a_weight("int8"), 8.1, 0.025);
   EXPECT_NEAR(bits_a_weight("nvfp4"), 4.6, 0.025);
+}
+
+TEST(QuantisedWeights, MakeADraftTokenALargerShareOfAStep) {
+  const auto row_cost = [](const char* quantization) {
+    const Model model = load_model("synthetic:tiny", {.quantization = quantization});
+    return draft_costs(make_backend(model, test::rig_options(2), plain_kernels())->info()).row;
+  };
+  EXPECT_NEAR(row_cost("int4") / row_cost(""), 3.1, 0.1);
 }
 
 }  // namespace
