@@ -17,8 +17,6 @@
 namespace longwave {
 namespace {
 
-constexpr int kScaleCols = CodeRows::kScaleCols;
-constexpr int kFineCols = QuantisedBlock::kFineCols;
 constexpr int kE8m0Bias = 127;
 
 template <class T>
@@ -120,8 +118,8 @@ class StoredMatrix final : public QuantisedMatrix {
       for (int col = 0; col < out.cols(); col += group.cols, ++group_col) {
         const float scale =
             scales_.at(group_row * scales_.grid.row_step + group_col * scales_.grid.group_step);
-        std::fill_n(out.scales(i) + col / kScaleCols,
-                    ceil_div(std::min(group.cols, out.cols() - col), kScaleCols),
+        std::fill_n(out.scales(i) + col / CodeRows::kScaleCols,
+                    ceil_div(std::min(group.cols, out.cols() - col), CodeRows::kScaleCols),
                     is_integer(format) ? ScaleWord::of_integer(scale, zero(group_row, group_col))
                                        : ScaleWord::of_float(scale));
       }
@@ -173,19 +171,20 @@ class StoredFp4Matrix final : public QuantisedMatrix {
   void read(int first_row, int first_col, CodeRows& out) const override {
     read_codes(codes_, 4, first_row, first_col, out);
     const int stored_shift = stored_.type == StoredScales::Type::kE8m0 ? 1 : 0;
-    const int fine_count = ceil_div(out.cols(), kFineCols);
+    const int fine_count = ceil_div(out.cols(), QuantisedBlock::kFineCols);
     for (int i = 0; i < out.rows(); ++i) {
-      const int64_t first =
-          (first_row + i) * stored_.grid.row_step + (first_col / kFineCols >> stored_shift);
+      const int64_t first = (first_row + i) * stored_.grid.row_step +
+                            (first_col / QuantisedBlock::kFineCols >> stored_shift);
       uint8_t* fines = out.fines(i);
       for (int k = 0; k < fine_count; ++k) {
         const auto byte = load<uint8_t>(stored_.grid.data, first + (k >> stored_shift));
         fines[k] = fines_[byte];
         if (signs_[byte] > 0) continue;
-        for (uint8_t& code : std::span(out.codes(i) + k * kFineCols, kFineCols))
+        for (uint8_t& code :
+             std::span(out.codes(i) + k * QuantisedBlock::kFineCols, QuantisedBlock::kFineCols))
           code = signs_[byte] < 0 ? code ^ E2m1::kSign : 0;
       }
-      const std::span words(out.scales(i), ceil_div(out.cols(), kScaleCols));
+      const std::span words(out.scales(i), ceil_div(out.cols(), CodeRows::kScaleCols));
       std::ranges::fill(words, word_);
       for (size_t k = 0; by_group() && k < words.size(); ++k)
         words[k] = ScaleWord::of_float(scale_ * stored_.at(first + k));
@@ -239,7 +238,7 @@ Tensor stored_fp4_matrix(std::string name, int rows, int cols, StoredCodes codes
       most = std::max(most, load<uint8_t>(fines.grid.data, i));
     }
     top_exponent = most - kE8m0Bias;
-    if (most - least > QuantisedBlock::kMostFineExponent) group = {1, kScaleCols};
+    if (most - least > QuantisedBlock::kMostFineExponent) group = {1, CodeRows::kScaleCols};
   }
   return tensor_of(std::make_shared<const StoredFp4Matrix>(
       QuantisedMatrix::Description{std::move(name), WeightFormat::kFp4, rows, cols, group}, codes,

@@ -17,7 +17,7 @@ namespace {
 
 /// Write `holds` so that NaN makes it false.
 template <class Number>
-void require(bool holds, const char* name, Number value, std::string_view rule) {
+void require(bool holds, const char* name, const Number& value, std::string_view rule) {
   if (holds) return;
   std::ostringstream message;
   message << name << " is " << value << ", but must be " << rule;
