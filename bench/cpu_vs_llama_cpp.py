@@ -4,6 +4,9 @@
     python llama.cpp/convert_hf_to_gguf.py FOLDER --outtype bf16 --outfile bf16.gguf    # and f16
     python bench/cpu_vs_llama_cpp.py --model FOLDER bf16.gguf f16.gguf
 
+    llama-quantize bf16.gguf q4_0.gguf Q4_0
+    python bench/cpu_vs_llama_cpp.py --model FOLDER --quantization int4 q4_0.gguf
+
 llama.cpp runs each file with and without flash attention, and is compared at its fastest. The
 engines take turns, so a disturbance falls on all of them. Decoding is greedy, sampling included.
 """
@@ -28,6 +31,8 @@ Logits = npt.NDArray[np.float32]
 
 # Each engine rounds to 16 bits in its own places; another model would be out by about 1.
 MAX_RELATIVE_DIFFERENCE = 0.1
+# Rounding to four bits moves a small model's logits by up to half of that.
+MAX_QUANTISED_DIFFERENCE = 0.6
 # Lets the last engine's threads stop spinning.
 PAUSE_S = 0.2
 
@@ -40,8 +45,10 @@ class Timing(NamedTuple):
 class Longwave:
     name = "Longwave"
 
-    def __init__(self, model: str, threads: int, context: int) -> None:
-        self._llm = LLM(model, device="cpu", threads=threads, max_seq_length=context)
+    def __init__(self, model: str, quantization: str | None, threads: int, context: int) -> None:
+        self._llm = LLM(
+            model, device="cpu", quantization=quantization, threads=threads, max_seq_length=context
+        )
 
     def last_logits(self, prompt: Sequence[int]) -> Logits:
         logits: Logits = self._llm.logits(prompt)[-1]
@@ -84,11 +91,13 @@ class LlamaCpp:
         return Timing(1e3 * (first - start), 1e3 * (time.perf_counter() - first) / (tokens - 1))
 
 
-def check_agreement(ours: Longwave, peers: Sequence[LlamaCpp], prompt: Sequence[int]) -> None:
+def check_agreement(
+    ours: Longwave, peers: Sequence[LlamaCpp], prompt: Sequence[int], limit: float
+) -> None:
     expected = ours.last_logits(prompt)
     for peer in peers:
         difference = np.std(peer.last_logits(prompt) - expected) / np.std(expected)
-        if not difference <= MAX_RELATIVE_DIFFERENCE:
+        if not difference <= limit:
             sys.exit(f"{peer.name} differs by {difference:.0%} in its logits; is it this model?")
 
 
@@ -107,6 +116,7 @@ def main() -> None:
     )
     parser.add_argument("gguf", type=Path, nargs="+", help="the same model, for llama.cpp")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--quantization", help="Longwave's, for files that are quantised")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--input-len", type=int, default=512)
     parser.add_argument("--output-len", type=int, default=64)
@@ -114,14 +124,15 @@ def main() -> None:
     args = parser.parse_args()
 
     context = args.input_len + args.output_len
-    ours = Longwave(args.model, args.threads, context)
+    ours = Longwave(args.model, args.quantization, args.threads, context)
     peers = [
         LlamaCpp(gguf, flash, args.threads, context)
         for gguf in args.gguf
         for flash in (False, True)
     ]
     prompt = np.random.default_rng(0).integers(100, 1000, args.input_len).tolist()
-    check_agreement(ours, peers, prompt)  # This warms every engine up, too.
+    limit = MAX_QUANTISED_DIFFERENCE if args.quantization else MAX_RELATIVE_DIFFERENCE
+    check_agreement(ours, peers, prompt, limit)  # This warms every engine up, too.
 
     engines: list[Longwave | LlamaCpp] = [ours, *peers]
     timings: dict[str, list[Timing]] = {engine.name: [] for engine in engines}
