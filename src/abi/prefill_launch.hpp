@@ -35,6 +35,7 @@ struct LargeHead {
   struct Output {
     StepOutput draw;
     int32_t row;
+    bool only_largest;  ///< Whether other logits may be left as they are.
   };
 
   const Output* outputs;
@@ -78,6 +79,7 @@ struct PrefillLaunch {
   int32_t projected_stride;
   int32_t gated_stride;
   int32_t first_row;
+  int32_t row_shares;      ///< The workgroups that take a row: 1, but for kHeads on a bf16 cache.
   int32_t row_count;       ///< Of the whole chunk.
   int32_t prefetch_bytes;  ///< Of each row's cache, with kHeads.
   LargeHead head;

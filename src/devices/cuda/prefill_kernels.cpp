@@ -61,8 +61,8 @@ class CudaPrefillKernels final : public gpu::PrefillKernels {
       run(kernels::cuda_merge_kernel(), launch.merged_rows * launch.attention.kv_heads, &launch);
   }
 
-  void finish(const kernels::PrefillLaunch& launch, int rows) override {
-    run(kernels::cuda_prefill_kernel(launch), rows, &launch);
+  void finish(const kernels::PrefillLaunch& launch, int workgroups) override {
+    run(kernels::cuda_prefill_kernel(launch), workgroups, &launch);
   }
 
  private:

@@ -72,6 +72,16 @@ kernels::DeviceAttention lower_attention(const AttentionSpec& spec, int projecte
   return lowered;
 }
 
+std::string too_many_ops(const Program& program) {
+  if (program.ops.size() <= kernels::kMaxOps &&
+      program.attentions.size() <= kernels::kMaxAttentions)
+    return {};
+  return "the GPU kernels take " + std::to_string(kernels::kMaxOps) +
+         " kinds of fused operator and " + std::to_string(kernels::kMaxAttentions) +
+         " of attention, and this model has " + std::to_string(program.ops.size()) + " and " +
+         std::to_string(program.attentions.size());
+}
+
 }  // namespace
 
 std::string unsupported(const Graph& graph) {
@@ -85,14 +95,7 @@ std::string unsupported(const Graph& graph) {
     return "the GPU kernels take a hidden_size up to " + std::to_string(kernels::kMostFeatures) +
            ", and this model's is " + std::to_string(graph.hidden);
   }
-  const Program program = fuse(graph);
-  if (program.ops.size() <= kernels::kMaxOps &&
-      program.attentions.size() <= kernels::kMaxAttentions)
-    return {};
-  return "the GPU kernels take " + std::to_string(kernels::kMaxOps) +
-         " kinds of fused operator and " + std::to_string(kernels::kMaxAttentions) +
-         " of attention, and this model has " + std::to_string(program.ops.size()) + " and " +
-         std::to_string(program.attentions.size());
+  return too_many_ops(fuse(graph));
 }
 
 Graph with_kernel_heads(const Graph& graph) {
@@ -108,6 +111,9 @@ int max_splits(const AttentionSpec& spec) {
 }
 
 kernels::DeviceModel lower(const Program& program) {
+  // Padding and sharding can give matrices of mixed formats more operators.
+  if (const std::string reason = too_many_ops(program); !reason.empty())
+    throw std::invalid_argument(reason);
   kernels::DeviceModel model{};
   model.screened_op = kernels::kNoOp;
   model.inverse_hidden = inverse(program.hidden);

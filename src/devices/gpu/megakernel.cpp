@@ -24,11 +24,6 @@ int checked_workers(const DeviceProperties& device, int asked) {
                               std::to_string(device.resident_workers));
 }
 
-bool needs_only_the_largest(const Output& output) {
-  return output.token_only && output.sampling.temperature == 0 && !output.penalises &&
-         !output.masked && output.top_logprobs == kNoLogprobs;
-}
-
 void admit(StepShape& shape, const Program& program, int position, int pages_per_split) {
   for (const AttentionSpec& spec : program.attentions)
     shape.admit(position, spec, {pages_per_split, max_splits(spec)});

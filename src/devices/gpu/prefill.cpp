@@ -21,6 +21,9 @@ constexpr int kScalePadding = 256;
 /// Of the cache, while a step of decoding rows finishes its heads. More gains nothing.
 constexpr int kPrefetchBytes = 10 << 20;
 
+constexpr int kMostSharedRows = 256;
+constexpr int kHeadValuesAtOnce = 2048;  // by one workgroup
+
 /// Whether its sums are its results, so that a GEMM can finish them itself.
 bool is_bare(const TiledOp& op) { return !op.has_bias && op.factor == 1 && !op.exchanged; }
 
@@ -71,9 +74,10 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
   launch_.hidden_stride = model.hidden_stride;
 }
 
-void Prefill::run(RowJob job) {
+void Prefill::run(RowJob job, int row_shares) {
   launch_.job = job;
-  kernels_->finish(launch_, end_row_ - launch_.first_row);
+  launch_.row_shares = row_shares;
+  kernels_->finish(launch_, (end_row_ - launch_.first_row) * row_shares);
 }
 
 LargeGemm Prefill::gemm_of(const Stage& stage, int rows) {
@@ -166,7 +170,10 @@ void Prefill::run_attention(const Stage& stage, const kernels::KvPool& pool, boo
     launch_.scaled = false;
     launch_.splits = 0;
   }
-  run(RowJob::kHeads);
+  // Few rows leave the card room to take a row's heads all at once.
+  const bool shares_rows = pool.parts == nullptr && end_row_ <= kMostSharedRows;
+  run(RowJob::kHeads,
+      shares_rows ? std::clamp(launch_.projected_stride / kHeadValuesAtOnce, 1, 4) : 1);
   if (attends) attention_.attend(stage.op, launch_);
   if (pool.parts != nullptr) run(RowJob::kKeepExact);
 }
@@ -211,7 +218,8 @@ void Prefill::submit_head(const Step& step, const kernels::LogitBuffers& buffers
   const auto count = static_cast<int>(step.outputs.size());
   head_outputs_.clear();
   for (int i = 0; i < count; ++i)
-    head_outputs_.push_back({step_output(step.rows, step.outputs, i), step.outputs[i].row});
+    head_outputs_.push_back({step_output(step.rows, step.outputs, i), step.outputs[i].row,
+                             needs_only_the_largest(step.outputs[i])});
   driver_.upload(device_outputs_, head_outputs_.data(), std::span(head_outputs_).size_bytes());
   launch_.head = {device_outputs_, buffers, tokens, weights_.view().logit_cap};
   launch_.factor = weights_.view().ops[program_.head()->op].factor;

@@ -48,7 +48,7 @@ class Prefill {
 
  private:
   /// Each covers the rows from launch_.first_row to end_row_.
-  void run(kernels::RowJob job);
+  void run(kernels::RowJob job, int row_shares = 1);
   void run_tiled(const Stage& stage);
   void finish_residual(const Stage& stage, bool added);
   /// With no input and nowhere for its sums yet.

@@ -61,7 +61,7 @@ class PrefillKernels {
   virtual void attend(const kernels::QuantisedFlashLaunch& launch) = 0;
   /// And merges.
   virtual void attend(const kernels::SplitAttentionLaunch& launch) = 0;
-  virtual void finish(const kernels::PrefillLaunch& launch, int rows) = 0;
+  virtual void finish(const kernels::PrefillLaunch& launch, int workgroups) = 0;
 };
 
 }  // namespace longwave::gpu

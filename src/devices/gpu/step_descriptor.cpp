@@ -47,6 +47,11 @@ void describe_rows(std::span<const Row> rows, std::span<const kernels::DeviceAtt
 
 }  // namespace
 
+bool needs_only_the_largest(const Output& output) {
+  return output.token_only && output.sampling.temperature == 0 && !output.penalises &&
+         !output.masked && output.top_logprobs == kNoLogprobs;
+}
+
 StepOutput step_output(std::span<const Row> rows, std::span<const Output> outputs, size_t index) {
   const Row& row = rows[outputs[index].row];
   const bool last = index + 1 == outputs.size() || rows[outputs[index + 1].row].slot != row.slot;

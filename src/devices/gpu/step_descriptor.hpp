@@ -11,6 +11,9 @@
 
 namespace longwave::gpu {
 
+/// Of its logits.
+bool needs_only_the_largest(const Output& output);
+
 kernels::StepOutput step_output(std::span<const Row> rows, std::span<const Output> outputs,
                                 size_t index);
 

@@ -60,11 +60,8 @@ Tuning default_tuning(const Program& program, const DeviceProperties& device, St
   // A ring of them no longer outlasts attention.
   if (in_blocks && !(wide && step.quantised) && device.peak_bytes_per_ns > 0) {
     pacing.prefetch_tiles = wide || !small_tiles ? 10 : nearest(6 * std::sqrt(rings), 10, 14);
-    // The wide kernel has more to fetch between its GEMMs, and a small model more
-    // sync points for its bytes, which prefetches would delay.
-    pacing.prefetch_ns = prefetch_ns(device, wide                                      ? 0.81
-                                             : in_flight > 2 || step.quantised_weights ? 0.925
-                                                                                       : 0.84);
+    // The wide kernel has more to fetch between its GEMMs, which prefetches would delay.
+    pacing.prefetch_ns = prefetch_ns(device, wide ? 0.81 : 0.925);
     constexpr int kLeastNsForTwoProducers = 600;
     if (in_flight > 1 && !wide && pacing.prefetch_ns < kLeastNsForTwoProducers)
       pacing.producers = 3;

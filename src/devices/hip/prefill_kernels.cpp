@@ -69,7 +69,7 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
       run(merged_rows_, launch.merged_rows * launch.attention.kv_heads, launch);
   }
 
-  void finish(const kernels::PrefillLaunch& launch, int rows) override {
+  void finish(const kernels::PrefillLaunch& launch, int workgroups) override {
     using enum kernels::RowJob;
     Kernel kernel = residual_rows_;
     if (launch.job == kHeads || launch.job == kKeepExact) {
@@ -78,7 +78,7 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
     }
     if (launch.job == kGate) kernel = gate_up_rows_;
     if (launch.job == kProjectionNorm) kernel = projection_rows_;
-    run(kernel, rows, launch);
+    run(kernel, workgroups, launch);
   }
 
  private:

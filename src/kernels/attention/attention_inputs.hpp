@@ -39,9 +39,10 @@ class HeadSlice {
   };
 
   /// Works out all that does not depend on the step's data. `head` counts the queries, the keys
-  /// and then the values.
+  /// and then the values. `angles_of()` is called once the norm's weights are on their way.
+  template <class AnglesOf>
   LONGWAVE_DEVICE HeadSlice(const DeviceAttention& op, int instance, int head, int position,
-                            const Angles& angles) {
+                            AnglesOf angles_of) {
     const bool rotates = head < op.heads + op.kv_heads;
     const float* norm = rotates ? op.head_norm(instance, head >= op.heads, kHeadDim) : nullptr;
     normalises_ = norm != nullptr;
@@ -54,6 +55,7 @@ class HeadSlice {
     for (int half = 0; half < 2; ++half) {
       norm_[half] = normalises_ ? load<kWidth>(norm + feature(half)) : Four{{1, 1, 1, 1}};
     }
+    const Angles angles = angles_of();
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
       const float magnitude = gain * angles.magnitudes[i];
@@ -131,7 +133,8 @@ LONGWAVE_DEVICE void prepare_head(const Launch& launch, Tasks& tasks, int row, i
       held(launch.model.attentions[tasks.task().op], &DeviceAttention::inverse_query_size,
            &DeviceAttention::norm_epsilon);
   const float* source = launch.buffers.projected + row * op.projected_stride + head * kHeadDim;
-  Slice slice(op, tasks.task().instance, head, position, {op, position});
+  Slice slice(op, tasks.task().instance, head, position,
+              [&] { return typename Slice::Angles(op, position); });
   tasks.wait();
   if (idle) return;
   slice.transform(load<4>(source + Slice::feature(0)), load<4>(source + Slice::feature(1)), op);

@@ -63,11 +63,6 @@ class OnlineSoftmax {
 
   /// Brings sums of earlier blocks into line with the latest weights.
   LONGWAVE_DEVICE void rescale(typename Core::Output& output) const {
-    bool changes = false;
-#pragma unroll
-    for (const float factor : rescale_) changes |= factor != 1;
-    // Far into a context, few blocks have a new largest score.
-    if (wave::ballot<Lanes>(changes).bits == 0) return;
     each(output, [&](int /*i*/, int own, float& value) { value *= rescale_[own]; });
   }
 

@@ -86,28 +86,17 @@ LONGWAVE_DEVICE void store_logits(const Launch& launch, int output, int feature,
 template <Batch kBatch>
 class Epilogue {
  public:
-  /// Tells the constructor to leave load_vectors() to the caller.
-  struct LoadsLater {};
-
   /// Fetches what does not depend on the step, so it may come before the task's wait.
   /// Only a GEMM's own sums take its bias.
   LONGWAVE_DEVICE Epilogue(const Launch& launch, const Task& task, int first_tile,
                            bool takes_bias = true)
-      : Epilogue(launch, task, first_tile, LoadsLater{}) {
-    load_vectors(takes_bias);
-  }
-
-  LONGWAVE_DEVICE Epilogue(const Launch& launch, const Task& task, int first_tile,
-                           LoadsLater /*tag*/)
       : launch_(launch),
         task_(task),
         op_(held<kHolds>(launch.model.ops[task.op], &DeviceOp::factor, &DeviceOp::epsilon,
                          &DeviceOp::gate, &DeviceOp::output_stride, &DeviceOp::exchanged)),
         ending_(op().ending),
         feature_(first_tile * kTileRows + 2 * team_lane()),
-        end_row_(feature_ < (task.first + task.count) * kTileRows ? end_row(launch, task) : 0) {}
-
-  LONGWAVE_DEVICE void load_vectors(bool takes_bias = true) {
+        end_row_(feature_ < (task.first + task.count) * kTileRows ? end_row(launch, task) : 0) {
     if (!covers(team())) return;
     if (ending_ == Ending::kResidual) next_norm_ = own_pair(op().next_norm);
     if (takes_bias && op().bias != nullptr) bias_ = own_pair(op().bias);

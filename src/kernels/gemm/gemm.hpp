@@ -186,12 +186,10 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
   InputPanels<kGroups> panels;
   for (int pass = task.first; pass < end; pass += kPassTiles) {
     const bool loads = pass == task.first || cols > kHeldCols<kGroups>;
-    using Finish = Epilogue<kGroups == 1 ? Batch::kNarrow : Batch::kDouble>;
-    Finish epilogue(launch, task, pass, typename Finish::LoadsLater{});
+    const Epilogue<kGroups == 1 ? Batch::kNarrow : Batch::kDouble> epilogue(launch, task, pass);
     if (loads) panels.aim(input, 0, cols);
     tasks.wait();
     if (loads) panels.load();
-    epilogue.load_vectors();  // Any sooner, and the wait's poll would queue behind these.
     Pair residuals[kGroups];
 #pragma unroll
     for (int g = 0; g < kGroups; ++g) residuals[g] = epilogue.residual(g * kTeams + team());

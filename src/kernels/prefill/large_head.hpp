@@ -21,12 +21,14 @@ LONGWAVE_DEVICE void gather_head_input(const PrefillLaunch& launch) {
 }
 
 /// Turns an output's sums into logits, in place, and leaves their tiles' maxima.
-LONGWAVE_DEVICE void finish_logits(const LargeHead& head, int output, float scale) {
+LONGWAVE_DEVICE void finish_logits(const LargeHead& head, int output, float scale,
+                                   bool only_largest) {
   constexpr int kInFlight = 8;
   constexpr int kWidth = 4;
   constexpr int kStep = kWidth * Workgroup::kThreads;
   const LogitBuffers& buffers = head.buffers;
   float* logits = buffers.logits + output * buffers.stride;
+  float best = -kInfinity;
   for (int done = 0; done < buffers.stride; done += kInFlight * kStep) {
     const int first = done + kWidth * Arch::thread();
     Vec<float, kWidth> sums[kInFlight] = {};
@@ -48,7 +50,8 @@ LONGWAVE_DEVICE void finish_logits(const LargeHead& head, int output, float scal
       }
       largest = wave::reduce<Lanes, kTileRows / kWidth>(largest, wave::Max{});
       if (token >= buffers.stride) continue;
-      store(logits + token, sums[i]);
+      if (!only_largest || largest > best) store(logits + token, sums[i]);
+      best = wave::max(best, largest);
       if (token % kTileRows == 0)
         store(buffers.tile_maxima + (output * buffers.stride + token) / kTileRows, largest);
     }
@@ -60,7 +63,8 @@ LONGWAVE_DEVICE void finish_head(const PrefillLaunch& launch, SampleScratch& scr
   const LargeHead& head = launch.head;
   const int index = Arch::workgroup();
   const LargeHead::Output output = Arch::global(head.outputs)[index];
-  finish_logits(head, index, launch.factor * Arch::global(launch.scales)[output.row]);
+  finish_logits(head, index, launch.factor * Arch::global(launch.scales)[output.row],
+                output.only_largest);
   Arch::finish_stores();
   Workgroup::barrier();
   const int32_t token =

@@ -220,17 +220,19 @@ template <int kHeadDim, class Place>
 LONGWAVE_DEVICE void for_each_head(const PrefillLaunch& launch, Place place) {
   using Slice = HeadSlice<kHeadDim>;
   const DeviceAttention& op = launch.attention;
-  const int row = launch.first_row + Arch::workgroup();
+  const int row = launch.first_row + Arch::workgroup() / launch.row_shares;
   const Row entry = Arch::global(launch.rows)[row];
   const ProjectedRow projected(launch, row);
   const typename Slice::Angles angles(op, entry.position);
   const int vectors = op.heads + 2 * op.kv_heads;
-  for (int first = 0; first < vectors; first += Workgroup::kThreads / Slice::kLanes) {
+  constexpr int kAtOnce = Workgroup::kThreads / Slice::kLanes;
+  for (int first = Arch::workgroup() % launch.row_shares * kAtOnce; first < vectors;
+       first += launch.row_shares * kAtOnce) {
     const int own_vector = first + Arch::thread() / Slice::kLanes;
     const int vector = wave::min(own_vector, vectors - 1);
     const bool query = vector < op.heads;
     const int part = vector >= op.heads + op.kv_heads ? 1 : 0;
-    Slice slice(op, launch.instance, vector, entry.position, angles);
+    Slice slice(op, launch.instance, vector, entry.position, [&] { return angles; });
     slice.transform(projected.at<4>(vector * kHeadDim + Slice::feature(0)),
                     projected.at<4>(vector * kHeadDim + Slice::feature(1)), op);
     place(slice,
@@ -245,7 +247,8 @@ LONGWAVE_DEVICE void for_each_head(const PrefillLaunch& launch, Place place) {
 template <int kHeadDim>
 LONGWAVE_DEVICE void prefetch_first_page(const PrefillLaunch& launch) {
   const DeviceAttention& op = launch.attention;
-  const Row row = Arch::global(launch.rows)[launch.first_row + Arch::workgroup()];
+  const Row row =
+      Arch::global(launch.rows)[launch.first_row + Arch::workgroup() / launch.row_shares];
   const int first = first_seen_page(row.position, op.window) * kPageTokens;
   if (row.position < first + kPageTokens) return;
   const HeadCache<kHeadDim> cache(op.kv, op.kv_heads, launch.instance, row.slot, 0);
@@ -257,7 +260,8 @@ LONGWAVE_DEVICE void prefetch_first_page(const PrefillLaunch& launch) {
 /// kHeads. Queries stay where they are; keys and values go to the cache.
 template <int kHeadDim>
 LONGWAVE_DEVICE void finish_qkv(const PrefillLaunch& launch) {
-  if (launch.prefetch_bytes > 0) prefetch_first_page<kHeadDim>(launch);
+  if (launch.prefetch_bytes > 0 && Arch::workgroup() % launch.row_shares == 0)
+    prefetch_first_page<kHeadDim>(launch);
   for_each_head<kHeadDim>(launch, [&](const HeadSlice<kHeadDim>& slice, const PrefillHead& head) {
     if (!head.active) return;
     if (head.query) return slice.write(head.projected, 0);
