@@ -79,7 +79,7 @@ struct PrefillLaunch {
   int32_t projected_stride;
   int32_t gated_stride;
   int32_t first_row;
-  int32_t row_shares;      ///< The workgroups that take a row: 1, but for kHeads on a bf16 cache.
+  int32_t row_shares = 1;  ///< The workgroups of a row; more only for kHeads on a bf16 cache.
   int32_t row_count;       ///< Of the whole chunk.
   int32_t prefetch_bytes;  ///< Of each row's cache, with kHeads.
   LargeHead head;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "abi/draw.hpp"
+#include "kernels/held.hpp"
 #include "kernels/layout.hpp"
 
 namespace longwave::kernels {
@@ -27,7 +28,10 @@ class Sampler {
         vocab_(vocab),
         logits_(logits),
         maxima_(maxima),
-        scratch_(scratch) {}
+        scratch_(scratch) {
+    // Or all that follows from it would be worked out as a step starts, and hold registers.
+    read_now(thread_);
+  }
 
   LONGWAVE_DEVICE int32_t draw(const Sampling& sampling, int position) {
     const Maximum own = own_maximum();
@@ -75,7 +79,7 @@ class Sampler {
 
   template <class Visit>
   LONGWAVE_DEVICE void for_each_maximum(Visit visit) const {
-    for (int first = Arch::thread(); first < tiles_; first += kBatch * Workgroup::kThreads) {
+    for (int first = thread_; first < tiles_; first += kBatch * Workgroup::kThreads) {
       float maxima[kBatch];
       load_maxima(first, maxima);
 #pragma unroll
@@ -100,7 +104,7 @@ class Sampler {
   /// be finite.
   template <class Visit>
   LONGWAVE_DEVICE void for_each_logit(float floor, Visit visit) const {
-    for (int first = Arch::thread(); first < tiles_; first += kBatch * Workgroup::kThreads) {
+    for (int first = thread_; first < tiles_; first += kBatch * Workgroup::kThreads) {
       float maxima[kBatch];
       load_maxima(first, maxima);
       uint32_t reached = 0;
@@ -130,11 +134,11 @@ class Sampler {
   /// with its instructions cold, so this is short.
   [[nodiscard]] LONGWAVE_DEVICE Maximum own_maximum() const {
     constexpr int kWidth = 4;  // The logits' stride is whole wide tiles.
-    constexpr int kLoads = 10;
+    constexpr int kLoads = 5;  // Twice as many make some step kernels spill.
     constexpr int kStep = kWidth * Workgroup::kThreads;
     Maximum best{-kInfinity, 0};
 #pragma unroll 1
-    for (int first = kWidth * Arch::thread(); first < tiles_; first += kLoads * kStep) {
+    for (int first = kWidth * thread_; first < tiles_; first += kLoads * kStep) {
       Vec<float, kWidth> maxima[kLoads];
 #pragma unroll
       for (int i = 0; i < kLoads; ++i)
@@ -153,7 +157,7 @@ class Sampler {
 
   LONGWAVE_DEVICE int32_t first_largest(Maximum own, float largest) {
     const int tile = combine(own.logit == largest ? own.tile : kNoToken, wave::Min{});
-    const int32_t token = tile * kTileRows + Arch::thread() % kTileRows;
+    const int32_t token = tile * kTileRows + thread_ % kTileRows;
     return wave::reduce<Lanes, kTileRows>(
         Arch::global(logits_)[token] >= largest ? token : kNoToken, wave::Min{});
   }
@@ -165,7 +169,7 @@ class Sampler {
     uint32_t prefix = 0;
 #pragma unroll 1
     for (int shift = 32 - kDigitBits; shift >= 32 - bits; shift -= kDigitBits) {
-      const int bin = Arch::thread();
+      const int bin = thread_;
       scratch_.histogram[bin] = 0;
       Workgroup::barrier();
       if (bin == 0) scratch_.chosen_bin = 0;
@@ -242,6 +246,7 @@ class Sampler {
   }
 
  private:
+  int thread_ = Arch::thread();
   int tiles_;
   int vocab_;
   const float* logits_;
