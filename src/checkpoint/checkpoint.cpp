@@ -1,6 +1,8 @@
 #include "checkpoint/checkpoint.hpp"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <set>
 #include <stdexcept>
 #include <system_error>
@@ -111,7 +113,7 @@ Tensor Checkpoint::take(const std::string& name, const Shape& shape) {
                      "; it must be BF16, F16 or F32, since no config says how it is quantised");
   }
   if (stored.shape != shape) reject_shape(name, shape);
-  tensor.rows = shape.size() == 1 ? 1 : shape.front();
+  tensor.rows = std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies{});
   tensor.cols = shape.back();
   tensor.data = stored.bytes.data();
   return tensor;

@@ -15,7 +15,8 @@
 
 namespace longwave {
 
-/// [outputs, inputs] for a matrix, [size] for a vector.
+/// [outputs, inputs] for a matrix, [size] for a vector. A stack of matrices, [count, rows, cols],
+/// is taken as one matrix that has all their rows.
 using Shape = std::vector<int64_t>;
 
 /// Throws std::invalid_argument unless `folder` is a folder that holds a config.json.

@@ -233,9 +233,12 @@ Tensor stored_fp4_matrix(std::string name, int rows, int cols, StoredCodes codes
   if (fines.type == StoredScales::Type::kE8m0) {
     uint8_t least = UINT8_MAX;
     uint8_t most = 0;
-    for (int64_t i = 0; i < rows * fines.grid.row_step; ++i) {
-      least = std::min(least, load<uint8_t>(fines.grid.data, i));
-      most = std::max(most, load<uint8_t>(fines.grid.data, i));
+    for (int64_t row = 0; row < rows; ++row) {
+      const std::byte* exponents = fines.grid.data + row * fines.grid.row_step;
+      for (int i = 0; i < ceil_div(cols, CodeRows::kScaleCols); ++i) {
+        least = std::min(least, load<uint8_t>(exponents, i));
+        most = std::max(most, load<uint8_t>(exponents, i));
+      }
     }
     top_exponent = most - kE8m0Bias;
     if (most - least > QuantisedBlock::kMostFineExponent) group = {1, CodeRows::kScaleCols};

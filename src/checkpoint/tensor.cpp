@@ -15,13 +15,14 @@
 
 namespace longwave {
 
-/// It has a list of rows, a list of columns, or a product that is added.
+/// It has a list of rows, a list of columns or a product that is added, or it transposes.
 struct Selection {
   Tensor source;
   std::vector<int32_t> rows;
   std::vector<int32_t> cols;
   std::vector<float> up{};    ///< [source.rows][rank], scaled.
   std::vector<float> down{};  ///< [rank][source.cols]
+  bool transposes = false;
 };
 
 namespace {
@@ -109,11 +110,22 @@ void read_quantised(const QuantisedView& view, int row, int col, std::span<uint1
   std::ranges::transform(values, out.begin(), float_to_bf16);
 }
 
+template <class Out>
+void read_column(const Tensor& source, int64_t first_row, int64_t col, std::span<Out> out) {
+  const size_t size = dtype_bytes(source.dtype);
+  const size_t stride = (source.cols + source.row_gap) * size;
+  const std::byte* from = source.data + first_row * stride + col * size;
+  std::vector<std::byte> gathered(out.size() * size);
+  for (size_t i = 0; i < out.size(); ++i) std::memcpy(&gathered[i * size], from + i * stride, size);
+  read_run({.dtype = source.dtype, .data = gathered.data(), .recipe = {}}, 0, out);
+}
+
 /// Within one row.
 template <class Out>
 void read_selected(const Selection& selection, int64_t row, int64_t col, std::span<Out> out) {
   const Tensor& source = selection.source;
   if (!selection.up.empty()) return read_sum(selection, row, col, out);
+  if (selection.transposes) return read_column(source, col, row, out);
   std::ranges::fill(out, Out{});
   if (selection.cols.empty()) {
     if (selection.rows[row] != kZeros)
@@ -198,6 +210,13 @@ Tensor Tensor::select_cols(std::vector<int32_t> indices) const {
   if (quantised)
     return tensor_of({quantised->matrix, quantised->rows, quantised->cols.select(indices)});
   return selected({*this, {}, std::move(indices)});
+}
+
+Tensor Tensor::transposed() const {
+  assert(data != nullptr);
+  Tensor view = selected({.source = *this, .rows = {}, .cols = {}, .transposes = true});
+  std::swap(view.rows, view.cols);
+  return view;
 }
 
 Tensor Tensor::plus_product(const Tensor& up, const Tensor& down, float scale) const {

@@ -53,6 +53,9 @@ struct Tensor {
   [[nodiscard]] Tensor select_rows(std::vector<int32_t> indices) const;
   [[nodiscard]] Tensor select_cols(std::vector<int32_t> indices) const;
 
+  /// Of a matrix that lies in a file as it is: not synthetic, rearranged or quantised.
+  [[nodiscard]] Tensor transposed() const;
+
   /// This matrix plus `scale` * `up` * `down`, worked out in fp32 as it is read.
   [[nodiscard]] Tensor plus_product(const Tensor& up, const Tensor& down, float scale) const;
 
