@@ -14,6 +14,8 @@
 #include <utility>
 #include <vector>
 
+#include "longwave/expert_stats.hpp"
+
 namespace longwave {
 
 using TokenId = int32_t;
@@ -169,6 +171,7 @@ struct EngineStats {
   int64_t held_kv_tokens = 0;  ///< In whole pages; those that are only cached do not count.
   int64_t preemptions = 0;     ///< So far.
   DraftStats drafts{};
+  ExpertStats experts{};
 };
 
 /// Layers that attend to one window share a pool of the KV cache.
@@ -186,13 +189,15 @@ struct EngineInfo {
   int max_num_batched_requests = 0;
   std::vector<TokenId> eos_token_ids;
   int64_t weight_bytes = 0;
-  int64_t weight_bytes_per_step = 0;  ///< What one decode step must read of them.
+  int64_t weight_bytes_per_step = 0;  ///< What a decode step of one row must read of them.
   int64_t kv_cache_tokens = 0;        ///< Of the first group.
   int64_t kv_bytes_per_token = 0;     ///< Of all the groups.
   int64_t kv_bytes_per_sequence = 0;  ///< Beside the pool: a compressed cache's exact pages.
   /// What the user should be told: a GPU passed over, a context cut to fit, slow kernels.
   std::vector<std::string> notes;
   std::vector<KvGroup> kv_groups{};  ///< The widest window first.
+  int experts_per_token = 0;         ///< That a router chooses; 0 for a dense model.
+  int64_t expert_bytes = 0;          ///< What a step reads for one more expert in every layer.
 
   /// What a decode step reads of the cache, for a sequence of `tokens`.
   [[nodiscard]] int64_t kv_read_bytes(int tokens) const {

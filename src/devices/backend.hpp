@@ -14,6 +14,7 @@
 #include "formats/choice.hpp"
 #include "kv/pools.hpp"
 #include "kv/scheme.hpp"
+#include "longwave/expert_stats.hpp"
 #include "plan/policy.hpp"
 
 namespace longwave {
@@ -92,6 +93,8 @@ struct BackendInfo {
   int recent_pages = 0;
   int64_t weight_bytes = 0;
   int64_t weight_bytes_per_step = 0;
+  int experts_per_token = 0;  ///< As in EngineInfo, as is the next.
+  int64_t expert_bytes = 0;
   /// On a CPU, how many times those bytes it would read if no weight were quantised.
   float quantised_ratio = 1;
   int64_t held_bytes = 0;  ///< Of the device's memory, in all.
@@ -117,6 +120,8 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] virtual const BackendInfo& info() const = 0;
+
+  [[nodiscard]] virtual ExpertStats expert_stats() const { return {}; }
 
   /// Sets entries [first_index, first_index + pages.size()) of a slot's page table in a KV group.
   virtual void map_pages(int group, int slot, int first_index, std::span<const int32_t> pages) = 0;

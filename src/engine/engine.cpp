@@ -87,7 +87,9 @@ EngineInfo engine_info(const Model& model, const BackendInfo& backend, int conte
           .kv_bytes_per_token = bytes_per_token,
           .kv_bytes_per_sequence = backend.kv_bytes_per_sequence,
           .notes = backend.notes,
-          .kv_groups = groups};
+          .kv_groups = groups,
+          .experts_per_token = backend.experts_per_token,
+          .expert_bytes = backend.expert_bytes};
 }
 
 void note_if_cut(const char* name, int wanted, int got, const char* why, EngineInfo& info) {

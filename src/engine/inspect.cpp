@@ -28,9 +28,6 @@ void check_step(const Graph& graph, int batch, int cached_tokens) {
                                 " cached tokens, but this model takes 0 to " +
                                 std::to_string(graph.max_positions - 1));
   }
-  if (const std::string problem = gpu::unsupported(graph); !problem.empty()) {
-    throw std::invalid_argument(problem);
-  }
 }
 
 MatrixReaders readers_of(int op, const Plan& plan, const Program& program) {
@@ -96,7 +93,8 @@ int64_t weight_bytes(const Program& program) {
   for (const Stage& stage : program.stages) {
     if (stage.kind != TaskKind::kGemm) continue;
     const TiledOp& op = program.ops[stage.op];
-    bytes += matrix_bytes(op.quantised, op.outputs, op.inputs);
+    bytes +=
+        std::max(1, op.routing.all_experts()) * matrix_bytes(op.quantised, op.outputs, op.inputs);
   }
   return bytes;
 }
@@ -133,7 +131,9 @@ PlanReport report_plan(const std::string& model, const EngineOptions& options,
                        const std::string& target, int batch, int cached_tokens) {
   const Model opened = outline_model(model, options);
   check_step(opened, batch, cached_tokens);
-  Graph graph = gpu::with_kernel_heads(opened);
+  // Experts can be planned, though no GPU kernel runs them.
+  Graph graph =
+      opened.has_experts() ? gpu::with_padded_heads(opened) : gpu::with_kernel_heads(opened);
   if (options.tensor_parallel != 1) graph = shard(graph, 0, options.tensor_parallel);
   const Program program = fuse(graph);
   const Topology topology = named_topology(target);
@@ -147,6 +147,8 @@ PlanReport report_plan(const std::string& model, const EngineOptions& options,
   for (int op = 0; op < std::ssize(program.ops); ++op) {
     if (program.ops[op].kind == TaskKind::kGemm)
       report.matrices.push_back(readers_of(op, plan, program));
+    if (program.ops[op].routing.present())
+      report.distinct_experts = expected_experts(program.ops[op].routing, batch);
   }
   report.weight_bytes = weight_bytes(program);
   report.card_bytes = find_card(target).memory_bytes;
@@ -162,6 +164,8 @@ Trace trace_step(const std::string& model, const EngineOptions& options, int bat
   }
   const Model opened = load_model(model, model_options(options));
   check_step(opened, batch, cached_tokens);
+  if (const std::string problem = gpu::unsupported(opened); !problem.empty())
+    throw std::invalid_argument(problem);
   const Device device = choose_device(parse_device(options.device), &opened).device;
   if (device.kind == DeviceKind::kCpu) {
     throw std::invalid_argument(

@@ -50,6 +50,7 @@ struct PlanReport {
   std::optional<RanksReport> ranks{};
   int64_t weight_bytes = 0;  ///< Quantised, or in bf16.
   int64_t card_bytes = 0;
+  double distinct_experts = 0;  ///< That a layer is taken to read; 0 for a dense model.
 };
 
 /// `model` is "synthetic:NAME" or a folder. It needs no device, and no weights.

@@ -135,7 +135,7 @@ std::unique_ptr<Backend> load_backend(const Device& device, const Model& model,
   }
   // The compressed types take the head sizes that the GPU kernels do.
   const Graph graph = cpu_layers < model.layers || on_cpu.kv.compresses()
-                          ? gpu::with_kernel_heads(model)
+                          ? gpu::with_padded_heads(model)
                           : Graph(model);
   std::unique_ptr<Backend> loaded;
   if (cpu_layers == model.layers) {

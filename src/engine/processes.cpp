@@ -183,7 +183,7 @@ void check_same_model(Mpi& mpi, const Graph& graph) {
 parallel::Shard load_on_every_rank(Mpi& mpi, Graph graph, Load load) {
   // As rank 0 has done already.
   if (load.device.kind != DeviceKind::kCpu || load.options.kv.compresses()) {
-    on_every_rank(mpi, [&] { graph = gpu::with_kernel_heads(graph); });
+    on_every_rank(mpi, [&] { graph = gpu::with_padded_heads(graph); });
   }
   check_same_model(mpi, graph);
   const Seat seat = find_seat(mpi, load.device);

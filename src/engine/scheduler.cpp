@@ -121,7 +121,8 @@ EngineStats Scheduler::stats() const {
           .waiting = std::ssize(waiting_),
           .held_kv_tokens = tables_.held_pages() * kPageTokens,
           .preemptions = preemptions_,
-          .drafts = draft_stats_};
+          .drafts = draft_stats_,
+          .experts = backend_.expert_stats()};
 }
 
 // After a failed step nobody knows what the cache holds, so going on could give wrong text.

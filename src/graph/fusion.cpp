@@ -19,6 +19,17 @@ int index_in(std::vector<T>& table, const T& entry) {
   return index;
 }
 
+QuantisedBlock layout_of(const TiledOp& op, const Stage& stage) {
+  if (!op.routing.present()) return quantised_layout(stage.parts, op.ending);
+  QuantisedBlock common = quantised_layout(stage.parts_of(0, op.routing), op.ending);
+  for (int expert = 1; expert < op.routing.experts; ++expert) {
+    const QuantisedBlock own = quantised_layout(stage.parts_of(expert, op.routing), op.ending);
+    if (own.format != common.format) return {};
+    common.span = std::max(common.span, own.span);
+  }
+  return common;
+}
+
 class Fuser {
  public:
   explicit Fuser(const Graph& graph)
@@ -39,6 +50,7 @@ class Fuser {
   void fuse_stage() {
     const Node& node = graph_.nodes[++last_];
     const bool first = last_ == 0;
+    if (const auto* experts = node.as<op::Experts>()) return fuse_experts(*experts, node);
     if (node.input != (first ? kNoValue : last_ - 1)) reject();
     Stage stage{.layer = node.layer};
     TiledOp tiled{.name = {}, .outputs = node.width};
@@ -61,11 +73,43 @@ class Fuser {
     } else {
       reject();
     }
-    while (const auto* scale = absorb<op::Scale>()) tiled.factor *= scale->factor;
     end_stage(first, tiled, stage);
+    add_tiled(tiled, std::move(stage));
+  }
+
+  /// Two stages, after the router's. The first reads what that read, and both read its logits.
+  void fuse_experts(const op::Experts& experts, const Node& node) {
+    if (node.branch != last_ - 1 || node.input != graph_.nodes[node.branch].input) reject();
+    const TiledOp router = program_.ops[program_.stages.back().op];
+    if (router.operand != Operand::kNormed || router.outputs != experts.routing.experts) reject();
+    add_tiled({.name = "experts' gate/up",
+               .outputs = 2 * experts.channels(),
+               .inputs = router.inputs,
+               .operand = Operand::kNormed,
+               .ending = Ending::kGated,
+               .normalises = router.normalises,
+               .epsilon = router.epsilon,
+               .activation = experts.activation,
+               .routing = experts.routing,
+               .clamp = experts.clamp},
+              {.layer = node.layer, .parts = experts.gate_up, .choice_bias = experts.choice_bias});
+
+    TiledOp down{.name = "experts' down",
+                 .outputs = node.width,
+                 .inputs = experts.channels(),
+                 .operand = Operand::kGated,
+                 .routing = experts.routing};
+    Stage stage{.layer = node.layer, .parts = experts.down, .choice_bias = experts.choice_bias};
+    absorb_exchange(down, stage);
+    end_stage(false, down, stage);
+    if (down.ending != Ending::kResidual && down.ending != Ending::kBranch) reject();
+    add_tiled(down, std::move(stage));
+  }
+
+  void add_tiled(TiledOp tiled, Stage stage) {
     stage.kind = tiled.kind;
-    if (tiled.kind == TaskKind::kGemm)
-      tiled.quantised = quantised_layout(stage.parts, tiled.ending);
+    tiled.has_bias = std::ranges::any_of(stage.parts, &Tensor::present, &Projection::bias);
+    if (tiled.kind == TaskKind::kGemm) tiled.quantised = layout_of(tiled, stage);
     stage.op = op_for(tiled, stage);
     add(std::move(stage));
   }
@@ -98,6 +142,7 @@ class Fuser {
     stage.kv_layer = kv_layers_++;
     stage.query_norm = attention.query_norm;
     stage.key_norm = attention.key_norm;
+    stage.sinks = attention.sinks;
     operand_ = Operand::kAttended;
     add(std::move(stage));
   }
@@ -112,13 +157,17 @@ class Fuser {
       tiled.normalises = norm.present();
       tiled.epsilon = norm.epsilon;
     }
-    tiled.has_bias = std::ranges::any_of(linear.parts, &Tensor::present, &Projection::bias);
     stage.parts = linear.parts;
+    absorb_exchange(tiled, stage);
+  }
+
+  void absorb_exchange(TiledOp& tiled, Stage& stage) {
     if (absorb<op::AllReduce>() != nullptr) stage.all_reduce = all_reduces_++;
     tiled.exchanged = stage.all_reduce != kNoAllReduce || absorb<op::AllGather>() != nullptr;
   }
 
   void end_stage(bool first, TiledOp& tiled, Stage& stage) {
+    while (const auto* scale = absorb<op::Scale>()) tiled.factor *= scale->factor;
     if (first || absorb_add()) {
       residual_ = last_;
       operand_ = Operand::kNormed;
@@ -130,7 +179,7 @@ class Fuser {
       tiled.ending = Ending::kGated;
       tiled.activation = gate->activation;
       operand_ = Operand::kGated;
-    } else if (reader<op::Attention>() != nullptr) {
+    } else if (reader<op::Attention>() != nullptr || routes()) {
       tiled.ending = Ending::kProjected;
     } else if (reader<op::RmsNorm>() != nullptr) {
       tiled.ending = Ending::kBranch;
@@ -154,6 +203,12 @@ class Fuser {
     const Op* found = reader<Op>();
     if (found != nullptr) ++last_;
     return found;
+  }
+
+  /// Whether the last node's result is a router's logits.
+  [[nodiscard]] bool routes() const {
+    return last_ + 1 < std::ssize(graph_.nodes) &&
+           graph_.nodes[last_ + 1].as<op::Experts>() != nullptr;
   }
 
   bool absorb_add() {

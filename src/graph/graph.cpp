@@ -25,6 +25,11 @@ bool Graph::quantised() const {
                              [](const Tensor& each) { return each.quantised != nullptr; });
 }
 
+bool Graph::has_experts() const {
+  return std::ranges::any_of(nodes,
+                             [](const Node& node) { return node.as<op::Experts>() != nullptr; });
+}
+
 std::vector<AttentionSpec> Graph::attention_layers() const {
   std::vector<AttentionSpec> specs;
   for (const Node& node : nodes) {
@@ -38,18 +43,25 @@ std::vector<Tensor> Graph::tensors() const {
   const auto keep = [&](const Tensor& tensor) {
     if (tensor.present() && (all.empty() || tensor != all.front())) all.push_back(tensor);
   };
+  const auto keep_parts = [&](const std::vector<Projection>& parts) {
+    for (const Projection& part : parts) {
+      keep(part.weight);
+      keep(part.bias);
+    }
+  };
   for (const Node& node : nodes) {
     if (const auto* embedding = node.as<op::Embedding>()) keep(embedding->table);
     if (const auto* norm = node.as<op::RmsNorm>()) keep(norm->norm.weight);
     if (const auto* attention = node.as<op::Attention>()) {
       keep(attention->query_norm.weight);
       keep(attention->key_norm.weight);
+      keep(attention->sinks);
     }
-    if (const auto* linear = node.as<op::Linear>()) {
-      for (const Projection& part : linear->parts) {
-        keep(part.weight);
-        keep(part.bias);
-      }
+    if (const auto* linear = node.as<op::Linear>()) keep_parts(linear->parts);
+    if (const auto* experts = node.as<op::Experts>()) {
+      keep(experts->choice_bias);
+      keep_parts(experts->gate_up);
+      keep_parts(experts->down);
     }
   }
   return all;

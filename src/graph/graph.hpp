@@ -15,7 +15,7 @@ inline constexpr Value kNoValue = -1;
 struct Node {
   Operator op;
   Value input = kNoValue;
-  Value branch = kNoValue;  ///< What an Add adds.
+  Value branch = kNoValue;  ///< What an Add adds, or the router's logits for Experts.
   int width = 0;            ///< Of its result.
   int layer =
       0;  ///< In the whole model. The embedding is in the first, and the head past the last.
@@ -49,6 +49,7 @@ struct Graph {
   [[nodiscard]] bool sharded() const { return ranks > 0; }
   /// Whether any of its matrices is.
   [[nodiscard]] bool quantised() const;
+  [[nodiscard]] bool has_experts() const;
   /// In order. The KV cache numbers its layers so.
   [[nodiscard]] std::vector<AttentionSpec> attention_layers() const;
   /// Every tensor, and a tied one once.

@@ -76,6 +76,35 @@ struct AttentionSpec {
   bool operator==(const AttentionSpec&) const = default;
 };
 
+/// How a router's logits choose a row's experts, and weigh them. Of equals, the first is chosen.
+struct Routing {
+  enum class Scores : uint8_t { kSoftmax, kSigmoid };
+
+  int experts = 0;
+  int top_k = 0;
+  int shared = 0;  ///< More experts, after those. Every row takes them, with a weight of 1.
+  Scores scores = Scores::kSoftmax;
+  bool renormalises = true;  ///< Whether the chosen scores are divided by their sum,
+  float factor = 1;          ///< before this multiplies them.
+  /// The experts lie in equal groups. A row keeps to those whose two best scores add up highest.
+  int groups = 1;
+  int top_groups = 1;
+
+  [[nodiscard]] bool present() const { return experts > 0; }
+  [[nodiscard]] int all_experts() const { return experts + shared; }
+  [[nodiscard]] int experts_per_row() const { return top_k + shared; }
+
+  bool operator==(const Routing&) const = default;
+};
+
+/// Before an activation: gate = min(gate, limit), and up = clamp(up, -limit, limit) + up_offset.
+struct GateClamp {
+  float limit = 0;  ///< With 0, neither is changed.
+  float up_offset = 0;
+
+  bool operator==(const GateClamp&) const = default;
+};
+
 namespace op {
 
 /// Token ids -> rows of the table.
@@ -93,8 +122,8 @@ struct RmsNorm {
 /// The parts' outputs, one after another.
 struct Linear {
   /// How ranks divide it: the outputs as the operator that reads them is divided, or the inputs as
-  /// the one that made them.
-  enum class Sharding : uint8_t { kOutputs, kInputs, kVocabulary };
+  /// the one that made them. Each has the whole of a router, so that all choose alike.
+  enum class Sharding : uint8_t { kOutputs, kInputs, kVocabulary, kWhole };
 
   std::string_view name;  ///< For people: "gate/up".
   std::vector<Projection> parts;
@@ -106,11 +135,24 @@ struct Attention {
   AttentionSpec spec;
   Norm query_norm{};
   Norm key_norm{};
+  Tensor sinks{};  ///< If present, one more score for each head, which has no value.
 };
 
 /// [gate; up] -> activation(gate) * up
 struct Gate {
   Activation activation;
+};
+
+/// The weighted sum of the gated MLPs that a row's router logits choose.
+struct Experts {
+  Routing routing;
+  Activation activation{};
+  GateClamp clamp{};
+  Tensor choice_bias{};  ///< If present, it is added to sigmoid scores to choose, but not to weigh.
+  std::vector<Projection> gate_up{};  ///< Each expert's gate, and then its up.
+  std::vector<Projection> down{};
+
+  [[nodiscard]] int channels() const { return static_cast<int>(down[0].weight.cols); }
 };
 
 struct Scale {
@@ -135,6 +177,6 @@ struct AllGather {};
 
 using Operator =
     std::variant<op::Embedding, op::Input, op::RmsNorm, op::Linear, op::Attention, op::Gate,
-                 op::Scale, op::SoftCap, op::Add, op::AllReduce, op::AllGather>;
+                 op::Experts, op::Scale, op::SoftCap, op::Add, op::AllReduce, op::AllGather>;
 
 }  // namespace longwave

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -36,6 +37,13 @@ struct TiledOp {
   /// Of a GEMM: blocks that hold each instance's fused matrix exactly. With kBf16 it is not held
   /// quantised, whatever its parts are.
   QuantisedBlock quantised{};
+  /// If present, the GEMM has a matrix for each expert, and a task takes its tiles of every one
+  /// that a row chose. It works the choices out from the router's logits, which an ordinary GEMM
+  /// has left as Ending::kProjected. A gated GEMM keeps a result for each choice; the one after it
+  /// weighs a row's results, biases included, and adds them in the experts' order. The sizes above
+  /// are one expert's, and `quantised` leaves out the shared experts.
+  Routing routing{};
+  GateClamp clamp{};  ///< With routing and Ending::kGated.
 
   bool operator==(const TiledOp&) const = default;
 };
@@ -49,11 +57,18 @@ struct Stage {
   int layer = 0;                    ///< As in Node.
   int kv_layer = 0;                 ///< Of attention: its place in Graph::attention_layers().
   int all_reduce = kNoAllReduce;    ///< Its place among a step's.
-  std::vector<Projection> parts{};  ///< A GEMM's, or the embedding's table.
+  std::vector<Projection> parts{};  ///< A GEMM's, expert by expert, or the embedding's table.
   Norm branch_norm{};               ///< Of kAddNorm.
   Norm next_norm{};                 ///< Of the residual that it writes.
   Norm query_norm{};                ///< Of attention, as is the next.
   Norm key_norm{};
+  Tensor sinks{};        ///< As in op::Attention.
+  Tensor choice_bias{};  ///< As in op::Experts.
+
+  [[nodiscard]] std::span<const Projection> parts_of(int expert, const Routing& routing) const {
+    const size_t count = parts.size() / routing.all_experts();
+    return std::span(parts).subspan(expert * count, count);
+  }
 };
 
 struct Program {

@@ -18,6 +18,7 @@ constexpr int kVocabularyBlock = 64;
 bool divides(const Graph& graph, int ranks) {
   if (ranks < 1 || ranks > wave::kMaxRanks) return false;
   return std::ranges::all_of(graph.nodes, [&](const Node& node) {
+    if (const auto* experts = node.as<op::Experts>()) return experts->channels() >= ranks;
     const auto* attention = node.as<op::Attention>();
     if (attention == nullptr) return node.as<op::Gate>() == nullptr || node.width >= ranks;
     const AttentionSpec& spec = attention->spec;
@@ -65,15 +66,37 @@ class Sharder {
     }
     node.width = kept.count;
     kept_.push_back(kept);
-    places_.push_back(node.as<op::Linear>() != nullptr ? add_linear(std::move(node), inputs)
-                                                       : shard_.add(std::move(node)));
+    if (node.as<op::Linear>() != nullptr) {
+      places_.push_back(add_linear(std::move(node), inputs));
+    } else if (node.as<op::Experts>() != nullptr) {
+      places_.push_back(add_experts(std::move(node)));
+    } else {
+      places_.push_back(shard_.add(std::move(node)));
+    }
+  }
+
+  /// With a slice of every expert, and not some experts whole, ranks are equally busy under any
+  /// routing.
+  Value add_experts(Node node) {
+    auto& experts = std::get<op::Experts>(node.op);
+    const Range own = own_channels(experts.channels());
+    for (Projection& part : experts.gate_up) part = outputs(part, own);
+    for (Projection& part : experts.down) {
+      part.weight = part.weight.part(0, part.weight.rows, own.first, own.count);
+      // The routing weighs this bias, so it cannot wait for the sum.
+      if (rank_ > 0) part.bias = {};
+    }
+    Node sum{.op = op::AllReduce{}, .width = node.width, .layer = node.layer};
+    sum.input = shard_.add(std::move(node));
+    return shard_.add(std::move(sum));
   }
 
   Value add_linear(Node node, Range inputs) {
     using enum op::Linear::Sharding;
     auto& linear = std::get<op::Linear>(node.op);
     Node collective{.op = op::AllReduce{}, .width = node.width, .layer = node.layer};
-    if (linear.sharding == kOutputs) return shard_.add(std::move(node));
+    if (linear.sharding == kOutputs || linear.sharding == kWhole)
+      return shard_.add(std::move(node));
     Tensor& weight = linear.parts[0].weight;
     if (linear.sharding == kInputs) {
       weight = weight.part(0, weight.rows, inputs.first, inputs.count);
@@ -97,12 +120,16 @@ class Sharder {
     return 1;
   }
 
-  Range divide_channels(int channels, Node& gate_up) const {
+  [[nodiscard]] Range own_channels(int channels) const {
     const int unit = channel_unit(channels);
     const auto first = [&](int rank) {
       return std::min(channels, ceil_div(channels, unit) * rank / ranks_ * unit);
     };
-    const Range own{first(rank_), first(rank_ + 1) - first(rank_)};
+    return {first(rank_), first(rank_ + 1) - first(rank_)};
+  }
+
+  Range divide_channels(int channels, Node& gate_up) const {
+    const Range own = own_channels(channels);
     for (Projection& part : std::get<op::Linear>(gate_up.op).parts) part = outputs(part, own);
     gate_up.width = 2 * own.count;
     return own;
@@ -112,6 +139,7 @@ class Sharder {
     AttentionSpec& spec = attention.spec;
     const int first_key = first_kv_head(spec, rank_, ranks_) * spec.head_dim;
     spec.heads /= ranks_;
+    attention.sinks = entries(attention.sinks, {rank_ * spec.heads, spec.heads});
     spec.kv_heads = std::max(1, spec.kv_heads / ranks_);
     const Range queries{rank_ * spec.query_width(), spec.query_width()};
     const Range keys{first_key, spec.kv_width()};

@@ -1,5 +1,6 @@
-// One rank's shard of a model: some of the heads, of the MLP's channels and of the head's rows.
-// The norms, the embedding, and the biases that follow a sum over ranks stay whole.
+// One rank's shard of a model: some of the heads, of the channels of the MLP or of every expert,
+// and of the head's rows. The norms, the embedding, routers, and the biases that follow a sum over
+// ranks stay whole.
 #pragma once
 
 #include "graph/graph.hpp"

@@ -1,6 +1,6 @@
 // The vectors that compressed keys are centred on. Softmax ignores a shift that all of a head's
-// keys share, so it is never added back; without it, a large bias would use up the codes'
-// precision.
+// keys share, so it is added back only beside a sink; without it, a large bias would use up the
+// codes' precision.
 #pragma once
 
 #include <cstdint>

@@ -74,6 +74,8 @@ std::vector<Phase> phases_of(const Program& program, const StepShape& shape,
     if (stage.kind != TaskKind::kGemm) continue;
     tiles.k_splits = k_splits[stage.op];
     tiles.bytes_per_unit = matrix_bytes(op.quantised, kTileRows, op.inputs) / tiles.k_splits;
+    tiles.routed = op.routing.present();
+    if (tiles.routed) tiles.bytes_per_unit *= op.routing.experts_per_row();
     if (op.exchanged || k_splits[stage.op] > 1) {
       add_tiles(head ? TaskKind::kGather : TaskKind::kSum, head ? program.vocab : op.outputs)
           .follows_exchange = op.exchanged;

@@ -19,7 +19,9 @@ struct Phase {
   int granule = 1;             ///< Tasks start on multiples of this many units.
   int spare_shares = 0;        ///< With no units, for workers that would otherwise be idle.
   const AttentionSpec* heads =
-      nullptr;                    ///< Of attention's phases, and of the GEMM that feeds them.
+      nullptr;  ///< Of attention's phases, and of the GEMM that feeds them.
+  /// Whether tasks must take all the rows, so that a chosen expert is read once.
+  bool routed = false;
   bool follows_exchange = false;  ///< Whether it takes what other ranks have sent.
 };
 

@@ -175,7 +175,8 @@ class Placer {
 
   /// The same, for one window of row tiles after another.
   void cover_by_windows(const Phase& phase, const Crew& crew, std::vector<Patch> patches) {
-    if (row_tiles_ == 1 || phase.bytes_per_unit == 0) return cover(phase, crew, patches);
+    if (row_tiles_ == 1 || phase.bytes_per_unit == 0 || phase.routed)
+      return cover(phase, crew, patches);
     const int window = policy_.window > 0 ? std::min(policy_.window, row_tiles_) : row_tiles_;
     for (int top = 0; top < row_tiles_; top += window) {
       for (Patch& patch : patches) {
@@ -224,7 +225,7 @@ class Placer {
       return cover_by_windows(phase, everyone_, {{0, granules}});
     }
     for (int die = 0; die < topology_.dies(); ++die) {
-      if (splits_rows_ && phase.bytes_per_unit > 0) {
+      if (splits_rows_ && phase.bytes_per_unit > 0 && !phase.routed) {
         cover(phase, dies_[die], rows_of(granules, die));
       } else if (owns_heads_) {
         cover_by_windows(phase, dies_[die], heads_of(phase, die));

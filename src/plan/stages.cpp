@@ -106,14 +106,16 @@ std::vector<Statement> sequential_program(const Program& program, const Plan& pl
           result);
       continue;
     }
-    const unsigned operand = kOperands.at(static_cast<size_t>(op.operand));
+    // Whichever experts the router's logits choose, a task writes only its own tiles.
+    const unsigned logits = op.routing.present() ? unsigned{kProjected} : 0;
+    const unsigned operand = kOperands.at(static_cast<size_t>(op.operand)) | logits;
     const int k_splits = plan.k_splits.at(stage.op);
     const bool finishes = k_splits == 1 && !op.exchanged;
     const unsigned partial = head ? kOwnLogits : kSplitSums;
     Statement& gemm = finishes ? add(kGemm, op.outputs, operand | adds_to, result)
                                : add(kGemm, op.outputs, operand, partial);
     gemm.k_splits = k_splits;
-    gemm.row_tiles = row_tiles;
+    gemm.row_tiles = op.routing.present() ? 0 : row_tiles;
     if (op.exchanged) ++exchanges;
     if (!finishes)
       add(head ? kGather : kSum, head ? program.vocab : op.outputs, partial | adds_to, result);

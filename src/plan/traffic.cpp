@@ -1,6 +1,7 @@
 #include "plan/traffic.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 #include <tuple>
@@ -37,12 +38,20 @@ struct MatrixShape {
   int rows = 0;
   int cols = 0;
   QuantisedBlock layout{};
+  double experts = 1;  // that a step reads,
+  int choices = 1;     // and that a row does
+
+  [[nodiscard]] int64_t bytes(int64_t some_rows, int64_t some_cols) const {
+    return std::llround(experts * static_cast<double>(matrix_bytes(layout, some_rows, some_cols)));
+  }
 };
 
-MatrixShape matrix_of(const Task& task, const Program& program) {
+MatrixShape matrix_of(const Task& task, const Program& program, int rows) {
   if (task.kind != kGemm) return {};
   const TiledOp& op = program.ops[task.op];
-  return {op.outputs, op.inputs, op.quantised};
+  if (!op.routing.present()) return {op.outputs, op.inputs, op.quantised};
+  return {op.outputs, op.inputs, op.quantised,
+          expected_experts(op.routing, rows) + op.routing.shared, op.routing.experts_per_row()};
 }
 
 /// What attention must read of a 16-bit cache.
@@ -58,7 +67,7 @@ class DieModel {
       : plan_(plan),
         program_(program),
         cached_tokens_(cached_tokens),
-        matrix_(matrix_of(visits[0].task, program)) {
+        matrix_(matrix_of(visits[0].task, program, plan.shape.rows)) {
     std::set<std::tuple<int, int, int>> ranges;
     int64_t footprint = 0;
     for (const auto& [task, worker, turn] : visits) {
@@ -81,13 +90,15 @@ class DieModel {
     const int passes =
         ceil_div(task.count,
                  plan_.shape.wide ? plan_.topology.pass_wide_tiles * kWideTiles : kNarrowPassTiles);
-    const int64_t input = rows(task) * cols(task) * kValueBytes;
+    const int64_t input = matrix_.choices * rows(task) * cols(task) * kValueBytes;
+    // A row's experts share its normed input, but each has a gated one of its own.
+    const int sharers = program_.ops[task.op].operand == Operand::kNormed ? matrix_.choices : 1;
     const bool adds = program_.ops[task.op].ending == Ending::kResidual && splits == 1;
     Reads reads{weights(task) + passes * input + (adds ? outputs : 0), adds ? outputs : 0};
     if (weights_seen_.emplace(turn, int{task.k_split}, task.first).second)
       reads.hbm += weights(task);
     if (inputs_seen_.emplace(turn, int{task.k_split}, int{task.row_tile}).second) {
-      reads.hbm += (fits_ ? 1 : passes) * input;
+      reads.hbm += fits_ ? input / sharers : passes * input;
     }
     return reads;
   }
@@ -111,9 +122,8 @@ class DieModel {
   }
 
   [[nodiscard]] int64_t weights(const Task& task) const {
-    return matrix_bytes(matrix_.layout,
-                        std::min(task.count * kTileRows, matrix_.rows - task.first * kTileRows),
-                        cols(task));
+    return matrix_.bytes(std::min(task.count * kTileRows, matrix_.rows - task.first * kTileRows),
+                         cols(task));
   }
 
   [[nodiscard]] Reads share_reads(const Task& task) const {
@@ -156,6 +166,11 @@ void count_signals(const Plan& plan, Traffic& traffic) {
 
 }  // namespace
 
+double expected_experts(const Routing& routing, int rows) {
+  const double passed_over = 1 - static_cast<double>(routing.top_k) / routing.experts;
+  return routing.experts * (1 - std::pow(passed_over, rows));
+}
+
 Traffic model_traffic(const Plan& plan, const Program& program, int cached_tokens) {
   Traffic traffic{.tasks = std::ssize(plan.tasks)};
   count_signals(plan, traffic);
@@ -172,8 +187,8 @@ Traffic model_traffic(const Plan& plan, const Program& program, int cached_token
 
   for (const auto& [key, dies] : operators) {
     const Task& any = dies.begin()->second.front().task;
-    const MatrixShape matrix = matrix_of(any, program);
-    traffic.compulsory_bytes += matrix_bytes(matrix.layout, matrix.rows, matrix.cols);
+    const MatrixShape matrix = matrix_of(any, program, plan.shape.rows);
+    traffic.compulsory_bytes += matrix.bytes(matrix.rows, matrix.cols);
     if (any.kind == kAttend) {
       traffic.compulsory_bytes +=
           cache_bytes(program.attentions[any.op], plan.shape.rows, cached_tokens);

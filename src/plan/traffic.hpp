@@ -26,9 +26,12 @@ struct Traffic {
   }
 };
 
+/// How many experts, shared ones aside, `rows` choose in the mean if each chooses evenly at random.
+double expected_experts(const Routing& routing, int rows);
+
 /// For a decode step whose rows each have `cached_tokens` in a 16-bit cache. A die's workers are
 /// taken to keep pace, so tasks that start together on the same data fetch it once. Other reuse
-/// needs the die's part of the operator to fit in its L2.
+/// needs the die's part of the operator to fit in its L2. Rows choose expected_experts().
 Traffic model_traffic(const Plan& plan, const Program& program, int cached_tokens);
 
 }  // namespace longwave

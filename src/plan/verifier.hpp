@@ -12,7 +12,8 @@ namespace longwave {
 ///   - a task happens after every earlier access that it conflicts with, in any interleaving;
 ///   - where the two are on different dies, a write-back lies between them.
 /// Lengths only move work between the shares of one stage, and each share is taken to touch all
-/// that it might, so the proof holds at any lengths.
+/// that it might, so the proof holds at any lengths. A task of experts takes its tiles of all that
+/// are chosen, for all the rows, so it holds for any routing too.
 void verify(const Plan& plan, const Program& program);
 
 /// The same of pieces that run in turn, and that each exchange lies between two of them.

@@ -67,8 +67,20 @@ float query_scale(const AttentionSpec& spec, int position) {
   return static_cast<float>(spec.scale * (1 + spec.growth.rate * std::log1p(periods)));
 }
 
-void write_attended(Workspace& work, int row, int head, std::span<float> sums, float total) {
-  const float scale = 1 / total;
+/// What centring the keys takes off all of a query's scores. Only a sink, which has no key, can
+/// tell.
+float centring_shift(const Workspace& work, const Layer& layer, int kv_head, const float* query) {
+  if (layer.weights.sinks.empty() || !work.cache.rotated(layer.index, kv::kKeys)) return 0;
+  const float* mean = work.cache.key_mean(layer.index, kv_head);
+  return sum_over(layer.spec.head_dim, [&](int i) { return query[i] * mean[i]; });
+}
+
+/// `whole` is of all the row's splits, so a sink is counted once.
+void write_attended(Workspace& work, const Layer& layer, int row, int head, std::span<float> sums,
+                    Partial whole) {
+  const std::vector<float>& sinks = layer.weights.sinks;
+  const float scale =
+      1 / (whole.total + (sinks.empty() ? 0 : std::exp(sinks[head] - whole.maximum)));
   for (float& value : sums) value *= scale;
   work.attended.write(row, head * static_cast<int>(sums.size()), sums);
 }
@@ -138,6 +150,7 @@ void attend_split(Workspace& work, Scratch& scratch, const Layer& layer, Run run
     const int position = work.rows[row_of(query)].position;
     rotate_head(work, layer, row_of(query), head_of(query), query_scale(spec, position),
                 scratch.queries[query]);
+    scratch.shifts[query] = centring_shift(work, layer, kv_head, scratch.queries[query]);
     scratch.lengths[query] = split + 1 < splits ? kPageTokens : position % kPageTokens + 1;
     scratch.unseen[query] = std::max(0, position + 1 - spec.window - first_page * kPageTokens);
   }
@@ -161,13 +174,15 @@ void attend_split(Workspace& work, Scratch& scratch, const Layer& layer, Run run
   }
 
   for (int query = 0; query < queries; ++query) {
+    const Partial partial{.maximum = scratch.maxima[query] + scratch.shifts[query],
+                          .total = scratch.totals[query]};
     if (splits == 1) {
-      write_attended(work, row_of(query), head_of(query),
-                     std::span(scratch.sums[query], spec.head_dim), scratch.totals[query]);
+      write_attended(work, layer, row_of(query), head_of(query),
+                     std::span(scratch.sums[query], spec.head_dim), partial);
       continue;
     }
     const int pair = row_of(query) * spec.heads + head_of(query);
-    work.partials[pair][split] = {.maximum = scratch.maxima[query], .total = scratch.totals[query]};
+    work.partials[pair][split] = partial;
     std::copy_n(scratch.sums[query], spec.head_dim,
                 work.partial_sums[pair] + static_cast<ptrdiff_t>(split) * spec.head_dim);
   }
@@ -249,7 +264,8 @@ void run_attend(const Task& task, Workspace& work, Scratch& scratch) {
 }
 
 void run_merge(const Task& task, Workspace& work, Scratch& scratch) {
-  const AttentionSpec& spec = work.program.attentions[task.op];
+  const Layer layer(task, work);
+  const AttentionSpec& spec = layer.spec;
   const int heads = spec.heads;
   const int size = spec.head_dim;
   const auto [first, end] = share_of(task, static_cast<int>(work.rows.size()) * heads);
@@ -269,7 +285,8 @@ void run_merge(const Task& task, Workspace& work, Scratch& scratch) {
       for (int i = 0; i < size; ++i) sums[i] += weight * part[i];
       part += size;
     }
-    write_attended(work, pair / heads, pair % heads, std::span(sums, size), total);
+    write_attended(work, layer, pair / heads, pair % heads, std::span(sums, size),
+                   {maximum, total});
   }
 }
 

@@ -67,9 +67,12 @@ BackendInfo make_info(const Graph& graph, const Program& program, const BackendO
                    .recent_pages = options.kv.recent_pages,
                    .weight_bytes = weights.total,
                    .weight_bytes_per_step = weights.per_step,
+                   .expert_bytes = weights.expert,
                    .quantised_ratio =
                        1 + static_cast<float>(weights.saved) / static_cast<float>(weights.per_step),
                    .notes = {}};
+  for (const TiledOp& op : program.ops)
+    info.experts_per_token = std::max(info.experts_per_token, op.routing.top_k);
   if (!built_with_highway()) {
     info.notes.emplace_back(
         "Longwave was built without Highway, so its CPU kernels are slower, most of all on "
@@ -109,9 +112,8 @@ class CpuBackend final : public Backend, public ResidualSource {
                     kTaskFunctions[static_cast<size_t>(task.kind)](task, work_, scratch_[worker]);
                   }) {
     const Weights& weights = work_.weights;
-    const int64_t saved =
-        weights.packing.values * int64_t{sizeof(uint16_t)} - weights.packing.bytes;
-    info_.weight_bytes_per_step -= saved;
+    info_.weight_bytes_per_step -= weights.packed_away.per_step;
+    info_.expert_bytes -= weights.packed_away.expert;
     // A tied embedding stays beside its packed head.
     if (program_.tied()) {
       const Matrix& head = weights.tiled[program_.head()->op].back().parts[0];
@@ -119,7 +121,7 @@ class CpuBackend final : public Backend, public ResidualSource {
         info_.weight_bytes += static_cast<int64_t>(program_.head()->parts[0].weight.bytes());
       }
     }
-    info_.weight_bytes -= saved;
+    info_.weight_bytes -= weights.packed_away.total;
     info_.held_bytes = info_.weight_bytes + kv::pool_bytes(info_.kv_groups);
     info_.sync_points = static_cast<int>(program_.stages.size());
     if (options.weights == WeightFormat::kPacked) info_.notes.push_back(describe(weights.packing));
@@ -130,6 +132,7 @@ class CpuBackend final : public Backend, public ResidualSource {
   }
 
   [[nodiscard]] const BackendInfo& info() const override { return info_; }
+  [[nodiscard]] ExpertStats expert_stats() const override { return work_.expert_stats; }
 
   void map_pages(int group, int slot, int first_index, std::span<const int32_t> pages) override {
     std::ranges::copy(pages, work_.cache.page_table(group, slot) + first_index);

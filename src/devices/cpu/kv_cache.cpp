@@ -75,7 +75,7 @@ void KvCache::append(const Row& row, int layer, int kv_head, int part, std::span
   const int index = row.position / kPageTokens;
   const int place = row.position % kPageTokens;
   if (rotated(layer, part)) {
-    const float* mean = &key_means_[layers_[layer].means_before + kv_head * vector.size()];
+    const float* mean = key_mean(layer, kv_head);
     // What is quantised is what a bf16 cache would hold, as on a GPU.
     for (size_t i = 0; i < vector.size(); ++i) {
       vector[i] = bf16_to_float(float_to_bf16(vector[i])) - (part == kv::kKeys ? mean[i] : 0);

@@ -48,6 +48,12 @@ class KvCache {
     key_means_.assign(means.begin(), means.end());
   }
 
+  /// What is taken off a head's keys, if they are rotated().
+  [[nodiscard]] const float* key_mean(int layer, int kv_head) const {
+    return &key_means_[layers_[layer].means_before +
+                       static_cast<size_t>(kv_head) * specs_[layer].head_dim];
+  }
+
   /// Of a layer that is not plain. It overwrites `vector`.
   void append(const Row& row, int layer, int kv_head, int part, std::span<float> vector);
   /// The first `count` positions of a slot's page `index`, as the query at `row` sees them.

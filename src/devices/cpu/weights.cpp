@@ -21,18 +21,45 @@ int64_t held_bytes(const Tensor& tensor) {
   return tensor.elements() * static_cast<int64_t>(dtype_bytes(held_type(tensor)));
 }
 
-WeightFormat format_of(const Program& program, const Stage& stage) {
-  return stage.kind == TaskKind::kGemm ? program.ops[stage.op].quantised.format
-                                       : WeightFormat::kBf16;
-}
+/// The parts of one fused matrix: a stage's, or one of its experts'.
+struct Fused {
+  std::span<const Projection> parts;
+  WeightFormat format = WeightFormat::kBf16;
+  const Routing* chosen_by = nullptr;  // unless every step reads it
 
-/// With the biases.
-int64_t matrix_bytes(const Program& program, const Stage& stage) {
-  const WeightFormat format = format_of(program, stage);
-  int64_t bytes = is_quantised(format) ? StripMatrix::bytes(stage.parts, format) : 0;
-  for (const Projection& part : stage.parts)
-    bytes += (is_quantised(format) ? 0 : held_bytes(part.weight)) + held_bytes(part.bias);
-  return bytes;
+  /// With the biases.
+  [[nodiscard]] int64_t bytes() const {
+    int64_t sum = is_quantised(format) ? StripMatrix::bytes(parts, format) : 0;
+    for (const Projection& part : parts)
+      sum += (is_quantised(format) ? 0 : held_bytes(part.weight)) + held_bytes(part.bias);
+    return sum;
+  }
+
+  /// What a step of one row reads, in the mean, of `size` bytes of it.
+  [[nodiscard]] int64_t per_step(int64_t size) const {
+    return chosen_by != nullptr ? size / chosen_by->experts * chosen_by->top_k : size;
+  }
+
+  void count(int64_t size, WeightBytes& counts) const {
+    counts.total += size;
+    counts.per_step += per_step(size);
+    if (chosen_by != nullptr) counts.expert += size / chosen_by->experts;
+  }
+};
+
+std::vector<Fused> matrices_of(const Program& program, const Stage& stage) {
+  if (stage.kind != TaskKind::kGemm) return {{stage.parts}};
+  const TiledOp& op = program.ops[stage.op];
+  if (!op.routing.present()) return {{stage.parts, op.quantised.format}};
+  std::vector<Fused> experts;
+  for (int expert = 0; expert < op.routing.all_experts(); ++expert) {
+    const std::span<const Projection> parts = stage.parts_of(expert, op.routing);
+    // Makers often leave the shared experts unquantised.
+    experts.push_back(expert < op.routing.experts
+                          ? Fused{parts, op.quantised.format, &op.routing}
+                          : Fused{parts, quantised_layout(parts, op.ending).format});
+  }
+  return experts;
 }
 
 /// Elements [first, end), to their places in a matrix with no gaps.
@@ -72,15 +99,16 @@ class Loader {
                           .branch_norm = factors(stage.branch_norm),
                           .next_norm = factors(stage.next_norm),
                           .query_norm = factors(stage.query_norm),
-                          .key_norm = factors(stage.key_norm)};
+                          .key_norm = factors(stage.key_norm),
+                          .sinks = values_of(stage.sinks),
+                          .choice_bias = values_of(stage.choice_bias)};
       if (!stage.next_norm.present()) loaded.next_norm.assign(program_.hidden, 1);
-      if (is_quantised(format_of(program_, stage))) {
-        loaded.parts.push_back(quantised_matrix(stage));
-      } else {
-        for (const Projection& part : stage.parts) loaded.parts.push_back(matrix(stage, part));
-      }
+      const bool routed = stage.kind == TaskKind::kGemm && program_.ops[stage.op].routing.present();
+      for (const Fused& fused : matrices_of(program_, stage))
+        (routed ? loaded.experts.emplace_back() : loaded.parts) = matrices(stage, fused);
       if (stage.all_reduce != kNoAllReduce) {
-        loaded.late_bias = std::exchange(loaded.parts[0].bias, std::vector<float>(program_.hidden));
+        loaded.late_bias.resize(program_.hidden);
+        if (!routed) std::swap(loaded.late_bias, loaded.parts[0].bias);
       }
       (stage.kind == TaskKind::kAttend ? weights_.attentions : weights_.tiled)[stage.op].push_back(
           std::move(loaded));
@@ -98,6 +126,27 @@ class Loader {
   std::vector<float> factors(const Norm& norm) {
     done_bytes_ += held_bytes(norm.weight);
     return norm.factors();
+  }
+
+  std::vector<float> values_of(const Tensor& vector) {
+    done_bytes_ += held_bytes(vector);
+    std::vector<float> values(vector.elements());
+    if (vector.present()) read_f32(vector, 0, values);
+    return values;
+  }
+
+  std::vector<Matrix> matrices(const Stage& stage, const Fused& fused) {
+    std::vector<Matrix> held;
+    if (is_quantised(fused.format)) {
+      held.push_back(quantised_matrix(stage, fused));
+      return held;
+    }
+    for (const Projection& part : fused.parts) {
+      held.push_back(matrix(stage, part));
+      if (const auto* packed = std::get_if<PackedMatrix>(&held.back().values))
+        fused.count(held_bytes(part.weight) - packed->bytes, weights_.packed_away);
+    }
+    return held;
   }
 
   Tensor copy_of(const Tensor& tensor) {
@@ -118,18 +167,18 @@ class Loader {
             .recipe = {}};
   }
 
-  Matrix quantised_matrix(const Stage& stage) {
+  Matrix quantised_matrix(const Stage& stage, const Fused& fused) {
     const TiledOp& op = program_.ops[stage.op];
-    const int rows = fused_rows(stage.parts);
-    Matrix result{rows, op.inputs, StripMatrix(stage.parts, op.ending, op.quantised.format, team_),
+    const int rows = fused_rows(fused.parts);
+    Matrix result{rows, op.inputs, StripMatrix(fused.parts, op.ending, fused.format, team_),
                   std::vector<float>(rows)};
     for (int row = 0; row < rows; ++row) {
-      const MatrixRow from = fused_row(stage.parts, op.ending, row, &Projection::bias);
+      const MatrixRow from = fused_row(fused.parts, op.ending, row, &Projection::bias);
       if (from.tensor->present()) read_f32(*from.tensor, from.row, {&result.bias[row], 1});
       result.bias[row] *= op.factor;
     }
     weights_.all_bf16 = false;
-    advance(matrix_bytes(program_, stage));
+    advance(fused.bytes());
     return result;
   }
 
@@ -179,18 +228,25 @@ class Loader {
 WeightBytes weight_bytes(const Program& program) {
   WeightBytes bytes;
   for (const Stage& stage : program.stages) {
-    const int64_t matrices = matrix_bytes(program, stage);
-    int64_t norms = 0;
+    int64_t vectors = held_bytes(stage.sinks) + held_bytes(stage.choice_bias);
     for (const Norm* norm :
          {&stage.branch_norm, &stage.next_norm, &stage.query_norm, &stage.key_norm}) {
-      norms += held_bytes(norm->weight);
+      vectors += held_bytes(norm->weight);
     }
-    if (is_quantised(format_of(program, stage)))
-      bytes.saved +=
-          Bf16Format::bytes(fused_rows(stage.parts), program.ops[stage.op].inputs) - matrices;
-    const bool embeds = stage.kind == TaskKind::kEmbed;
-    bytes.per_step += norms + (embeds ? 0 : matrices);
-    bytes.total += norms + (embeds && program.tied() ? 0 : matrices);
+    bytes.per_step += vectors;
+    bytes.total += vectors;
+    for (const Fused& fused : matrices_of(program, stage)) {
+      const int64_t size = fused.bytes();
+      if (stage.kind == TaskKind::kEmbed) {
+        bytes.total += program.tied() ? 0 : size;
+        continue;
+      }
+      fused.count(size, bytes);
+      if (!is_quantised(fused.format)) continue;
+      const int64_t plain =
+          Bf16Format::bytes(fused_rows(fused.parts), program.ops[stage.op].inputs);
+      bytes.saved += fused.per_step(plain - size);
+    }
   }
   return bytes;
 }

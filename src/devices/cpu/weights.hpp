@@ -29,8 +29,18 @@ struct Matrix {
 struct StageWeights {
   const Stage* stage = nullptr;
   std::vector<Matrix> parts{};
+  std::vector<std::vector<Matrix>> experts{};  ///< With routing, each one's, in place of `parts`.
   std::vector<float> late_bias{};  ///< Follows the sum over the ranks; the part's is then zeros.
   std::vector<float> branch_norm{}, next_norm{}, query_norm{}, key_norm{};
+  std::vector<float> sinks{}, choice_bias{};
+};
+
+/// Some weights' bytes. A step reads those of a mixture only in part.
+struct WeightBytes {
+  int64_t total = 0;
+  int64_t per_step = 0;  ///< Of one row. Without the embedding, unless it is the head too.
+  int64_t expert = 0;    ///< One routed expert of every layer, in the mean.
+  int64_t saved = 0;     ///< Of a step, by quantised matrices, against bf16.
 };
 
 struct Weights {
@@ -38,17 +48,12 @@ struct Weights {
   std::vector<std::vector<StageWeights>> tiled, attentions;
   bool all_bf16 = true;  ///< Of the GEMMs' matrices; a quantised one is not.
   PackingReport packing;
+  WeightBytes packed_away;  ///< What packing has taken off weight_bytes().
   std::vector<Allocation> memory;
 
   [[nodiscard]] const StageWeights& of(const Task& task) const {
     return (belongs_to_attention(task.kind) ? attentions : tiled)[task.op][task.instance];
   }
-};
-
-struct WeightBytes {
-  int64_t total = 0;
-  int64_t per_step = 0;  ///< Without the embedding, unless it is the head too.
-  int64_t saved = 0;     ///< By quantised matrices, against bf16.
 };
 
 /// Before any are packed.

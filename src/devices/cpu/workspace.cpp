@@ -35,6 +35,20 @@ int widest_result(const Program& program, Ending ending) {
   return most(program.ops, [&](const TiledOp& op) { return op.ending == ending ? op.outputs : 0; });
 }
 
+int most_experts(const Program& program) {
+  return most(program.ops, [](const TiledOp& op) { return op.routing.all_experts(); });
+}
+
+int most_choices(const Program& program) {
+  return most(program.ops, [](const TiledOp& op) { return op.routing.experts_per_row(); });
+}
+
+int most_channels(const Program& program, bool of_experts) {
+  return most(program.ops, [&](const TiledOp& op) {
+    return op.ending == Ending::kGated && op.routing.present() == of_experts ? op.outputs / 2 : 0;
+  });
+}
+
 }  // namespace
 
 Activations::Activations(int rows, int width, bool bf16, const Kernels& kernels)
@@ -61,6 +75,7 @@ Scratch::Scratch(const Program& program, int max_rows, const Kernels& kernels)
       sums(run_queries(program), queries.stride()),
       maxima(run_queries(program)),
       totals(run_queries(program)),
+      shifts(run_queries(program)),
       lengths(run_queries(program)),
       unseen(run_queries(program)),
       page(1, largest_head(program).size()),
@@ -69,7 +84,11 @@ Scratch::Scratch(const Program& program, int max_rows, const Kernels& kernels)
       page_totals(run_queries(program)),
       whole_pages(run_queries(program), kPageTokens),
       page_unseen(run_queries(program)),
-      sampler(kernels, program.vocab) {}
+      sampler(kernels, program.vocab),
+      routes(max_rows, most_experts(program)),
+      row_scales(max_rows),
+      expert_inputs(max_rows),
+      mixed(most_experts(program) > 0 ? max_rows : 0, program.hidden) {}
 
 Workspace::Workspace(const Graph& graph, const Program& fused, Weights loaded,
                      const Kernels& chosen, const BackendInfo& limits,
@@ -93,7 +112,9 @@ Workspace::Workspace(const Graph& graph, const Program& fused, Weights loaded,
       normed(limits.max_rows, program.hidden, bf16_inputs, kernels),
       attended(limits.max_rows, most(program.attentions, &AttentionSpec::query_width), bf16_inputs,
                kernels),
-      gated(limits.max_rows, widest_result(program, Ending::kGated) / 2, bf16_inputs, kernels),
+      gated(limits.max_rows, most_channels(program, false), bf16_inputs, kernels),
+      expert_gated(limits.max_rows * most_choices(program), most_channels(program, true),
+                   bf16_inputs, kernels),
       partials(
           static_cast<size_t>(limits.max_rows) * most(program.attentions, &AttentionSpec::heads),
           kSplitRule.max_splits),

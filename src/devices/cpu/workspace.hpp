@@ -11,6 +11,7 @@
 #include "devices/cpu/buffer.hpp"
 #include "devices/cpu/kernels/kernels.hpp"
 #include "devices/cpu/kv_cache.hpp"
+#include "devices/cpu/routes.hpp"
 #include "devices/cpu/sampler.hpp"
 #include "devices/cpu/weights.hpp"
 #include "graph/program.hpp"
@@ -52,6 +53,7 @@ struct Scratch {
   std::vector<float> scales;      ///< By row of the GEMM: 1 / rms.
   Buffer<float> queries, sums;    ///< [query of a run, head_dim]
   std::vector<float> maxima, totals;
+  std::vector<float> shifts;  ///< By query: what its scores lack, since the keys are centred.
   std::vector<int> lengths, unseen;
   /// For a compressed layer: one page widened, and its part of the three results above.
   Buffer<uint16_t> page;
@@ -59,6 +61,10 @@ struct Scratch {
   std::vector<float> page_maxima, page_totals;
   std::vector<int> whole_pages, page_unseen;
   Sampler sampler;
+  Routes routes;
+  std::vector<float> row_scales;                ///< By row of the step; an expert takes some.
+  std::vector<const std::byte*> expert_inputs;  ///< Of the rows that chose one expert.
+  Buffer<float> mixed;                          ///< [row, hidden]: the experts' weighted sum.
 };
 
 /// One split's share of one head's attention, as Attention leaves it.
@@ -94,11 +100,13 @@ struct Workspace {
 
   Buffer<float> residual, squares, branch, branch_squares, projected;
   Activations normed, attended, gated;
+  Activations expert_gated;     ///< By Choice::place.
   Buffer<Partial> partials;     ///< [row * heads + head, split]
   Buffer<float> partial_sums;   ///< [row * heads + head, split * head_dim]
   Buffer<float> logits;         ///< [output, vocab]
   std::vector<int32_t> tokens;  ///< By output, as is the next.
   std::vector<Logprobs> logprobs;
+  ExpertStats expert_stats;
 };
 
 }  // namespace longwave::cpu

@@ -72,15 +72,21 @@ kernels::DeviceAttention lower_attention(const AttentionSpec& spec, int projecte
   return lowered;
 }
 
-}  // namespace
-
-std::string unsupported(const Graph& graph) {
+std::string unsupported_heads(const Graph& graph) {
   if (const int size = largest_head(graph); kernels::kernel_head_dim(size) == 0) {
     const int most =
         std::ranges::max(kernels::kStepVariants, {}, &kernels::StepVariant::head_dim).head_dim;
     return "the GPU kernels take head sizes up to " + std::to_string(most) +
            ", and this model's head_dim is " + std::to_string(size);
   }
+  return {};
+}
+
+}  // namespace
+
+std::string unsupported(const Graph& graph) {
+  if (graph.has_experts()) return "this model is a mixture of experts, which only the CPU runs";
+  if (std::string reason = unsupported_heads(graph); !reason.empty()) return reason;
   if (graph.hidden > kernels::kMostFeatures) {
     return "the GPU kernels take a hidden_size up to " + std::to_string(kernels::kMostFeatures) +
            ", and this model's is " + std::to_string(graph.hidden);
@@ -95,10 +101,16 @@ std::string unsupported(const Graph& graph) {
          std::to_string(program.attentions.size());
 }
 
+Graph with_padded_heads(const Graph& graph) {
+  if (const std::string reason = unsupported_heads(graph); !reason.empty())
+    throw std::invalid_argument(reason);
+  return pad_heads(graph, kernels::kernel_head_dim(largest_head(graph)));
+}
+
 Graph with_kernel_heads(const Graph& graph) {
   if (const std::string reason = unsupported(graph); !reason.empty())
     throw std::invalid_argument(reason);
-  return pad_heads(graph, kernels::kernel_head_dim(largest_head(graph)));
+  return with_padded_heads(graph);
 }
 
 int max_splits(const AttentionSpec& spec) {

@@ -34,6 +34,7 @@ class ThreadedRanks final : public Backend {
       if (other.device != info_.device || other.device.starts_with("emu")) continue;
       info_.weight_bytes += other.weight_bytes;
       info_.weight_bytes_per_step += other.weight_bytes_per_step;
+      info_.expert_bytes += other.expert_bytes;
       info_.held_bytes += other.held_bytes;
       for (size_t i = 0; i < other.kv_groups.size(); ++i)
         info_.kv_groups[i].bytes_per_token += other.kv_groups[i].bytes_per_token;
@@ -42,6 +43,7 @@ class ThreadedRanks final : public Backend {
   }
 
   [[nodiscard]] const BackendInfo& info() const override { return info_; }
+  [[nodiscard]] ExpertStats expert_stats() const override { return shards_[0]->expert_stats(); }
 
   void map_pages(int group, int slot, int first_index, std::span<const int32_t> pages) override {
     for (const auto& each : shards_) each->map_pages(group, slot, first_index, pages);
