@@ -15,6 +15,7 @@ constexpr int kMaxLayers = 1 << 10;
 constexpr int kMaxHeads = 1 << 10;
 constexpr int kMaxHeadDim = 1 << 10;
 constexpr int kMaxWidth = 1 << 20;
+constexpr int kMaxExperts = 1 << 10;
 constexpr int kMaxVocab = 1 << 24;
 
 constexpr const char* kFull = "full_attention";
@@ -85,7 +86,9 @@ AttentionSpec Builder::attention_spec(QkNorm::Scope qk_norm) {
   for (const char* type : {kFull, kSliding}) {
     if (rope.has(type)) rope.reject(type, "; this family has no RoPE by layer");
   }
-  return spec_with(rope, fields_.positive("rope_theta", 10000), qk_norm);
+  Json merged = assumed_rope_;
+  merged.update(fields_.raw("rope_parameters"));
+  return spec_with(rope.with(merged), fields_.positive("rope_theta", 10000), qk_norm);
 }
 
 AttentionSpec Builder::full_attention_spec(QkNorm::Scope qk_norm) {
@@ -121,6 +124,27 @@ Activation Builder::activation(const std::string& key) const {
   if (name == "silu" || name == "swish") return kSilu;
   if (name == "gelu_pytorch_tanh" || name == "gelu_new") return kGeluTanh;
   fields_.reject(key, "; only silu and gelu_pytorch_tanh are supported");
+}
+
+Routing Builder::routing(int default_experts) const {
+  Routing routing{.experts = default_experts};
+  const char* named = nullptr;
+  for (const char* key : kExpertCountKeys) {
+    if (!fields_.has(key)) continue;
+    const int count = fields_.integer(key, 1, kMaxExperts);
+    if (named != nullptr && count != routing.experts)
+      fields_.reject(key, "; it must agree with " + std::string(named) + ", " +
+                              std::to_string(routing.experts));
+    named = key;
+    routing.experts = count;
+  }
+  routing.top_k = fields_.integer("num_experts_per_tok", 1, routing.experts);
+  return routing;
+}
+
+void Builder::pass_over_layers(int count) {
+  for (int layer = graph_.layers; layer < graph_.layers + count; ++layer)
+    source_.pass_over("model.layers." + std::to_string(layer) + ".");
 }
 
 Value Builder::layers(Value x, const std::function<Value(Value x, int layer)>& body) {
@@ -198,6 +222,7 @@ Value Builder::attention(Value x, const AttentionSpec& spec, Layout layout) {
     attention.query_norm = take_norm("self_attn.q_norm", spec.norm.query_size);
     attention.key_norm = take_norm("self_attn.k_norm", spec.norm.key_size);
   }
+  if (layout.sinks) attention.sinks = source_.take(prefix_ + "self_attn.sinks", {spec.heads});
   const Value attended = add_node(std::move(attention), qkv, spec.query_width());
   spread_rope(graph_, attended);
   return linear_out(attended, "out", "self_attn.o_proj", layout);
@@ -210,6 +235,17 @@ Value Builder::gated_mlp(Value x, Activation activation, Layout layout) {
                 "mlp.gate_up_proj", layout);
   return linear_out(add_node(op::Gate{activation}, gate_up, channels), "down", "mlp.down_proj",
                     layout);
+}
+
+Value Builder::experts(Value x, op::Experts mixture, const std::string& channels_key,
+                       const ExpertLayout& layout) {
+  const int channels = fields_.integer(channels_key, 1, kMaxWidth);
+  const Projection router = take_experts(source_, prefix_, hidden(), channels, layout, mixture);
+  const Value logits = add_node(op::Linear{"router", {router}, op::Linear::Sharding::kWhole}, x,
+                                mixture.routing.experts);
+  const Value mixed = add_node(std::move(mixture), x, hidden());
+  graph_.nodes[mixed].branch = logits;
+  return mixed;
 }
 
 Value Builder::add(Value residual, Value branch) {

@@ -7,24 +7,19 @@
 #include <string_view>
 #include <vector>
 
-#include "checkpoint/checkpoint.hpp"
 #include "graph/graph.hpp"
 #include "models/config.hpp"
+#include "models/expert_tensors.hpp"
+#include "models/tensor_source.hpp"
 
 namespace longwave {
-
-/// Gives the text model's tensors by the names that a checkpoint of text alone has for them.
-struct TensorSource {
-  std::function<Tensor(const std::string& name, const Shape& shape)> take;
-  /// With `tied`, the embedding's table, unless the checkpoint holds a head that differs from it.
-  std::function<Tensor(const Tensor& embedding, bool tied)> take_head;
-};
 
 /// How a layer's attention or MLP lies in the checkpoint.
 struct Layout {
   bool input_bias = false;
   bool output_bias = false;
   bool fused = false;  ///< Whether the first GEMM's parts are stacked in one tensor.
+  bool sinks = false;  ///< Whether attention has them.
 };
 
 class Builder {
@@ -51,6 +46,12 @@ class Builder {
   void offset_norms(float offset) { norm_offset_ = offset; }
   /// Later specs honour `partial_rotary_factor`, which is otherwise refused.
   void allow_partial_rope() { partial_rope_ = true; }
+  /// attention_spec() takes these `rope_parameters`, a JSON object, where the config has none.
+  void assume_rope(std::string_view parameters) { assumed_rope_ = Json::parse(parameters); }
+  /// The count of experts, under any of its names, and of those that a row chooses.
+  [[nodiscard]] Routing routing(int default_experts) const;
+  /// The checkpoint may hold this many more layers, which are not run.
+  void pass_over_layers(int count);
 
   /// Calls `body(x, layer)` for each layer's new residual, and returns the last. Names within it
   /// are those of the layer's own tensors.
@@ -60,6 +61,9 @@ class Builder {
   Value norm(Value x, std::string_view name);
   Value attention(Value x, const AttentionSpec& spec, Layout layout = {});
   Value gated_mlp(Value x, Activation activation, Layout layout = {});
+  /// A router and its experts, whose tensors this fills in. `channels_key` gives their width.
+  Value experts(Value x, op::Experts mixture, const std::string& channels_key,
+                const ExpertLayout& layout = {});
   Value add(Value residual, Value branch);
   Value scale(Value x, double factor);
   /// With the cap that `key` gives, if any.
@@ -95,6 +99,7 @@ class Builder {
   float epsilon_;
   float norm_offset_ = 0;
   bool partial_rope_ = false;
+  Json assumed_rope_ = Json::object();
   int layer_ = 0;
   std::string prefix_ = "model.";
   std::vector<std::string> notes_;

@@ -9,12 +9,15 @@
 namespace longwave {
 namespace {
 
-void refuse_missing_features(const Fields& fields) {
-  for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
+void refuse_experts(const Fields& fields) {
+  for (const char* key : kExpertCountKeys) {
     if (fields.has(key) && fields.raw(key) != 0) {
-      fields.reject(key, "; mixtures of experts are not supported, so choose a dense model");
+      fields.reject(key, ", but a model of type " + fields.text("model_type") + " has no experts");
     }
   }
+}
+
+void refuse_missing_features(const Fields& fields) {
   if (fields.has("quantization")) {
     fields.reject("quantization",
                   "; MLX's weights are not supported, so choose another checkpoint");
@@ -79,6 +82,7 @@ Config::Config(std::string_view json, std::string_view overrides, std::string_vi
       std::ranges::find(wrappers, fields().text("model_type"), &Multimodal::model_type);
   if (wrapper != wrappers.end()) take_text_model(**wrapper, changes);
   family_ = &find_family(fields());
+  if (!family_->has_experts) refuse_experts(fields());
   if (!multimodal_) check_generates_text(fields(), "ForCausalLM");
   add_defaults(object_, family_->defaults);
   // ModelOpt's own file says more than what it puts in config.json, if it puts anything there.

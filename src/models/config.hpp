@@ -1,6 +1,7 @@
 // A checkpoint's config.json, as its family's file reads it.
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,9 @@ namespace longwave {
 
 inline constexpr int kMaxPositions = 1 << 30;
 inline constexpr const char* kModelOptConfig = "hf_quant_config.json";
+/// Transformers takes these for one field.
+inline constexpr std::array kExpertCountKeys{"num_experts", "num_local_experts",
+                                             "n_routed_experts"};
 
 /// The text model's fields, with the overrides and its family's defaults merged in.
 class Config {

@@ -7,16 +7,21 @@ namespace longwave {
 
 extern const Family kGemma2;
 extern const Family kGemma3;
+extern const Family kGlm4Moe;
+extern const Family kGptOss;
 extern const Family kGranite;
+extern const Family kGraniteMoe;
 extern const Family kLlama;
 extern const Family kMinistral;
 extern const Family kMinistral3;
 extern const Family kMistral;
+extern const Family kMixtral;
 extern const Family kOlmo2;
 extern const Family kOlmo3;
 extern const Family kPhi3;
 extern const Family kQwen2;
 extern const Family kQwen3;
+extern const Family kQwen3Moe;
 extern const Family kQwen3VlText;
 extern const Family kSmolLm3;
 
@@ -26,8 +31,9 @@ extern const Multimodal kQwen3Vl;
 
 std::span<const Family* const> families() {
   static constexpr std::array kFamilies{
-      &kGemma2, &kGemma3, &kGranite, &kLlama, &kMinistral, &kMinistral3,  &kMistral,
-      &kOlmo2,  &kOlmo3,  &kPhi3,    &kQwen2, &kQwen3,     &kQwen3VlText, &kSmolLm3,
+      &kGemma2,    &kGemma3,     &kGlm4Moe,  &kGptOss,      &kGranite, &kGraniteMoe, &kLlama,
+      &kMinistral, &kMinistral3, &kMistral,  &kMixtral,     &kOlmo2,   &kOlmo3,      &kPhi3,
+      &kQwen2,     &kQwen3,      &kQwen3Moe, &kQwen3VlText, &kSmolLm3,
   };
   return kFamilies;
 }

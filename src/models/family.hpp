@@ -13,6 +13,7 @@ struct Family {
   /// A JSON object: what its class in Transformers assumes for an absent field.
   std::string_view defaults;
   void (*build)(Builder& model);
+  bool has_experts = false;
 };
 
 /// A checkpoint whose config nests a family's, under `text_config`. Only that part is loaded.

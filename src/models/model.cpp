@@ -52,14 +52,16 @@ struct Files {
 /// A tied head follows the checkpoint's embedding, and not an adapter's.
 TensorSource adapted(const TensorSource& source, Adapter& adapter) {
   const auto embedding = std::make_shared<Tensor>();
-  return {[source, embedding, &adapter](const std::string& name, const Shape& shape) {
-            const Tensor tensor = source.take(name, shape);
-            if (name == kEmbeddingName) *embedding = tensor;
-            return adapter.adapt(name, tensor);
-          },
-          [source, embedding, &adapter](const Tensor& /*adapted*/, bool tied) {
-            return adapter.adapt(kHeadName, source.take_head(*embedding, tied));
-          }};
+  TensorSource changed = source;
+  changed.take = [source, embedding, &adapter](const std::string& name, const Shape& shape) {
+    const Tensor tensor = source.take(name, shape);
+    if (name == kEmbeddingName) *embedding = tensor;
+    return adapter.adapt(name, tensor);
+  };
+  changed.take_head = [source, embedding, &adapter](const Tensor& /*adapted*/, bool tied) {
+    return adapter.adapt(kHeadName, source.take_head(*embedding, tied));
+  };
+  return changed;
 }
 
 Config read_config(const std::filesystem::path& folder, std::string_view overrides) {

@@ -42,13 +42,22 @@ std::optional<WeightFormat> rounding_format(const std::string& option,
 }
 
 void round_weights(Graph& graph, WeightFormat format) {
+  using enum op::Linear::Sharding;
   for (Node& node : graph.nodes) {
+    const auto round_parts = [&](std::string_view matrix, std::vector<Projection>& parts) {
+      const std::string name =
+          "the " + std::string(matrix) + " matrix of layer " + std::to_string(node.layer);
+      for (Projection& part : parts)
+        part.weight = rounded(part.weight, format, group_for(format, part.weight.cols), name);
+    };
+    if (auto* experts = node.as<op::Experts>()) {
+      round_parts("experts' gate/up", experts->gate_up);
+      round_parts("experts' down", experts->down);
+    }
+    // A router is small, and an error in it changes which experts run.
     auto* linear = node.as<op::Linear>();
-    if (linear == nullptr || linear->sharding == op::Linear::Sharding::kVocabulary) continue;
-    const std::string name =
-        "the " + std::string(linear->name) + " matrix of layer " + std::to_string(node.layer);
-    for (Projection& part : linear->parts)
-      part.weight = rounded(part.weight, format, group_for(format, part.weight.cols), name);
+    if (linear != nullptr && linear->sharding != kVocabulary && linear->sharding != kWhole)
+      round_parts(linear->name, linear->parts);
   }
 }
 

@@ -32,6 +32,20 @@ constexpr std::array kConfigs{
       "intermediate_size": 25600, "num_attention_heads": 64, "num_key_value_heads": 8,
       "head_dim": 128, "vocab_size": 151936, "tie_word_embeddings": false, "rms_norm_eps": 1e-6,
       "max_position_embeddings": 40960, "rope_theta": 1000000})"},
+    NamedConfig{"qwen3-30b-a3b", R"({
+      "model_type": "qwen3_moe", "num_hidden_layers": 48, "hidden_size": 2048,
+      "intermediate_size": 6144, "moe_intermediate_size": 768, "num_experts": 128,
+      "num_experts_per_tok": 8, "norm_topk_prob": true, "num_attention_heads": 32,
+      "num_key_value_heads": 4, "head_dim": 128, "vocab_size": 151936,
+      "max_position_embeddings": 40960, "rope_theta": 1000000})"},
+    NamedConfig{"gpt-oss-20b", R"({
+      "model_type": "gpt_oss", "num_hidden_layers": 24, "hidden_size": 2880,
+      "intermediate_size": 2880, "num_local_experts": 32, "num_attention_heads": 64,
+      "vocab_size": 201088, "quantization_config": {"quant_method": "mxfp4"}})"},
+    NamedConfig{"gpt-oss-120b", R"({
+      "model_type": "gpt_oss", "num_hidden_layers": 36, "hidden_size": 2880,
+      "intermediate_size": 2880, "num_local_experts": 128, "num_attention_heads": 64,
+      "vocab_size": 201088, "quantization_config": {"quant_method": "mxfp4"}})"},
     NamedConfig{"gemma-3-27b", R"({
       "model_type": "gemma3_text", "num_hidden_layers": 62, "hidden_size": 5376,
       "intermediate_size": 21504, "num_attention_heads": 32, "num_key_value_heads": 16,

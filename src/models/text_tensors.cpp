@@ -64,12 +64,34 @@ TextTensors::TextTensors(Checkpoint& checkpoint, const Config& config)
 TensorSource TextTensors::source() {
   const bool tied = config_.fields().flag("tie_word_embeddings", false);
   return {[this, tied](const std::string& name, const Shape& shape) {
-            const std::string stored = prefix_ + name.substr(kTextPrefix.size());
+            const std::string stored = stored_name(name);
             // Of two tied tensors, a writer may have kept either.
             const bool only_head = tied && name == kEmbeddingName && !has(stored) && has(head_);
             return only_head ? take(kHeadName, head_, shape) : take(name, stored, shape);
           },
-          [this](const Tensor& embedding, bool is_tied) { return take_head(embedding, is_tied); }};
+          [this](const Tensor& embedding, bool is_tied) { return take_head(embedding, is_tied); },
+          [this](const std::string& name) { return has(stored_name(name)); },
+          [this](const std::string& name, const Shape& shape, int parts) {
+            return take_blocks(stored_name(name), shape, parts);
+          },
+          [this](const std::string& start) { pass_over(stored_name(start)); }};
+}
+
+std::string TextTensors::stored_name(const std::string& name) const {
+  return prefix_ + name.substr(kTextPrefix.size());
+}
+
+std::vector<Tensor> TextTensors::take_blocks(const std::string& stored, const Shape& shape,
+                                             int parts) {
+  if (config_.quantisation().method() != "mxfp4")
+    checkpoint_.reject(stored + "_blocks", "is in MXFP4, but config.json's quant_method is not");
+  return take_mxfp4_stack(checkpoint_, stored, shape, parts);
+}
+
+void TextTensors::pass_over(const std::string& start) {
+  for (const std::string& name : checkpoint_.left_over()) {
+    if (name.starts_with(start)) checkpoint_.pass_over(name);
+  }
 }
 
 bool TextTensors::has(const std::string& stored) const {
@@ -80,7 +102,7 @@ bool TextTensors::has(const std::string& stored) const {
 // matches in its own way.
 Tensor TextTensors::take(const std::string& name, const std::string& stored, const Shape& shape) {
   const std::string module = module_of(stored);
-  if (shape.size() == 1 || !holds_quantised(checkpoint_, module))
+  if (shape.size() != 2 || !holds_quantised(checkpoint_, module))
     return checkpoint_.take(stored, shape);
   if (const auto* scheme = config_.quantisation().scheme_of(names_of(name, config_.multimodal())))
     return take_quantised(checkpoint_, module, shape, *scheme);

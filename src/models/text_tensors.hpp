@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "checkpoint/checkpoint.hpp"
 #include "models/builder.hpp"
@@ -29,6 +30,9 @@ class TextTensors {
  private:
   Tensor take(const std::string& name, const std::string& stored, const Shape& shape);
   Tensor take_head(const Tensor& embedding, bool tied);
+  std::vector<Tensor> take_blocks(const std::string& stored, const Shape& shape, int parts);
+  void pass_over(const std::string& start);
+  [[nodiscard]] std::string stored_name(const std::string& name) const;
   [[nodiscard]] bool has(const std::string& stored) const;
 
   Checkpoint& checkpoint_;

@@ -133,6 +133,10 @@ INSTANTIATE_TEST_SUITE_P(Quantised, Family,
 INSTANTIATE_TEST_SUITE_P(Quantised, FamilyWith,
                          Combine(Values("cpu", "cuda", "hip"), ValuesIn(kQuantisedCheckpoints)),
                          name_of);
+INSTANTIATE_TEST_SUITE_P(Experts, Family, Combine(Values("cpu"), ValuesIn(kExpertCheckpoints)),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Experts, FamilyWith, Combine(Values("cpu"), ValuesIn(kExpertCheckpoints)),
+                         name_of);
 
 }  // namespace
 }  // namespace longwave::test

@@ -64,9 +64,11 @@ class ScalarModel {
 
   Vector apply(const op::RmsNorm& op, const Vector& x) { return normalise(x, op.norm); }
 
-  Vector apply(const op::Linear& op, const Vector& x) {
+  Vector apply(const op::Linear& op, const Vector& x) { return multiply(op.parts, x); }
+
+  Vector multiply(std::span<const Projection> parts, const Vector& x) {
     Vector y;
-    for (const Projection& part : op.parts) {
+    for (const Projection& part : parts) {
       const std::span<const float> weights = values_of(part.weight);
       for (int64_t i = 0; i < part.weight.rows; ++i) {
         const double bias = part.bias.present() ? values_of(part.bias)[i] : 0.0;
@@ -87,7 +89,8 @@ class ScalarModel {
     const int periods = position_ / spec.growth.period;
     for (double& value : queries)
       value = round(value * (1 + spec.growth.rate * std::log1p(periods)));
-    return attend(queries, cache, spec);
+    return attend(queries, cache, spec,
+                  op.sinks.present() ? values_of(op.sinks) : std::span<const float>{});
   }
 
   static Vector apply(const op::Gate& op, const Vector& x) {
@@ -97,6 +100,60 @@ class ScalarModel {
       y[i] = x[i] / (1 + std::exp(-exponent)) * x[y.size() + i];
     }
     return y;
+  }
+
+  Vector apply(const op::Experts& op, const Vector& x) {
+    Vector y(x.size());
+    for (const auto& [expert, weight] : route(op, results_[node_->branch])) {
+      Vector both = multiply(std::span(op.gate_up).subspan(2 * expert, 2), x);
+      const double limit = op.clamp.limit;
+      for (size_t i = 0; limit > 0 && i < both.size(); ++i) {
+        both[i] = i < both.size() / 2 ? std::min(both[i], limit)
+                                      : std::clamp(both[i], -limit, limit) + op.clamp.up_offset;
+      }
+      const Vector own = multiply({&op.down[expert], 1}, apply(op::Gate{op.activation}, both));
+      for (size_t i = 0; i < y.size(); ++i) y[i] += weight * own[i];
+    }
+    return y;
+  }
+
+  /// The places of the `count` largest values; of equals, the first.
+  static std::vector<size_t> best_of(const Vector& values, int count) {
+    std::vector<size_t> places(values.size());
+    std::iota(places.begin(), places.end(), 0);
+    std::ranges::stable_sort(places, std::greater{}, [&](size_t i) { return values[i]; });
+    places.resize(count);
+    return places;
+  }
+
+  std::map<size_t, double> route(const op::Experts& op, Vector scores) {
+    const Routing& routing = op.routing;
+    const bool sigmoid = routing.scores == Routing::Scores::kSigmoid;
+    for (double& score : scores) score = std::exp(score);
+    const double all = std::accumulate(scores.begin(), scores.end(), 0.0);
+    for (double& score : scores) score /= sigmoid ? 1 + score : all;
+    Vector keys = scores;
+    for (int64_t i = 0; i < op.choice_bias.cols; ++i) keys[i] += values_of(op.choice_bias)[i];
+
+    const size_t size = keys.size() / routing.groups;
+    Vector groups;
+    for (size_t first = 0; first < keys.size(); first += size) {
+      const Vector own(&keys[first], &keys[first] + size);
+      groups.push_back(0);
+      for (const size_t i : best_of(own, std::min(2, routing.experts))) groups.back() += own[i];
+    }
+    Vector allowed(keys.size(), -INFINITY);
+    for (const size_t group : best_of(groups, routing.top_groups))
+      std::copy_n(&keys[group * size], size, &allowed[group * size]);
+
+    std::map<size_t, double> weights;
+    double total = 0;
+    for (const size_t expert : best_of(allowed, routing.top_k))
+      total += weights[expert] = scores[expert];
+    for (auto& [expert, weight] : weights)
+      weight *= routing.factor / (routing.renormalises ? total : 1);
+    for (int i = 0; i < routing.shared; ++i) weights[routing.experts + i] = 1;
+    return weights;
   }
 
   static Vector apply(const op::Scale& op, Vector x) {
@@ -142,8 +199,8 @@ class ScalarModel {
     return x;
   }
 
-  [[nodiscard]] Vector attend(const Vector& queries, const Cache& cache,
-                              const AttentionSpec& spec) const {
+  [[nodiscard]] Vector attend(const Vector& queries, const Cache& cache, const AttentionSpec& spec,
+                              std::span<const float> sinks) const {
     const size_t dim = spec.head_dim;
     const size_t first = std::max(0, position_ + 1 - spec.window);
     Vector out(queries.size());
@@ -158,7 +215,8 @@ class ScalarModel {
       }
       const double largest = std::ranges::max(weights);
       for (double& weight : weights) weight = std::exp(weight - largest);
-      const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+      const double sink = sinks.empty() ? 0 : std::exp(sinks[head] - largest);
+      const double total = std::accumulate(weights.begin(), weights.end(), sink);
       for (size_t at = 0; at < weights.size(); ++at) {
         const double share = round(weights[at] / total);
         for (size_t i = 0; i < dim; ++i)

@@ -170,8 +170,15 @@ TEST(SlidingWindow, IsIgnoredWhereItIsNotInUse) {
 TEST(Config, RefusesByName) {
   const std::pair<const char*, const char*> cases[] = {
       {R"("model_type": "gpt2")", "model_type is \"gpt2\""},
-      {R"("model_type": "qwen3_moe", "num_experts": 128)", "experts"},
-      {R"("model_type": "mixtral", "num_local_experts": 8)", "experts"},
+      {R"("num_local_experts": 8)", "type llama has no experts"},
+      {R"("model_type": "qwen2_moe", "num_experts": 60)", "model_type is \"qwen2_moe\""},
+      {R"("model_type": "mixtral", "num_local_experts": 0)", "num_local_experts is 0"},
+      {R"("model_type": "mixtral", "num_experts_per_tok": 9)", "num_experts_per_tok is 9"},
+      {R"("model_type": "mixtral", "num_experts": 4, "num_local_experts": 8)", "must agree"},
+      {R"("model_type": "qwen3_moe", "mlp_only_layers": 1)", "mlp_only_layers is 1"},
+      {R"("model_type": "qwen3_moe", "decoder_sparse_step": 0)", "decoder_sparse_step is 0"},
+      {R"("model_type": "glm4_moe", "n_group": 3)", "must divide the 128 experts"},
+      {R"("model_type": "glm4_moe", "n_group": 32)", "topk_group is 1"},
       {R"("quantization_config": {"quant_method": "awq"})", "quantization_config"},
       {R"("hidden_act": "gelu")", "hidden_act"},
       {R"("is_causal": false)", "is_causal"},

@@ -29,6 +29,11 @@ inline constexpr std::array kQuantisedCheckpoints{
     "quantised/fp8_blocks",    "quantised/gptq",         "quantised/gptq_int8",
     "quantised/gptq_v2",       "quantised/modelopt_fp8", "quantised/modelopt_mixed",
     "quantised/modelopt_nvfp4"};
+/// Mixtures of experts, in each layout of their tensors.
+inline constexpr std::array kExpertCheckpoints{
+    "experts/qwen3_moe",     "experts/qwen3_moe_fused", "experts/mixtral",
+    "experts/mixtral_fused", "experts/granitemoe",      "experts/granitemoe_fused",
+    "experts/gpt_oss",       "experts/gpt_oss_mxfp4",   "experts/glm4_moe"};
 
 inline std::string checkpoint_path(const std::string& name) {
   return LONGWAVE_TEST_DATA "/" + name;

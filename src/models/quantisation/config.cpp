@@ -153,14 +153,18 @@ std::optional<QuantisationScheme> model_opt_scheme(const Fields& fields) {
 
 QuantisationConfig QuantisationConfig::of_transformers(const Fields& fields) {
   QuantisationConfig config;
-  config.method_ =
-      one_of(fields, "quant_method", {"fp8", "compressed-tensors", "awq", "gptq", "modelopt"},
-             fields.has("quant_algo") ? std::optional("modelopt") : std::nullopt);
+  config.method_ = one_of(fields, "quant_method",
+                          {"fp8", "compressed-tensors", "awq", "gptq", "modelopt", "mxfp4"},
+                          fields.has("quant_algo") ? std::optional("modelopt") : std::nullopt);
   if (config.method_ == "modelopt")
     return of_model_opt(fields.has("quantization") ? fields.object("quantization") : fields);
   if (config.method_ == "fp8") config.read_fp8(fields);
   if (config.method_ == "awq") config.read_awq(fields);
   if (config.method_ == "gptq") config.read_gptq(fields);
+  if (config.method_ == "mxfp4") {
+    config.rules_.push_back(
+        {module_pattern("experts"), {Maker::kCompressedTensors, WeightFormat::kFp4, {1, 32}}});
+  }
   if (config.method_ == "compressed-tensors") {
     config.read_compressed_tensors(fields);
   } else {

@@ -1,6 +1,7 @@
 #include "models/quantisation/tensors.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <map>
@@ -193,6 +194,34 @@ bool holds_quantised(const Checkpoint& checkpoint, const std::string& module) {
 Tensor take_quantised(Checkpoint& checkpoint, const std::string& module, const Shape& shape,
                       const QuantisationScheme& scheme) {
   return MatrixReader(checkpoint, module, shape, scheme).read();
+}
+
+std::vector<Tensor> take_mxfp4_stack(Checkpoint& checkpoint, const std::string& name,
+                                     const Shape& shape, int parts) {
+  constexpr int64_t kGroupCols = 32;
+  const std::string blocks = name + "_blocks";
+  const auto [count, rows, cols] = std::array{shape[0], shape[1], shape[2]};
+  if (cols % kGroupCols != 0) {
+    checkpoint.reject(blocks, "has groups of 32 columns, but config.json calls for " +
+                                  std::to_string(cols) + " columns");
+  }
+  const int64_t groups = cols / kGroupCols;
+  const std::byte* codes =
+      checkpoint.take_stored(blocks, {"U8"}, {count, rows, groups, kGroupCols / 2}).bytes.data();
+  const std::byte* scales =
+      checkpoint.take_stored(name + "_scales", {"U8", "F8_E8M0"}, {count, rows, groups})
+          .bytes.data();
+  if (!StoredScales{ScaleType::kE8m0, {scales}}.all_finite(count * rows * groups))
+    checkpoint.reject(name + "_scales", "holds a scale that is not finite");
+  std::vector<Tensor> matrices;
+  for (int64_t i = 0; i < count * parts; ++i) {
+    const int64_t first_row = i / parts * rows + i % parts;
+    matrices.push_back(
+        stored_fp4_matrix(blocks, static_cast<int>(rows / parts), static_cast<int>(cols),
+                          {Packing::kRows, codes + first_row * cols / 2, parts * cols / 2},
+                          {ScaleType::kE8m0, {scales + first_row * groups, parts * groups, 1}}, 1));
+  }
+  return matrices;
 }
 
 std::vector<std::string> pass_over_extras(Checkpoint& checkpoint) {
