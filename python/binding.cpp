@@ -142,11 +142,16 @@ void bind_results(nb::module_& module) {
       .def_ro("drafted_tokens", &DraftStats::drafted_tokens)
       .def_ro("accepted_tokens", &DraftStats::accepted_tokens);
 
+  nb::class_<ExpertStats>(module, "ExpertStats")
+      .def_ro("layers", &ExpertStats::layers)
+      .def_ro("distinct", &ExpertStats::distinct);
+
   nb::class_<EngineStats>(module, "EngineStats")
       .def_ro("running", &EngineStats::running)
       .def_ro("waiting", &EngineStats::waiting)
       .def_ro("held_kv_tokens", &EngineStats::held_kv_tokens)
       .def_ro("preemptions", &EngineStats::preemptions)
+      .def_ro("experts", &EngineStats::experts)
       .def_ro("drafts", &EngineStats::drafts);
 
   nb::class_<EngineInfo>(module, "EngineInfo")
@@ -158,6 +163,8 @@ void bind_results(nb::module_& module) {
       .def_ro("eos_token_ids", &EngineInfo::eos_token_ids)
       .def_ro("weight_bytes", &EngineInfo::weight_bytes)
       .def_ro("weight_bytes_per_step", &EngineInfo::weight_bytes_per_step)
+      .def_ro("experts_per_token", &EngineInfo::experts_per_token)
+      .def_ro("expert_bytes", &EngineInfo::expert_bytes)
       .def_ro("kv_bytes_per_token", &EngineInfo::kv_bytes_per_token)
       .def_ro("kv_bytes_per_sequence", &EngineInfo::kv_bytes_per_sequence)
       .def_ro("kv_cache_tokens", &EngineInfo::kv_cache_tokens)

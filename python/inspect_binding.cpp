@@ -53,6 +53,7 @@ void bind_plan(nb::module_& module) {
       .def_ro("matrices", &PlanReport::matrices)
       .def_ro("ranks", &PlanReport::ranks)
       .def_ro("weight_bytes", &PlanReport::weight_bytes)
+      .def_ro("distinct_experts", &PlanReport::distinct_experts)
       .def_ro("card_bytes", &PlanReport::card_bytes);
 
   module.def(

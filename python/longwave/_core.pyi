@@ -87,12 +87,17 @@ class DraftStats:
     drafted_tokens: int
     accepted_tokens: int
 
+class ExpertStats:
+    layers: int
+    distinct: int
+
 class EngineStats:
     running: int
     waiting: int
     held_kv_tokens: int
     preemptions: int
     drafts: DraftStats
+    experts: ExpertStats
 
 class EngineInfo:
     device: str
@@ -103,6 +108,8 @@ class EngineInfo:
     eos_token_ids: list[int]
     weight_bytes: int
     weight_bytes_per_step: int
+    experts_per_token: int
+    expert_bytes: int
     kv_bytes_per_token: int
     kv_bytes_per_sequence: int
     kv_cache_tokens: int
@@ -208,6 +215,7 @@ class PlanReport:
     ranks: RanksReport | None
     weight_bytes: int
     card_bytes: int
+    distinct_experts: float
 
 class TraceEvent:
     die: int

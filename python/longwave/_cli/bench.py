@@ -48,6 +48,8 @@ class Timings:
     """For each of those steps, the tokens that each request had."""
     tokens: int = 0
     """That those steps gave: with speculation, more than one a request."""
+    distinct_experts: list[float] = field(default_factory=list)
+    """For each of those steps of a mixture, the experts that a layer read, in the mean."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,6 +73,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_sampling_arguments(parser, "greedy")
 
 
+def _experts_a_layer(earlier: _core.ExpertStats, later: _core.ExpertStats) -> float:
+    return (later.distinct - earlier.distinct) / (later.layers - earlier.layers)
+
+
 def time_batch(
     engine: _core.Engine, prompts: list[list[int]], params: _core.SamplingParams, output_len: int
 ) -> Timings:
@@ -80,7 +86,9 @@ def time_batch(
     lengths = {engine.submit(prompt, params): 0 for prompt in prompts}
     steps_needed = min(output_len - 1, MIN_TIMED_STEPS)
     finished = False
+    routes = engine.info.experts_per_token > 0
     while not finished:
+        earlier = engine.stats().experts if routes else None
         events = engine.step()
         now = time.perf_counter()
         served = {event.request for event in events}
@@ -90,6 +98,8 @@ def time_batch(
             timings.contexts.append(
                 [len(p) + n for p, n in zip(prompts, lengths.values(), strict=True)]
             )
+            if earlier is not None:
+                timings.distinct_experts.append(_experts_a_layer(earlier, engine.stats().experts))
         before = now
         for event in events:
             if event.finish is _core.FinishReason.ERROR:
@@ -112,18 +122,22 @@ def summarise(timings: Timings, info: _core.EngineInfo, read_rate: float) -> dic
     tokens_per_step = timings.tokens / (batch * len(steps))
     mean_ms = statistics.fmean(steps) / tokens_per_step
     kv_bytes = statistics.fmean(sum(map(info.kv_read_bytes, step)) for step in timings.contexts)
-    return {
+    experts = statistics.fmean(timings.distinct_experts or [0])
+    more_experts = experts - info.experts_per_token
+    weight_bytes = info.weight_bytes_per_step + more_experts * info.expert_bytes
+    figures = {
         "batch": batch,
         "tpot_ms": mean_ms,
         "tpot_median_ms": statistics.median(steps),
         "tpot_p99_ms": steps[math.ceil(0.99 * len(steps)) - 1],
-        "floor_ms": 1000 * (info.weight_bytes_per_step + kv_bytes) / read_rate,
+        "floor_ms": 1000 * (weight_bytes + kv_bytes) / read_rate,
         "ttft_ms": statistics.fmean(timings.first_token_ms),
         "tokens_per_s": 1000 * batch / mean_ms,
         "tokens_per_step": tokens_per_step,
         "timed_steps": len(steps),
         "read_gb_per_s": read_rate / 1e9,
     }
+    return figures | ({"distinct_experts": experts} if experts else {})
 
 
 def _load(arguments: argparse.Namespace, options: _core.EngineOptions) -> _core.Engine:
@@ -195,7 +209,6 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.num_prompts is None:
             columns["tokens_per_step"] = ".2f"
         note("these prompts are random, so they say nothing of how often drafts are right")
-    widths = [max(len(name), 8) for name in columns]
     results: dict[str, list[dict[str, Any]]] = {}
     for options in modes:
         engine = _load(arguments, options)
@@ -210,6 +223,9 @@ def run(arguments: argparse.Namespace) -> None:
             "input_len": arguments.input_len,
             "output_len": arguments.output_len,
         }
+        if engine.info.experts_per_token and arguments.num_prompts is None:
+            columns["distinct_experts"] = ".1f"
+        widths = [max(len(name), 8) for name in columns]
         if not results:
             read_rate = _core.measure_read_rate(engine.info.device, options.threads)
             if not arguments.json:

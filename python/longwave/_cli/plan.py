@@ -133,6 +133,8 @@ def run(arguments: argparse.Namespace) -> None:
             f"the weights do not fit: they take {weight_bytes / 1e9:.1f} GB on {card}, which has "
             f"{card_bytes / 1e9:.1f}; try --quantization, or more cards with --tensor-parallel"
         )
+    if plans[0][2].distinct_experts:
+        note("no GPU runs experts yet; in this model of one, each row chooses them at random")
     if not arguments.json:
         print(f"{title}; reads are modelled", file=sys.stderr)
         print_row(_COLUMNS, list(_COLUMNS.values()))
@@ -144,6 +146,8 @@ def run(arguments: argparse.Namespace) -> None:
             setting = {"model": model, "target": arguments.target, "batch": batch}
             setting |= {"context": context, "placement": mode.placement, "chosen": plan.placement}
             setting |= {"window": mode.window, "sync": mode.sync, "weight_bytes": weight_bytes}
+            if plan.distinct_experts:
+                setting |= {"distinct_experts": plan.distinct_experts}
             if plan.ranks:
                 setting |= {"tensor_parallel": cards}
                 setting |= {name: getattr(plan.ranks, name) for name in _RANK_FIGURES}
