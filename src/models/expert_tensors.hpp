@@ -1,5 +1,4 @@
-// The ways that a layer's experts lie in a checkpoint: each in tensors of its own, or all in
-// stacks.
+// How a layer's experts lie in a checkpoint: each in tensors of its own, or all in stacks.
 #pragma once
 
 #include <string>

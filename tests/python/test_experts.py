@@ -1,10 +1,13 @@
 """Mixtures of experts as users meet them. The C++ tests hold them to Transformers."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from checkpoints import DATA, read_checkpoint, write_checkpoint
 from command import records, refusal
 from longwave import LLM
+from longwave._cli.bench import Timings, summarise
 
 EXPERTS = DATA / "experts"
 STACK = "model.layers.0.mlp.experts.down_proj"
@@ -17,6 +20,14 @@ def test_bench_counts_the_distinct_experts():
     )
     assert one["distinct_experts"] == 3
     assert 3 < eight["distinct_experts"] < 19
+
+
+def test_the_floor_counts_only_those():
+    info = SimpleNamespace(
+        weight_bytes_per_step=1000, experts_per_token=2, expert_bytes=100, kv_read_bytes=lambda n: n
+    )
+    timings = Timings([1, 1], [1, 1], [[3, 4], [3, 4]], tokens=4, distinct_experts=[3, 4])
+    assert summarise(timings, info, read_rate=1000)["floor_ms"] == 1000 + 1.5 * 100 + 7
 
 
 def test_plan_models_the_experts_that_a_batch_chooses():

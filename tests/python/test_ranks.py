@@ -55,6 +55,12 @@ def test_every_process_rounds_its_weights(mpirun):
     assert tokens_of(map(json.loads, done.stdout.splitlines())) == expected, done.stderr
 
 
+def test_processes_divide_experts_and_count_them(mpirun):
+    flags = ["--device", "cpu", "-tp", 2, "--input-len", 4, "--output-len", 4, "--json"]
+    done = finished(mpirun(2, "bench", DATA / "experts/gpt_oss_mxfp4", *flags))
+    assert json.loads(done.stdout)["distinct_experts"] == 2
+
+
 def test_real_weights_under_mpirun(mpirun, real_model):
     flags = ["--device", "cpu", "--temperature", 0, "--max-new-tokens", 8, "-tp", 3]
     question = "What is the capital of France?"

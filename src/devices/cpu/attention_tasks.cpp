@@ -67,8 +67,7 @@ float query_scale(const AttentionSpec& spec, int position) {
   return static_cast<float>(spec.scale * (1 + spec.growth.rate * std::log1p(periods)));
 }
 
-/// What centring the keys takes off all of a query's scores. Only a sink, which has no key, can
-/// tell.
+/// What centring the keys takes off all of a query's scores. It matters only beside a sink.
 float centring_shift(const Workspace& work, const Layer& layer, int kv_head, const float* query) {
   if (layer.weights.sinks.empty() || !work.cache.rotated(layer.index, kv::kKeys)) return 0;
   const float* mean = work.cache.key_mean(layer.index, kv_head);

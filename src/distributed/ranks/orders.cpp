@@ -45,6 +45,7 @@ class Leader final : public Backend {
   }
 
   [[nodiscard]] const BackendInfo& info() const override { return shard_.info; }
+  [[nodiscard]] ExpertStats expert_stats() const override { return own_.expert_stats(); }
 
   void map_pages(int group, int slot, int first_index, std::span<const int32_t> pages) override {
     channel_->write(Order::kMapPages, group, slot, first_index, pages);
