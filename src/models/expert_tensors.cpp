@@ -89,6 +89,7 @@ class ExpertReader {
     const Tensor all = source_.take(
         name, layout_.transposed ? Shape{count, inputs, rows} : Shape{count, rows, inputs});
     std::vector<Tensor> weights;
+    weights.reserve(static_cast<size_t>(count) * parts);
     for (int64_t i = 0; i < int64_t{count} * parts; ++i) {
       weights.push_back(layout_.transposed ? all.part(i / parts * inputs, inputs, 0, rows)
                                                  .transposed()
