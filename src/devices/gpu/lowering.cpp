@@ -20,6 +20,16 @@ int largest_head(const Graph& graph) {
   return std::ranges::max(graph.attention_layers(), {}, &AttentionSpec::head_dim).head_dim;
 }
 
+std::string unsupported_heads(const Graph& graph) {
+  if (const int size = largest_head(graph); kernels::kernel_head_dim(size) == 0) {
+    const int most =
+        std::ranges::max(kernels::kStepVariants, {}, &kernels::StepVariant::head_dim).head_dim;
+    return "the GPU kernels take head sizes up to " + std::to_string(most) +
+           ", and this model's head_dim is " + std::to_string(size);
+  }
+  return {};
+}
+
 int group_blocks(const AttentionSpec& spec) {
   return ceil_div(spec.group_heads(), kernels::kNarrowRows);
 }
@@ -72,16 +82,6 @@ kernels::DeviceAttention lower_attention(const AttentionSpec& spec, int projecte
   return lowered;
 }
 
-std::string unsupported_heads(const Graph& graph) {
-  if (const int size = largest_head(graph); kernels::kernel_head_dim(size) == 0) {
-    const int most =
-        std::ranges::max(kernels::kStepVariants, {}, &kernels::StepVariant::head_dim).head_dim;
-    return "the GPU kernels take head sizes up to " + std::to_string(most) +
-           ", and this model's head_dim is " + std::to_string(size);
-  }
-  return {};
-}
-
 }  // namespace
 
 std::string unsupported(const Graph& graph) {
@@ -101,16 +101,16 @@ std::string unsupported(const Graph& graph) {
          std::to_string(program.attentions.size());
 }
 
-Graph with_padded_heads(const Graph& graph) {
-  if (const std::string reason = unsupported_heads(graph); !reason.empty())
-    throw std::invalid_argument(reason);
-  return pad_heads(graph, kernels::kernel_head_dim(largest_head(graph)));
-}
-
 Graph with_kernel_heads(const Graph& graph) {
   if (const std::string reason = unsupported(graph); !reason.empty())
     throw std::invalid_argument(reason);
   return with_padded_heads(graph);
+}
+
+Graph with_padded_heads(const Graph& graph) {
+  if (const std::string reason = unsupported_heads(graph); !reason.empty())
+    throw std::invalid_argument(reason);
+  return pad_heads(graph, kernels::kernel_head_dim(largest_head(graph)));
 }
 
 int max_splits(const AttentionSpec& spec) {
