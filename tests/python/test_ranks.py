@@ -57,7 +57,7 @@ def test_every_process_rounds_its_weights(mpirun):
 
 def test_processes_divide_experts_and_count_them(mpirun):
     flags = ["--device", "cpu", "-tp", 2, "--input-len", 4, "--output-len", 4, "--json"]
-    done = finished(mpirun(2, "bench", DATA / "experts/gpt_oss_mxfp4", *flags))
+    done = finished(mpirun(2, "bench", DATA / "experts/granitemoe", *flags))
     assert json.loads(done.stdout)["distinct_experts"] == 2
 
 
