@@ -14,7 +14,8 @@ import numpy as np
 
 from longwave import LLM, SamplingParams
 
-ANSWER_LEN = 96  # Past the spare page that a sequence is admitted with, so that some are pre-empted.
+# Past the spare page that a sequence is admitted with, so that some are pre-empted.
+ANSWER_LEN = 96
 TOPICS = ["tides", "bread", "chess", "rust", "owls", "glass", "maps", "sleep"]
 TASKS = ["Explain", "Write a poem on", "List facts on", "Tell a story of"]
 TASKS += ["Ask a riddle about", "Give a history of", "Argue against", "Teach a child about"]
