@@ -1,6 +1,7 @@
 #include "emulator/hazards.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <string>
 
 namespace longwave::emu {
@@ -64,16 +65,21 @@ int addend_latency(In in, In next, Generation generation) {
   return count + (generation == kCdna4 && (count > 2 || !next_is_plain) ? 2 : 1);
 }
 
-int after_matrix(In in, In next, Generation generation) {
+/// Whether `next` is an MFMA that adds to just the registers that `in` wrote.
+bool continues(In in, In next) {
+  const Operand& result = in.operands[0];
+  const Operand& addend = next.operands[kAddend];
+  return in.opcode->unit == Unit::kMatrix && next.opcode->unit == Unit::kMatrix &&
+         addend.slot() == result.slot() && addend.count == result.count;
+}
+
+/// If `forwarded`, this MFMA or a later one hands `next` all of its addend.
+int after_matrix(In in, In next, Generation generation, bool forwarded) {
   const Operand& result = in.operands[0];
   const Unit unit = next.opcode->unit;
   if (unit == Unit::kMatrix) {
     if (any_overlap(result, next, 1, kAddend)) return matrix_latency(in, generation);
-    const Operand& addend = next.operands[kAddend];
-    if (!overlap(result, addend) ||
-        (addend.index == result.index && addend.count == result.count)) {
-      return 0;
-    }
+    if (forwarded || !overlap(result, next.operands[kAddend])) return 0;
     return addend_latency(in, next, generation);
   }
   if (reads(next, result)) {
@@ -126,11 +132,13 @@ void Hazards::open(In in, uint64_t pc, int64_t cycle) {
 
 void Hazards::check(In in, int64_t cycle, const Program& program) const {
   if (in.opcode->unit == Unit::kScalar || in.opcode->unit == Unit::kScalarMemory) return;
-  for (const auto& [earlier, pc, started] : producers_) {
+  bool forwarded = false;
+  for (const auto& [earlier, pc, started] : producers_ | std::views::reverse) {
+    forwarded |= continues(*earlier, in);
     const int64_t passed = cycle - started - 1;
     if (passed >= earlier->window) continue;
     const int needed = earlier->opcode->unit == Unit::kMatrix
-                           ? after_matrix(*earlier, in, program.generation())
+                           ? after_matrix(*earlier, in, program.generation(), forwarded)
                            : after_vector(*earlier, in);
     if (passed >= needed) continue;
     throw Violation("hazard: it needs " + std::to_string(needed) + " wait state" +
