@@ -51,10 +51,10 @@ Tuning default_tuning(const Program& program, const DeviceProperties& device, St
   // Quantised tiles are deep enough to be whole.
   const bool small_tiles = step.packed && !step.quantised_weights;
   const bool in_blocks = step.packed || step.quantised_weights;
-  // Memory needs two whole tiles in flight, or three packed ones, but each delays a sync point.
-  const int in_flight = wide ? 2 : nearest(std::sqrt(rings), 1, small_tiles ? 3 : 2);
-  wave::Pacing pacing{
-      .reserve_tiles = std::max(4, in_flight + 2), .tiles_in_flight = in_flight, .producers = 1};
+  // Memory needs two tiles in flight, but each delays a sync point.
+  const int in_flight = wide ? 2 : nearest(std::sqrt(rings), 1, 2);
+  const bool large = small_tiles && !wide && rings > 6;
+  wave::Pacing pacing{.reserve_tiles = large ? 5 : 4, .tiles_in_flight = in_flight, .producers = 1};
   // Tiles of blocks or of a compressed cache take longer to request.
   if (in_blocks || step.quantised) pacing.producers = 2;
   // A ring of them no longer outlasts attention.

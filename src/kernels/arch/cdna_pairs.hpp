@@ -9,22 +9,11 @@ namespace longwave::wave {
 
 /// The contract is HopperPairs'.
 struct CdnaPairs : Cdna {
-  static LONGWAVE_DEVICE uint32_t splice(uint32_t word, uint32_t mask, uint32_t rest) {
-    return (word & mask) | rest;
-  }
-
-  static LONGWAVE_DEVICE uint32_t sum(uint32_t a, uint32_t b) {
-    return cut(low(a) + low(b), high(a) + high(b));
+  static LONGWAVE_DEVICE uint32_t fma(uint32_t a, uint32_t b, uint32_t c) {
+    return cut(__builtin_fmaf(low(a), low(b), low(c)), __builtin_fmaf(high(a), high(b), high(c)));
   }
   static LONGWAVE_DEVICE uint32_t product(uint32_t a, uint32_t b) {
     return cut(low(a) * low(b), high(a) * high(b));
-  }
-
-  static LONGWAVE_DEVICE uint32_t bytes_less(uint32_t word, int half, uint32_t byte) {
-    const auto difference = [&](int index) {
-      return static_cast<float>(word >> 8 * index & 0xFF) - static_cast<float>(byte);
-    };
-    return cut(difference(2 * half), difference(2 * half + 1));
   }
 
   class Scale {

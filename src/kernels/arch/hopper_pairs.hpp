@@ -8,32 +8,14 @@
 namespace longwave::wave {
 
 struct HopperPairs : Hopper {
-  /// (word & mask) | rest. With two constants, the compiler would take two instructions.
-  static LONGWAVE_DEVICE uint32_t splice(uint32_t word, uint32_t mask, uint32_t rest) {
-    asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(word) : "r"(mask), "r"(rest));
-    return word;
-  }
-
   /// These two must need no rounding.
-  static LONGWAVE_DEVICE uint32_t sum(uint32_t a, uint32_t b) {
-    asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  static LONGWAVE_DEVICE uint32_t fma(uint32_t a, uint32_t b, uint32_t c) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
     return a;
   }
   static LONGWAVE_DEVICE uint32_t product(uint32_t a, uint32_t b) {
     asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
-  }
-
-  /// The two bytes in one half of `word`, less a third. bf16 has room for only seven bits under
-  /// 128, so the eighth goes apart, where it turns 128 into 256.
-  static LONGWAVE_DEVICE uint32_t bytes_less(uint32_t word, int half, uint32_t byte) {
-    constexpr uint32_t kBoth = 0x10001;
-    const uint32_t bytes = zip_bytes(word, 0).at[half];
-    const auto difference = [&](uint32_t mask) {
-      return sum(splice(bytes, mask * kBoth, 0x4300 * kBoth),
-                 (byte & mask) * kBoth + 0xC300 * kBoth);
-    };
-    return sum(difference(0x7F), difference(0x80));
   }
 
   /// Multiplies pairs by an fp32 value, as the sum of two bf16 ones. Only the smaller product is

@@ -1,5 +1,5 @@
-// A lane's part of a block of quantised weights, and its way to bf16 in registers. The bit tricks
-// are Marlin's (arXiv 2408.11743).
+// A lane's part of a block of quantised weights, and its way to bf16 in registers. Such bit tricks
+// come from Marlin (arXiv 2408.11743).
 #pragma once
 
 #include <cstdint>
@@ -9,10 +9,11 @@
 
 namespace longwave::wave {
 
-/// The fp32 value of a block's scale.
+/// What QuantisedWords::level() must be multiplied by. For integers that gives 1 / 128 of the
+/// level.
 LONGWAVE_DEVICE float scale_of(WeightFormat format, uint32_t word) {
   const bool has_zero = format == WeightFormat::kInt8 || format == WeightFormat::kInt4;
-  return bit_cast<float>(word & (has_zero ? ~0xFFU : ~0U));
+  return bit_cast<float>(word & (has_zero ? ~0xFFU : ~0U)) * (has_zero ? 128.0F : 1.0F);
 }
 
 /// Four words of one row, or of an even row and the next, as in PackedWords: the pairs of one
@@ -84,14 +85,14 @@ struct QuantisedWords {
       constexpr uint32_t kTwoTo120 = 0x7B80;
       const uint32_t bytes = Pairs::zip_bytes(word, 0).at[half];
       return Pairs::product(bytes * 16 + (bytes & 0x80 * kBoth) * 240, kTwoTo120 * kBoth);
-    } else if constexpr (kFormat == WeightFormat::kInt8) {
-      return Pairs::bytes_less(word, half, zero);
-    } else if constexpr (kFormat == WeightFormat::kInt4) {
-      // In the low bits of 128, a number adds itself to it.
-      constexpr uint32_t k128 = 0x4300 * kBoth;
-      constexpr uint32_t kSigns = 0x8000 * kBoth;
-      return Pairs::sum(Pairs::splice(word >> 4 * half, 0xF * kBoth, k128),
-                        zero * kBoth + (k128 | kSigns));
+    } else if constexpr (kFormat != WeightFormat::kFp4) {
+      // As a bf16's bits, a number under 256 is 2^-133 of itself.
+      constexpr uint32_t kTwoTo126 = 0x7E80;
+      const int shift = kFormat == WeightFormat::kInt4 ? 4 * half : 0;
+      const uint32_t bits = kFormat == WeightFormat::kInt4 ? word & 0xF * kBoth << shift
+                                                           : Pairs::zip_bytes(word, 0).at[half];
+      return Pairs::fma(bits, (kTwoTo126 - (shift << 7)) * kBoth,
+                        Pairs::product(zero * kBoth, (kTwoTo126 | 0x8000) * kBoth));
     } else {
       // One product puts a code's sign and its other bits in their places, which gives 2^-126 of
       // its value. The fine scale's exponent makes up for that.

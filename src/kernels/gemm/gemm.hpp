@@ -89,7 +89,6 @@ class InputPanels {
           stream.release_several(count);
 #pragma unroll
         for (int i = 0; i < kTogether; ++i) {
-          if (kFillsRegisters<Format> && i > 0 && first + i >= panels) break;
 #pragma unroll
           for (int g = 0; g < kGroups; ++g) format.add(sums[g], blocks[i], operands_[g][first + i]);
         }

@@ -30,7 +30,7 @@ class ScreenedHead {
     const int strips = wave::min(kPassTiles, task.first + task.count - pass);
     const int feature = pass * kTileRows + 2 * team_lane();
     Vec<ScreenRow, 2> weights{};
-    if (2 * team_lane() < strips * kTileRows)
+    if (has_rows() && 2 * team_lane() < strips * kTileRows)
       weights = load<2>(launch().model.screen_rows + feature);
     for (int col = 0; col < cols(); col += kHeldCols<kGroups>) {
       if (pass == task.first || cols() > kHeldCols<kGroups>) {
@@ -47,9 +47,11 @@ class ScreenedHead {
                  });
     }
     Workgroup::barrier();
+    if (has_rows()) {
 #pragma unroll
-    for (int g = 0; g < kGroups; ++g)
-      write_bounds(features_of(g, pass, strips), weights, nominates);
+      for (int g = 0; g < kGroups; ++g)
+        write_bounds(features_of(g, pass, strips), weights, nominates);
+    }
     Arch::finish_stores();
     Workgroup::barrier();
   }
@@ -95,6 +97,10 @@ class ScreenedHead {
     return launch().model.ops[launch().model.screened_op];
   }
   [[nodiscard]] LONGWAVE_DEVICE int cols() const { return launch().model.hidden_stride; }
+  /// Whether this wave has any.
+  [[nodiscard]] LONGWAVE_DEVICE bool has_rows() const {
+    return Arch::wave() * Arch::kWaveSize < launch().step.row_count * kTeamLanes;
+  }
   [[nodiscard]] LONGWAVE_DEVICE OperandRows<kGroups> input() const {
     return {launch(), launch().buffers.normed, cols()};
   }
@@ -104,10 +110,23 @@ class ScreenedHead {
     residual.load();
     float sum = 0;
     float squares = 0x1p-100F;  // More than can underflow.
-    for (int col = team_lane() * kChunkValues; col < cols(); col += kTeamLanes * kChunkValues) {
-      for (const Bf16 value : load<kChunkValues>(launch_.buffers.normed + row * cols() + col).at) {
-        sum += wave::to_float(value);
-        squares += wave::to_float(value) * wave::to_float(value);
+    constexpr int kLoads = 4;
+    constexpr int kStep = kTeamLanes * kChunkValues;
+    const Bf16* input = launch_.buffers.normed + row * cols();
+#pragma unroll 1
+    for (int first = team_lane() * kChunkValues; first < cols(); first += kLoads * kStep) {
+      wave::Chunk chunks[kLoads] = {};
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) {
+        if (first + i * kStep < cols())
+          chunks[i] = load<4>(reinterpret_cast<const uint32_t*>(input + first + i * kStep));
+      }
+#pragma unroll
+      for (const wave::Chunk& chunk : chunks) {
+        for (const Bf16 value : wave::bit_cast<Vec<Bf16, kChunkValues>>(chunk).at) {
+          sum += wave::to_float(value);
+          squares += wave::to_float(value) * wave::to_float(value);
+        }
       }
     }
     sum = wave::reduce<Lanes, kTeamLanes>(sum, wave::Sum{});

@@ -1,8 +1,6 @@
 // How the narrow kernel multiplies each kind of streamed tile; InputPanels::sum() takes one.
 #pragma once
 
-#include <type_traits>
-
 #include "kernels/gemm/gemm_tiles.hpp"
 #include "kernels/held.hpp"
 #include "kernels/layout.hpp"
@@ -76,11 +74,6 @@ struct QuantisedWeightTiles {
     BlockGemm::multiply<kFormat>(sums, block, input);
   }
 };
-
-/// Whether a branch must keep the assembler from widening two blocks at once, and spilling.
-template <class Tiles>
-inline constexpr bool kFillsRegisters =
-    std::is_same_v<Tiles, QuantisedWeightTiles<WeightFormat::kInt8>>;
 
 /// Calls `visit(tiles)` with the type for a matrix's format.
 template <class Visit>

@@ -139,6 +139,7 @@ struct Hopper {
   /// A hint that the workgroup's `threads`, which all call, will soon read these bytes.
   static LONGWAVE_DEVICE void fetch_to_cache(const void* start, int bytes, int threads) {
     constexpr int kPieceBytes = 4096;
+#pragma unroll 1
     for (int at = thread() * kPieceBytes; at < bytes; at += threads * kPieceBytes) {
       asm volatile(
           "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char*>(start) + at),
