@@ -1,6 +1,6 @@
-// One full-size layer of Qwen3-8B in the emulator, whose counters check the traffic model.
+// One full-size layer of a model in the emulator, whose counters check the traffic model.
 //
-//   layer_traffic TARGET BATCH [PLACEMENT[:WINDOW] ...]
+//   layer_traffic MODEL TARGET BATCH [PLACEMENT[:WINDOW] ...]
 //
 // It fails if the model's reads from memory are 10% out, or its signals are not the write-backs.
 #include <cmath>
@@ -74,21 +74,21 @@ bool compare(const Model& model, const std::string& target, int batch, const std
 }  // namespace longwave
 
 int main(int argc, char** argv) try {
-  const int batch = argc < 3 ? 0 : std::stoi(argv[2]);
+  const int batch = argc < 4 ? 0 : std::stoi(argv[3]);
   if (batch < 1 || batch > longwave::kernels::kMaxRows) {
-    std::fputs("usage: layer_traffic TARGET BATCH(1-64) [PLACEMENT[:WINDOW] ...]\n", stderr);
+    std::fputs("usage: layer_traffic MODEL TARGET BATCH(1-64) [PLACEMENT[:WINDOW] ...]\n", stderr);
     return 2;
   }
-  std::vector<std::string> modes(argv + 3, argv + argc);
+  std::vector<std::string> modes(argv + 4, argv + argc);
   if (modes.empty()) modes = {"auto", "m-tile", "m-split", "flat"};
   const longwave::Model model =
-      longwave::load_model("synthetic:qwen3-8b", R"({"num_hidden_layers": 1, "vocab_size": 64})");
+      longwave::load_model(argv[1], R"({"num_hidden_layers": 1, "vocab_size": 64})");
   std::puts(
       "                           HBM reads, MB                   L2 hits        write-backs\n"
       "batch mode      compulsory  emulated  modelled   error  emulated  modelled emulated  "
       "planned");
   bool agrees = true;
-  for (const std::string& mode : modes) agrees &= longwave::compare(model, argv[1], batch, mode);
+  for (const std::string& mode : modes) agrees &= longwave::compare(model, argv[2], batch, mode);
   return agrees ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "layer_traffic: %s\n", error.what());

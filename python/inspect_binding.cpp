@@ -19,6 +19,7 @@ void bind_plan(nb::module_& module) {
       .def_ro("cross_die_signals", &Traffic::cross_die_signals)
       .def_ro("per_tile_signals", &Traffic::per_tile_signals)
       .def_ro("hbm_read_bytes", &Traffic::hbm_read_bytes)
+      .def_ro("busiest_die", &Traffic::busiest_die)
       .def_ro("compulsory_bytes", &Traffic::compulsory_bytes)
       .def_prop_ro("l2_hit_rate", &Traffic::l2_hit_rate);
 

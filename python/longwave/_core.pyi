@@ -181,6 +181,7 @@ class Traffic:
     per_tile_signals: int
     hbm_read_bytes: int
     compulsory_bytes: int
+    busiest_die: float
     l2_hit_rate: float
 
 class WeightPatch:

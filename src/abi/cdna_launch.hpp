@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "abi/block_format.hpp"
+#include "abi/experts.hpp"
 #include "abi/tile.hpp"
 
 namespace longwave::kernels {
@@ -27,6 +29,10 @@ struct LargeGemmLaunch {
   float* sums;
   int32_t first_col;
   int32_t end_col;
+  int32_t outputs;  ///< Of one expert, if it is grouped.
+  ExpertTiles groups;
+  const std::byte* blocks;  ///< The weights, unless they are in bf16.
+  BlockFormat format;
 };
 
 /// The workgroups that the hardware put on each die, and how many saw all the others start.

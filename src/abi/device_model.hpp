@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "abi/block_format.hpp"
+#include "abi/experts.hpp"
 #include "abi/kv_format.hpp"
 #include "abi/operators.hpp"
 #include "abi/task.hpp"
@@ -67,15 +68,33 @@ struct GateExponent {
   }
 };
 
+/// Divides by a product, where a GPU would take thirty instructions.
+struct Divisor {
+  static constexpr int kBits = 31;
+
+  int32_t value;
+  uint32_t inverse;
+
+  static constexpr Divisor of(int value) { return {value, (1U << kBits) / value + 1}; }
+
+  /// The dividend times the value must be under 2^kBits.
+  [[nodiscard]] constexpr int quotient(int dividend) const {
+    return static_cast<int>(uint64_t{inverse} * static_cast<uint32_t>(dividend) >> kBits);
+  }
+};
+
 /// A TiledOp. Vectors are [instance][rows], and fp32.
 struct DeviceOp : StackedMatrices {
   const Bf16* input;         ///< [row][cols]
   const float* bias;         ///< Times the factor; or null.
   const float* branch_norm;  ///< Of kAddNorm.
   const float* next_norm;    ///< With Ending::kResidual; ones where no norm follows.
+  const float* expert_bias;  ///< [instance][expert][rows], or null.
+  const float* choice_bias;  ///< [instance][expert], or null.
   float factor;
   float epsilon;
   GateExponent gate;
+  Divisor tiles;          ///< Of its rows.
   int32_t output_stride;  ///< With Ending::kProjected or kGated.
   int32_t k_splits;       ///< The plan's.
   int32_t first_all_reduce;
@@ -83,6 +102,8 @@ struct DeviceOp : StackedMatrices {
   Ending ending;
   bool normalises;
   bool exchanged;
+  /// Whether an instance has a matrix for each expert. The sizes are then one expert's.
+  bool routed;
 
   [[nodiscard]] constexpr int all_reduce(int instance) const {
     return first_all_reduce + instance * all_reduce_stride;
@@ -98,21 +119,6 @@ struct alignas(8) ScreenRow {
 
   float step;
   float error;  ///< Bounds a logit's error for an input of norm 1.
-};
-
-/// Divides by a product, where a GPU would take thirty instructions.
-struct Divisor {
-  static constexpr int kBits = 31;
-
-  int32_t value;
-  uint32_t inverse;
-
-  static constexpr Divisor of(int value) { return {value, (1U << kBits) / value + 1}; }
-
-  /// The dividend times the value must be under 2^kBits.
-  [[nodiscard]] constexpr int quotient(int dividend) const {
-    return static_cast<int>(uint64_t{inverse} * static_cast<uint32_t>(dividend) >> kBits);
-  }
 };
 
 /// One layer's keys, or its values, in a cache that has compressed types.
@@ -140,6 +146,7 @@ struct DeviceAttention {
   KvPool kv;
   const float* head_norms;        ///< [instance][query, key][head_dim], or null.
   const float* projection_norms;  ///< [instance][the queries, then the keys], or null.
+  const float* sinks;             ///< [instance][head], times log2(e); or null.
   /// [head_dim / 2]: RoPE's turns a position, as 64-bit fractions. A product with the position
   /// wraps at whole turns, so the angle is exact at any length, with no table.
   const uint64_t* rope_turns;
@@ -191,6 +198,7 @@ struct DeviceModel {
   int32_t logit_stride;
   DeviceOp ops[kMaxOps];
   DeviceAttention attentions[kMaxAttentions];
+  DeviceRouting routing;
 };
 
 }  // namespace longwave::kernels

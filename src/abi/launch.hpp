@@ -58,6 +58,11 @@ struct Buffers {
   float* tile_maxima;    ///< [output][tile]: the largest logit, or +infinity for a NaN.
   int32_t* last_tokens;  ///< [slot]
   ScreenBounds* screen_bounds;
+  Bf16* expert_gated;  ///< [row][expert][channel_stride]
+  Bf16*
+      expert_results;  ///< [row][kMostChoices][hidden_stride], in the wide kernel, as is the next.
+  Choice* choices;     ///< [row][kMostChoices]
+  ExpertCounters expert_counters;
 };
 
 /// What a step's head leaves, as in Buffers.

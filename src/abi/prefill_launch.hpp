@@ -28,6 +28,32 @@ enum class RowJob : uint8_t {
   kKeepExact,       ///< Follows attention on a compressed cache.
   kHeadInput,       ///< An output's row of normed -> gated
   kLogits,          ///< An output's sums -> logits, token
+  // The rest are for experts.
+  kRoute,       ///< A router's projected -> choices, for kNarrowRows rows
+  kSort,        ///< normed -> a copy for each choice
+  kExpertGate,  ///< As kGate, for one choice.
+  kMix,         ///< The choices' results -> projected
+};
+
+/// A large step's choices of experts. Each has a place, and an expert's places are adjacent.
+struct SortedChoices {
+  DeviceRouting routing;
+  const float* choice_bias;  ///< Or null, as may be the next.
+  const float* bias;         ///< [expert][output], of the last GEMM.
+  Choice* choices;           ///< [row][kMostChoices], as are the next two.
+  int32_t* tickets;          ///< Among those of the same expert.
+  int32_t* places;
+  int32_t* counts;  ///< [expert]. They start and end as zeros.
+  ExpertTile* tiles;
+  int32_t* tile_count;
+  int32_t* experts;  ///< [place], as are the rest.
+  float* scales;
+  Bf16* hidden;  ///< The first GEMM's input, and then the second's results.
+  Bf16* gates_and_ups;
+  Bf16* gated;
+  ExpertCounters counters;
+  int32_t tile_rows;
+  int32_t end_row;
 };
 
 /// The head of a step with more outputs than the step kernel takes.
@@ -83,6 +109,7 @@ struct PrefillLaunch {
   int32_t row_count;       ///< Of the whole chunk.
   int32_t prefetch_bytes;  ///< Of each row's cache, with kHeads.
   LargeHead head;
+  SortedChoices experts;
 };
 
 /// Flash attention on a compressed cache. The key and value tensors give only their sizes.

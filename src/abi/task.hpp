@@ -46,18 +46,23 @@ enum class TaskKind : uint8_t {
   kInput,
   /// A branch, normalised.
   kAddNorm,
+  /// Weighs each row's experts' results, and adds them up.
+  kMix,
   /// Adds up a split GEMM's sums.
   kSum,
   /// Lays the ranks' logits side by side.
   kGather,
+  /// A share of the tiles of the experts that the step's rows chose, laid end to end. Every worker
+  /// has one. Those of the gates and ups work the routes out, which then serve their worker for the
+  /// rest of the layer.
+  kExperts,
   /// A share of the rows: normalises all of a row's queries together, and all of its keys.
   kProjectionNorm,
   /// A share of the (row, KV head) pairs: key norm and RoPE -> cache. In a plan without these,
   /// kAttend takes the step's own keys and values from the projection, and appends them itself.
   kAppend,
   /// A share of the (row, split, KV head) items: query norm and RoPE; cache -> attended for a row
-  /// of
-  /// one split, partials for the others.
+  /// of one split, partials for the others.
   kAttend,
   /// A share of the (row, head) pairs: partials -> attended, for rows of several splits.
   kMerge,
@@ -72,7 +77,7 @@ constexpr bool takes_share(TaskKind kind) { return kind > TaskKind::kGather; }
 
 /// Whether Task::op counts among a program's attention operators, and not its tiled ones.
 constexpr bool belongs_to_attention(TaskKind kind) {
-  return takes_share(kind) && kind != TaskKind::kSample;
+  return kind > TaskKind::kExperts && kind != TaskKind::kSample;
 }
 
 inline constexpr uint16_t kNoCounter = 0xFFFF;

@@ -69,6 +69,10 @@ struct StagedTiles {
   int32_t end_col;
 };
 
+/// A cursor that learns of some of its tiles only as the kernel runs.
+template <class Cursor>
+concept GatedCursor = Cursor::kHasGates;
+
 template <int kCount>
 struct HeldTiles {
   const Bf16* at[kCount];

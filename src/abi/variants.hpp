@@ -11,8 +11,9 @@ namespace longwave::kernels {
 /// card has shown that it pays.
 enum class Batch : uint8_t { kNarrow, kDouble, kWide };
 enum class Cache : uint8_t { kPlain, kQuantised };
-/// On AMD tracing is a scalar branch in every kernel, so those that trace are not built.
-enum class Tracing : uint8_t { kUntraced, kTraced };
+/// A full kernel has tracing, attention's sinks and, unless it is double, experts. A lean one is
+/// spared their code, which a small model's step would feel. Only NVIDIA has those.
+enum class Extent : uint8_t { kLean, kFull };
 /// Whether a build has it for the targets of which it takes only a sample.
 enum class Sample : uint8_t { kOut, kIn };
 
@@ -20,51 +21,57 @@ struct StepVariant {
   int head_dim;
   Batch batch;
   Cache cache;
-  Tracing tracing;
+  Extent extent;
   Sample sample;
 
   [[nodiscard]] constexpr bool quantised() const { return cache == Cache::kQuantised; }
-  [[nodiscard]] constexpr bool traced() const { return tracing == Tracing::kTraced; }
+  [[nodiscard]] constexpr bool full() const { return extent == Extent::kFull; }
 };
 
 // cmake/Variants.cmake reads these rows, so keep one to a line.
 // clang-format off
 inline constexpr StepVariant kStepVariants[] = {
-    {64, Batch::kNarrow, Cache::kPlain, Tracing::kUntraced, Sample::kIn},
-    {64, Batch::kNarrow, Cache::kPlain, Tracing::kTraced, Sample::kOut},
-    {64, Batch::kNarrow, Cache::kQuantised, Tracing::kUntraced, Sample::kIn},
-    {64, Batch::kDouble, Cache::kPlain, Tracing::kUntraced, Sample::kOut},
-    {64, Batch::kDouble, Cache::kPlain, Tracing::kTraced, Sample::kOut},
-    {64, Batch::kWide, Cache::kPlain, Tracing::kUntraced, Sample::kIn},
-    {64, Batch::kWide, Cache::kPlain, Tracing::kTraced, Sample::kOut},
-    {64, Batch::kWide, Cache::kQuantised, Tracing::kUntraced, Sample::kIn},
-    {128, Batch::kNarrow, Cache::kPlain, Tracing::kUntraced, Sample::kIn},
-    {128, Batch::kNarrow, Cache::kPlain, Tracing::kTraced, Sample::kOut},
-    {128, Batch::kNarrow, Cache::kQuantised, Tracing::kUntraced, Sample::kIn},
-    {128, Batch::kDouble, Cache::kPlain, Tracing::kUntraced, Sample::kOut},
-    {128, Batch::kDouble, Cache::kPlain, Tracing::kTraced, Sample::kOut},
-    {128, Batch::kWide, Cache::kPlain, Tracing::kUntraced, Sample::kIn},
-    {128, Batch::kWide, Cache::kPlain, Tracing::kTraced, Sample::kOut},
-    {128, Batch::kWide, Cache::kQuantised, Tracing::kUntraced, Sample::kIn},
-    {256, Batch::kNarrow, Cache::kPlain, Tracing::kUntraced, Sample::kOut},
-    {256, Batch::kNarrow, Cache::kPlain, Tracing::kTraced, Sample::kOut},
-    {256, Batch::kNarrow, Cache::kQuantised, Tracing::kUntraced, Sample::kOut},
-    {256, Batch::kDouble, Cache::kPlain, Tracing::kUntraced, Sample::kOut},
-    {256, Batch::kDouble, Cache::kPlain, Tracing::kTraced, Sample::kOut},
-    {256, Batch::kWide, Cache::kPlain, Tracing::kUntraced, Sample::kOut},
-    {256, Batch::kWide, Cache::kPlain, Tracing::kTraced, Sample::kOut},
-    {256, Batch::kWide, Cache::kQuantised, Tracing::kUntraced, Sample::kOut},
+    {64, Batch::kNarrow, Cache::kPlain, Extent::kLean, Sample::kOut},
+    {64, Batch::kNarrow, Cache::kPlain, Extent::kFull, Sample::kIn},
+    {64, Batch::kNarrow, Cache::kQuantised, Extent::kLean, Sample::kOut},
+    {64, Batch::kNarrow, Cache::kQuantised, Extent::kFull, Sample::kIn},
+    {64, Batch::kDouble, Cache::kPlain, Extent::kLean, Sample::kOut},
+    {64, Batch::kDouble, Cache::kPlain, Extent::kFull, Sample::kOut},
+    {64, Batch::kWide, Cache::kPlain, Extent::kLean, Sample::kOut},
+    {64, Batch::kWide, Cache::kPlain, Extent::kFull, Sample::kIn},
+    {64, Batch::kWide, Cache::kQuantised, Extent::kLean, Sample::kOut},
+    {64, Batch::kWide, Cache::kQuantised, Extent::kFull, Sample::kIn},
+    {128, Batch::kNarrow, Cache::kPlain, Extent::kLean, Sample::kOut},
+    {128, Batch::kNarrow, Cache::kPlain, Extent::kFull, Sample::kIn},
+    {128, Batch::kNarrow, Cache::kQuantised, Extent::kLean, Sample::kOut},
+    {128, Batch::kNarrow, Cache::kQuantised, Extent::kFull, Sample::kIn},
+    {128, Batch::kDouble, Cache::kPlain, Extent::kLean, Sample::kOut},
+    {128, Batch::kDouble, Cache::kPlain, Extent::kFull, Sample::kOut},
+    {128, Batch::kWide, Cache::kPlain, Extent::kLean, Sample::kOut},
+    {128, Batch::kWide, Cache::kPlain, Extent::kFull, Sample::kIn},
+    {128, Batch::kWide, Cache::kQuantised, Extent::kLean, Sample::kOut},
+    {128, Batch::kWide, Cache::kQuantised, Extent::kFull, Sample::kIn},
+    {256, Batch::kNarrow, Cache::kPlain, Extent::kLean, Sample::kOut},
+    {256, Batch::kNarrow, Cache::kPlain, Extent::kFull, Sample::kOut},
+    {256, Batch::kNarrow, Cache::kQuantised, Extent::kLean, Sample::kOut},
+    {256, Batch::kNarrow, Cache::kQuantised, Extent::kFull, Sample::kOut},
+    {256, Batch::kDouble, Cache::kPlain, Extent::kLean, Sample::kOut},
+    {256, Batch::kDouble, Cache::kPlain, Extent::kFull, Sample::kOut},
+    {256, Batch::kWide, Cache::kPlain, Extent::kLean, Sample::kOut},
+    {256, Batch::kWide, Cache::kPlain, Extent::kFull, Sample::kOut},
+    {256, Batch::kWide, Cache::kQuantised, Extent::kLean, Sample::kOut},
+    {256, Batch::kWide, Cache::kQuantised, Extent::kFull, Sample::kOut},
 };
 // clang-format on
 
 inline constexpr int kStepVariantCount = sizeof(kStepVariants) / sizeof(StepVariant);
 
 /// Its place in the table, or -1.
-constexpr int find_variant(int head_dim, Batch batch, bool quantised, bool traced) {
+constexpr int find_variant(int head_dim, Batch batch, bool quantised, bool full) {
   for (int i = 0; i < kStepVariantCount; ++i) {
     const StepVariant& row = kStepVariants[i];
     if (row.head_dim == head_dim && row.batch == batch && row.quantised() == quantised &&
-        row.traced() == traced)
+        row.full() == full)
       return i;
   }
   return -1;

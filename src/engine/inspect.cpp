@@ -37,14 +37,18 @@ MatrixReaders readers_of(int op, const Plan& plan, const Program& program) {
   MatrixReaders matrix{std::string(program.ops[op].name), rows, cols, {}};
   for (int worker = 0; worker < plan.workers(); ++worker) {
     for (const Task& task : plan.tasks_of(worker)) {
-      if (task.kind != TaskKind::kGemm || task.op != op || task.instance != 0) continue;
-      const int top = task.first * kTileRows;
+      const bool share = task.kind == TaskKind::kExperts;
+      if ((task.kind != TaskKind::kGemm && !share) || task.op != op || task.instance != 0) continue;
+      // The rows then stand for those of all the chosen experts.
+      const int top = share ? rows * task.first / task.count : task.first * kTileRows;
+      const int height =
+          share ? rows * (task.first + 1) / task.count - top : task.count * kTileRows;
       const int left = first_col(cols, task.k_split, splits);
       matrix.patches.push_back(
           {.die = plan.topology.die_of(worker),
            .worker = worker,
            .first_row = top,
-           .rows = std::min(task.count * kTileRows, rows - top),
+           .rows = std::min(height, rows - top),
            .first_col = left,
            .cols = std::min(cols, first_col(cols, task.k_split + 1, splits)) - left,
            .row_tile = task.row_tile == kAllRows ? -1 : task.row_tile});
@@ -131,9 +135,7 @@ PlanReport report_plan(const std::string& model, const EngineOptions& options,
                        const std::string& target, int batch, int cached_tokens) {
   const Model opened = outline_model(model, options);
   check_step(opened, batch, cached_tokens);
-  // Experts can be planned, though no GPU kernel runs them.
-  Graph graph =
-      opened.has_experts() ? gpu::with_padded_heads(opened) : gpu::with_kernel_heads(opened);
+  Graph graph = gpu::with_kernel_heads(opened);
   if (options.tensor_parallel != 1) graph = shard(graph, 0, options.tensor_parallel);
   const Program program = fuse(graph);
   const Topology topology = named_topology(target);

@@ -22,10 +22,13 @@ int index_in(std::vector<T>& table, const T& entry) {
 QuantisedBlock layout_of(const TiledOp& op, const Stage& stage) {
   if (!op.routing.present()) return quantised_layout(stage.parts, op.ending);
   QuantisedBlock common = quantised_layout(stage.parts_of(0, op.routing), op.ending);
-  for (int expert = 1; expert < op.routing.experts; ++expert) {
+  for (int expert = 1; expert < op.routing.all_experts(); ++expert) {
     const QuantisedBlock own = quantised_layout(stage.parts_of(expert, op.routing), op.ending);
-    if (own.format != common.format) return {};
-    common.span = std::max(common.span, own.span);
+    if (own.format == common.format) {
+      common.span = std::max(common.span, own.span);
+    } else if (expert < op.routing.experts) {
+      return {};
+    }
   }
   return common;
 }

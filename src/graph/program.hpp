@@ -37,11 +37,11 @@ struct TiledOp {
   /// Of a GEMM: blocks that hold each instance's fused matrix exactly. With kBf16 it is not held
   /// quantised, whatever its parts are.
   QuantisedBlock quantised{};
-  /// If present, the GEMM has a matrix for each expert, and a task takes its tiles of every one
-  /// that a row chose. It works the choices out from the router's logits, which an ordinary GEMM
+  /// If present, the GEMM has a matrix for each expert, and reads those that a row chose.
+  /// The choices follow from the router's logits, which an ordinary GEMM
   /// has left as Ending::kProjected. A gated GEMM keeps a result for each choice; the one after it
-  /// weighs a row's results, biases included, and adds them in the experts' order. The sizes above
-  /// are one expert's, and `quantised` leaves out the shared experts.
+  /// weighs a row's results, biases included, and adds them in a fixed order. The sizes above
+  /// are one expert's, and the shared ones need not have the format of `quantised`.
   Routing routing{};
   GateClamp clamp{};  ///< With routing and Ending::kGated.
 

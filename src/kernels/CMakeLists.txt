@@ -28,7 +28,7 @@ if(LONGWAVE_HAVE_HIP)
   foreach(target ${LONGWAVE_AMD_TARGETS})
     set(variant 0)
     foreach(row ${LONGWAVE_STEP_VARIANTS})
-      if(row MATCHES "kUntraced" AND NOT row MATCHES "kDouble" AND
+      if(row MATCHES "kFull" AND NOT row MATCHES "kDouble" AND
          (row MATCHES "Sample::kIn" OR NOT LONGWAVE_SAMPLED_TARGETS MATCHES ${target}))
         longwave_amd_object(longwave_step_code ${target}.${variant} ${target} step/step_cdna.hip
           ${long_kernel} -DLONGWAVE_VARIANT=${variant})

@@ -14,6 +14,14 @@ LONGWAVE_DEVICE float activate(float x, GateExponent gate) {
   return x * Arch::reciprocal(1 + Arch::exp2(x * __builtin_fmaf(gate.cubic * x, x, gate.linear)));
 }
 
+/// An expert's activation times its up, as GateClamp says. A NaN stays one.
+LONGWAVE_DEVICE float clamped_gate(float gate, float up, GateExponent exponent,
+                                   const DeviceRouting& routing) {
+  const float limit = routing.gate_limit;
+  up = up > limit ? limit : up < -limit ? -limit : up;
+  return activate(gate > limit ? limit : gate, exponent) * (up + routing.up_offset);
+}
+
 /// cap tanh(x / cap), which reaches the cap where the exponential overflows.
 class SoftCap {
  public:

@@ -114,11 +114,51 @@ struct SampleScratch {
   int32_t rank_in_bin;
 };
 
+struct RouteScratch {
+  /// A whole number of waves.
+  static constexpr int kExperts = kMostExperts + 64;
+
+  uint32_t chosen[kExperts];
+};
+
+struct alignas(8) SortedChoice {
+  static constexpr uint16_t kNone = 0xFFFF;
+
+  uint16_t expert;
+  uint16_t row;
+  float weight;
+};
+
+/// The experts that a step's rows chose in the latest layer.
+template <int kRows>
+struct RouteLists {
+  alignas(16) uint16_t chosen[kRows][kMostChoices];  ///< And then SortedChoice::kNone.
+  /// In order, each once. The tile stream reads these two.
+  uint16_t experts[kRows == kNarrowRows ? kRows * kMostChoices : kMostExperts + kMostChoices];
+  int32_t count;
+};
+
+template <int kRows>
+struct Routes : RouteLists<kRows> {};
+
+template <>
+struct Routes<kNarrowRows> : RouteLists<kNarrowRows> {
+  float weights[kNarrowRows][kMostChoices];
+  SortedChoice sorted[kNarrowRows * kMostChoices + kNarrowRows + 1];  ///< The last few are of none.
+};
+
+/// In their place, in a kernel with no experts.
+struct NoRoutes {};
+
+template <class AnyRoutes>
+inline constexpr bool kRoutes = !std::is_same_v<AnyRoutes, NoRoutes>;
+
 template <int kHeadDim, Batch kBatch, bool kQuantised = false>
 union Scratch {
   std::conditional_t<kBatch == Batch::kWide, WideScratch, GemmScratch<kTeamRows<kBatch>>> gemm;
   std::conditional_t<kQuantised, QuantisedScratch<kHeadDim>, AttentionScratch<kHeadDim>> attention;
   SampleScratch sample;
+  RouteScratch route;
   float wave_sums[Workgroup::kWaves];
   int32_t worker;
 };
@@ -138,16 +178,19 @@ LONGWAVE_DEVICE const StepRow& step_row(const Launch& launch, int row) {
 }
 
 /// The ring takes what the scratch leaves. Tiles come first, to keep their alignment.
-template <int kHeadDim, Batch kBatch, bool kQuantised = false>
+template <int kHeadDim, Batch kBatch, bool kFull, bool kQuantised>
 struct SharedMemory {
+  using OwnRoutes =
+      std::conditional_t<kFull && kBatch != Batch::kDouble, Routes<most_rows(kBatch)>, NoRoutes>;
   static constexpr int kRingTiles =
       (Workgroup::kSharedBytes - kStagedRowBytes<kBatch> - sizeof(Workgroup::RingState<16>) -
-       sizeof(Scratch<kHeadDim, kBatch, kQuantised>)) /
+       sizeof(Scratch<kHeadDim, kBatch, kQuantised>) - sizeof(OwnRoutes)) /
       sizeof(Workgroup::Tile);
 
   Workgroup::Tile tiles[kRingTiles];
   Scratch<kHeadDim, kBatch, kQuantised> scratch;
   Workgroup::RingState<kRingTiles> ring_state;
+  OwnRoutes routes;
 };
 
 /// N values of global memory from `pointer`, which is aligned to their size.

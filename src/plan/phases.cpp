@@ -47,8 +47,9 @@ std::vector<int> choose_k_splits(const Program& program, const StepShape& shape)
     // A worker that takes more weight rows and fewer columns reads less of the input, which at 64
     // rows outweighs the weights.
     const bool narrows = op.ending == Ending::kResidual || op.ending == Ending::kBranch;
-    splits.push_back(shape.wide && narrows && !op.exchanged ? choose_split_k(op.outputs, op.inputs)
-                                                            : 1);
+    splits.push_back(shape.wide && narrows && !op.exchanged && !op.routing.present()
+                         ? choose_split_k(op.outputs, op.inputs)
+                         : 1);
   }
   return splits;
 }
@@ -76,6 +77,12 @@ std::vector<Phase> phases_of(const Program& program, const StepShape& shape,
     tiles.bytes_per_unit = matrix_bytes(op.quantised, kTileRows, op.inputs) / tiles.k_splits;
     tiles.routed = op.routing.present();
     if (tiles.routed) tiles.bytes_per_unit *= op.routing.experts_per_row();
+    // With few rows, a task adds the experts' results up itself, which spares a sync point.
+    if (tiles.routed && (op.ending == Ending::kGated || shape.wide)) {
+      tiles.kind = TaskKind::kExperts;
+      if (op.ending == Ending::kGated) continue;
+      add_tiles(TaskKind::kMix, op.outputs);
+    }
     if (op.exchanged || k_splits[stage.op] > 1) {
       add_tiles(head ? TaskKind::kGather : TaskKind::kSum, head ? program.vocab : op.outputs)
           .follows_exchange = op.exchanged;

@@ -126,7 +126,9 @@ class Placer {
   }
 
   void share(const Phase& phase) {
-    const int shares = shares_for(phase.units, phase.spare_shares, topology_.workers());
+    const int shares = phase.kind == kExperts
+                           ? topology_.workers()
+                           : shares_for(phase.units, phase.spare_shares, topology_.workers());
     std::vector<Job> jobs(shares);
     for (int i = 0; i < shares; ++i) {
       jobs[i] = {i, shares, ceil_div(phase.units - i, shares)};

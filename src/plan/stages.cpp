@@ -23,6 +23,7 @@ enum Buffer : uint16_t {
   kSplitSums = 1U << 9,
   kOwnLogits = 1U << 10,
   kBranch = 1U << 11,  // with its squares
+  kExpertResults = 1U << 12,
 };
 /// By Ending, and by Operand.
 constexpr std::array<unsigned, 5> kResults{kResidual | kNormed, kBranch, kProjected, kGated,
@@ -106,16 +107,27 @@ std::vector<Statement> sequential_program(const Program& program, const Plan& pl
           result);
       continue;
     }
-    // Whichever experts the router's logits choose, a task writes only its own tiles.
-    const unsigned logits = op.routing.present() ? unsigned{kProjected} : 0;
-    const unsigned operand = kOperands.at(static_cast<size_t>(op.operand)) | logits;
+    // Whatever the router's logits choose, the tasks of a statement write different results.
+    const bool routed = op.routing.present();
+    unsigned operand = kOperands.at(static_cast<size_t>(op.operand));
+    if (routed) operand |= kProjected;
+    if (routed && op.ending == Ending::kGated) {
+      add(kExperts, 0, operand, result);
+      continue;
+    }
+    const TaskKind kind = routed && shape.wide ? kMix : kGemm;
+    if (kind == kMix) {
+      add(kExperts, 0, operand, kExpertResults).keeps_routes = true;
+      operand |= kExpertResults;
+    }
     const int k_splits = plan.k_splits.at(stage.op);
     const bool finishes = k_splits == 1 && !op.exchanged;
     const unsigned partial = head ? kOwnLogits : kSplitSums;
-    Statement& gemm = finishes ? add(kGemm, op.outputs, operand | adds_to, result)
-                               : add(kGemm, op.outputs, operand, partial);
+    Statement& gemm = finishes ? add(kind, op.outputs, operand | adds_to, result)
+                               : add(kind, op.outputs, operand, partial);
     gemm.k_splits = k_splits;
-    gemm.row_tiles = op.routing.present() ? 0 : row_tiles;
+    gemm.row_tiles = routed ? 0 : row_tiles;
+    gemm.keeps_routes = routed && kind == kGemm;
     if (op.exchanged) ++exchanges;
     if (!finishes)
       add(head ? kGather : kSum, head ? program.vocab : op.outputs, partial | adds_to, result);

@@ -9,7 +9,7 @@
 
 namespace longwave::proof {
 
-inline constexpr int kBuffers = 12;
+inline constexpr int kBuffers = 13;
 
 /// Its tasks write disjoint parts.
 struct Statement {
@@ -21,6 +21,8 @@ struct Statement {
   int row_tiles = 0;                     ///< 0 if its tasks must take all the rows.
   const AttentionSpec* heads = nullptr;  ///< If what it touches lies by KV head.
   int exchanges_before = 0;
+  /// Whether a task takes the routes that its worker kept from the statement before.
+  bool keeps_routes = false;
 };
 
 /// Of the whole step, even for a piece.

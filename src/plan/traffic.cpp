@@ -33,7 +33,7 @@ struct Reads {
   int64_t hbm = 0;
 };
 
-/// Empty unless the task is a GEMM.
+/// Empty unless the task reads weights.
 struct MatrixShape {
   int rows = 0;
   int cols = 0;
@@ -47,7 +47,7 @@ struct MatrixShape {
 };
 
 MatrixShape matrix_of(const Task& task, const Program& program, int rows) {
-  if (task.kind != kGemm) return {};
+  if (task.kind != kGemm && task.kind != kExperts) return {};
   const TiledOp& op = program.ops[task.op];
   if (!op.routing.present()) return {op.outputs, op.inputs, op.quantised};
   return {op.outputs, op.inputs, op.quantised,
@@ -71,7 +71,8 @@ class DieModel {
     std::set<std::tuple<int, int, int>> ranges;
     int64_t footprint = 0;
     for (const auto& [task, worker, turn] : visits) {
-      if (ranges.emplace(int{task.k_split}, task.first, task.count).second)
+      if (!takes_share(task.kind) &&
+          ranges.emplace(int{task.k_split}, task.first, task.count).second)
         footprint += weights(task);
     }
     fits_ = footprint <= plan.topology.l2_bytes / 2;
@@ -80,10 +81,15 @@ class DieModel {
   /// Call once for each visit.
   Reads reads(const Visit& visit) {
     const Task& task = visit.task;
+    if (task.kind == kExperts) return expert_reads(task);
     if (takes_share(task.kind)) return share_reads(task);
     const int64_t outputs = rows(task) * task.count * kTileRows * kFloatBytes;
     const int splits = plan_.k_splits[task.op];
     if (task.kind == kEmbed || task.kind == kInput) return {outputs / 2, outputs / 2};
+    if (task.kind == kMix) {
+      const int64_t reads = outputs + outputs / 2 * program_.ops[task.op].routing.experts_per_row();
+      return {reads, reads};
+    }
     if (matrix_.rows == 0) return {outputs * (splits + 1), outputs * (near(task) ? 1 : splits + 1)};
 
     const int turn = fits_ ? 0 : visit.turn;
@@ -91,14 +97,12 @@ class DieModel {
         ceil_div(task.count,
                  plan_.shape.wide ? plan_.topology.pass_wide_tiles * kWideTiles : kNarrowPassTiles);
     const int64_t input = matrix_.choices * rows(task) * cols(task) * kValueBytes;
-    // A row's experts share its normed input, but each has a gated one of its own.
-    const int sharers = program_.ops[task.op].operand == Operand::kNormed ? matrix_.choices : 1;
     const bool adds = program_.ops[task.op].ending == Ending::kResidual && splits == 1;
     Reads reads{weights(task) + passes * input + (adds ? outputs : 0), adds ? outputs : 0};
     if (weights_seen_.emplace(turn, int{task.k_split}, task.first).second)
       reads.hbm += weights(task);
     if (inputs_seen_.emplace(turn, int{task.k_split}, int{task.row_tile}).second) {
-      reads.hbm += fits_ ? input / sharers : passes * input;
+      reads.hbm += fits_ ? input : passes * input;
     }
     return reads;
   }
@@ -124,6 +128,28 @@ class DieModel {
   [[nodiscard]] int64_t weights(const Task& task) const {
     return matrix_.bytes(std::min(task.count * kTileRows, matrix_.rows - task.first * kTileRows),
                          cols(task));
+  }
+
+  /// A share has whole granules, and reads all the step's rows for each pass. Experts have one
+  /// normed input, but each has a gated one of its own.
+  Reads expert_reads(const Task& task) {
+    const int granule_rows = kTileRows * (plan_.shape.wide ? kWideTiles : 1);
+    const int of_expert = ceil_div(matrix_.rows, granule_rows);
+    const int64_t all = std::llround(matrix_.experts * of_expert);
+    const int64_t first = all * task.first / task.count;
+    const int64_t end = all * (task.first + 1) / task.count;
+    if (first == end) return {};
+    const int64_t weights =
+        (end - first) * matrix_bytes(matrix_.layout, granule_rows, matrix_.cols);
+    const int64_t input = rows(task) * matrix_.cols * kValueBytes;
+    const int passes =
+        ceil_div(static_cast<int>(end - first),
+                 plan_.shape.wide ? plan_.topology.pass_wide_tiles : kNarrowPassTiles);
+    Reads reads{weights + passes * input, weights};
+    const bool shared = program_.ops[task.op].operand == Operand::kNormed;
+    for (int64_t expert = first / of_expert; expert * of_expert < end; ++expert)
+      reads.hbm += inputs_seen_.emplace(0, shared ? 0 : expert, 0).second ? input : 0;
+    return reads;
   }
 
   [[nodiscard]] Reads share_reads(const Task& task) const {
@@ -185,6 +211,7 @@ Traffic model_traffic(const Plan& plan, const Program& program, int cached_token
     }
   }
 
+  std::vector<int64_t> die_bytes(plan.topology.dies());
   for (const auto& [key, dies] : operators) {
     const Task& any = dies.begin()->second.front().task;
     const MatrixShape matrix = matrix_of(any, program, plan.shape.rows);
@@ -202,12 +229,15 @@ Traffic model_traffic(const Plan& plan, const Program& program, int cached_token
         worker_bytes[visit.worker] += reads.l2;
         traffic.l2_read_bytes += reads.l2;
         hbm_bytes += reads.hbm;
+        die_bytes[die] += reads.hbm;
       }
     }
     traffic.hbm_read_bytes += hbm_bytes;
     traffic.bottleneck_bytes +=
         std::max(hbm_bytes, std::ranges::max(worker_bytes) * plan.workers() / kWorkerHeadroom);
   }
+  traffic.busiest_die = static_cast<double>(std::ranges::max(die_bytes) * plan.topology.dies()) /
+                        static_cast<double>(traffic.hbm_read_bytes);
   return traffic;
 }
 

@@ -17,6 +17,7 @@ struct Traffic {
   int64_t compulsory_bytes = 0;  ///< Every weight and every cached key and value, once.
   int64_t l2_read_bytes = 0;     ///< What the workers ask of their L2s,
   int64_t hbm_read_bytes = 0;    ///< and what those lack.
+  double busiest_die = 1;        ///< Its reads from memory, over the mean die's.
   /// The least that a step can cost, in bytes at the memory's full rate: each operator takes its
   /// reads from memory or its busiest worker's reads, whichever are slower.
   int64_t bottleneck_bytes = 0;

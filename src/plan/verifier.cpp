@@ -117,6 +117,8 @@ class Verifier {
       const auto found = stage_index_.find(key(task));
       if (found == stage_index_.end()) reject(describe(task) + " is no part of this step");
       const int stage = found->second;
+      if (stages_[stage].keeps_routes && records_[stage - 1].end[worker] == 0)
+        reject(describe(task) + " is on a worker that has no routes");
       records_[stage].tasks.push_back(task);
       records_[stage].end[worker] = ++done;
       footprints_.push_back(footprint(task, stages_[stage], stage));

@@ -133,9 +133,12 @@ INSTANTIATE_TEST_SUITE_P(Quantised, Family,
 INSTANTIATE_TEST_SUITE_P(Quantised, FamilyWith,
                          Combine(Values("cpu", "cuda", "hip"), ValuesIn(kQuantisedCheckpoints)),
                          name_of);
-INSTANTIATE_TEST_SUITE_P(Experts, Family, Combine(Values("cpu"), ValuesIn(kExpertCheckpoints)),
+INSTANTIATE_TEST_SUITE_P(Experts, Family,
+                         Combine(Values("cpu", "cuda", "hip", "emu:gfx942"),
+                                 ValuesIn(kExpertCheckpoints)),
                          name_of);
-INSTANTIATE_TEST_SUITE_P(Experts, FamilyWith, Combine(Values("cpu"), ValuesIn(kExpertCheckpoints)),
+INSTANTIATE_TEST_SUITE_P(Experts, FamilyWith,
+                         Combine(Values("cpu", "cuda", "hip"), ValuesIn(kExpertCheckpoints)),
                          name_of);
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace {
 
 Model mixture() { return load_model("synthetic:qwen3-30b-a3b", R"({"num_hidden_layers": 2})"); }
 
-StepShape shape_of(int rows) { return {.rows = rows, .outputs = 0, .wide = rows > 16}; }
+StepShape shape_of(int rows) { return {.rows = rows, .outputs = 0, .wide = rows > 8}; }
 
 class PlantedExpertFault : public testing::Test {
  protected:
@@ -57,8 +57,23 @@ TEST_F(PlantedExpertFault, DownBeforeGateAndUp) {
 }
 
 TEST_F(PlantedExpertFault, TileLeftOut) {
-  --find("experts' down").count;
+  --find("experts' sum").count;
+  expect_rejected("nobody does experts' sum of layer 1");
+}
+
+TEST_F(PlantedExpertFault, ShareDoneTwice) {
+  ++find("experts' down").first;
   expect_rejected("nobody does experts' down of layer 1");
+}
+
+TEST_F(PlantedExpertFault, SumBeforeDown) {
+  start_with("experts' sum", "experts' down");
+  expect_rejected("races with experts' down of layer 1");
+}
+
+TEST_F(PlantedExpertFault, DownWhereNoRoutesAre) {
+  std::swap(find("experts' gate/up"), find("experts' down"));
+  expect_rejected("is on a worker that has no routes");
 }
 
 TEST_F(PlantedExpertFault, OnlySomeOfTheRows) {
@@ -76,9 +91,10 @@ TEST(ExpertPlans, ReadTheChosenExpertsOnce) {
   EXPECT_EQ(traffic(1).compulsory_bytes,
             int64_t{2} * 2 * (2048 * (5120 + 4096 + 128 + 8 * 3 * 768) + 576 * 1024));
   EXPECT_NEAR(expected_experts({.experts = 128, .top_k = 8}, 8), 51.6, 0.05);
-  for (const int rows : {1, 8, 32, 64}) {
+  for (int rows = 1; rows <= 64; ++rows) {
     const Traffic step = traffic(rows);
     EXPECT_LE(step.hbm_read_bytes, step.compulsory_bytes * 110 / 100) << rows;
+    EXPECT_LE(step.busiest_die, 1.15) << rows;
   }
 }
 

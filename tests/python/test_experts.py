@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from checkpoints import DATA, read_checkpoint, write_checkpoint
-from command import records, refusal
+from command import records
 from longwave import LLM
 from longwave._cli.bench import Timings, summarise
 
@@ -38,10 +38,6 @@ def test_plan_models_the_experts_that_a_batch_chooses():
     assert (
         one["compulsory_bytes"] < eight["compulsory_bytes"] < one["weight_bytes"] < 0.65 * in_bf16
     )
-
-
-def test_a_trace_is_refused():
-    assert "mixture of experts" in refusal("trace", EXPERTS / "mixtral", "--context", 4)
 
 
 def transpose(_config, weights):

@@ -21,6 +21,7 @@ _FIGURES = (
     "hbm_read_bytes",
     "compulsory_bytes",
     "l2_hit_rate",
+    "busiest_die",
 )
 _COLUMNS = {
     "batch": 5,
@@ -31,6 +32,7 @@ _COLUMNS = {
     "HBM reads": 9,
     "of compulsory": 13,
     "L2 hits": 7,
+    "busiest die": 11,
 }
 _RANK_FIGURES = (
     "algorithm",
@@ -91,6 +93,7 @@ def _cells(batch: int, label: str, traffic: _core.Traffic) -> tuple[object, ...]
         f"{traffic.hbm_read_bytes / 1e9:.2f} GB",
         f"{traffic.hbm_read_bytes / traffic.compulsory_bytes:.3f}",
         f"{traffic.l2_hit_rate:.1%}",
+        f"{traffic.busiest_die:.2f}",
     )
 
 
@@ -134,7 +137,7 @@ def run(arguments: argparse.Namespace) -> None:
             f"{card_bytes / 1e9:.1f}; try --quantization, or more cards with --tensor-parallel"
         )
     if plans[0][2].distinct_experts:
-        note("no GPU runs experts yet; in this model of one, each row chooses them at random")
+        note("in this model of a step, each row chooses its experts at random")
     if not arguments.json:
         print(f"{title}; reads are modelled", file=sys.stderr)
         print_row(_COLUMNS, list(_COLUMNS.values()))

@@ -22,11 +22,10 @@ constexpr int64_t kSpareBytes = int64_t{128} << 20;
 /// Mixed steps come in thousands of shapes, and a plan is quick to make again.
 constexpr size_t kMaxCachedPlans = 256;
 
-/// In TaskKind's order.
-/// Only a GPU takes another part's input.
+/// In TaskKind's order. Only a GPU has kInput and kMix.
 constexpr std::array<void (*)(const Task&, Workspace&, Scratch&), kTaskKinds> kTaskFunctions{
-    run_gemm,   run_embed,  nullptr,   run_add_norm, run_sum, run_gather, run_projection_norm,
-    run_append, run_attend, run_merge, run_sample};
+    run_gemm,    run_embed,           nullptr,    run_add_norm, nullptr,   run_sum,   run_gather,
+    run_experts, run_projection_norm, run_append, run_attend,   run_merge, run_sample};
 
 std::vector<kv::Group> pools_that_fit(const Graph& graph, const BackendOptions& options,
                                       int max_rows, int64_t weight_bytes, int64_t available_bytes) {

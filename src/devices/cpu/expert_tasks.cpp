@@ -1,5 +1,5 @@
-// The two GEMMs of a mixture of experts. A task takes the same tiles of every expert that a row
-// chose, for all the rows that chose it. So each is read once, and no routing leaves a worker idle.
+// The two GEMMs of a mixture of experts. A tile of an expert takes all the rows that chose it, so
+// each is read once.
 #include <algorithm>
 
 #include "devices/cpu/panels.hpp"
@@ -36,6 +36,13 @@ void for_each_expert(const Job& job, const Workspace& work, Scratch& scratch, co
   }
 }
 
+/// Among the first `experts`.
+int distinct_experts(int experts, const Routes& routes) {
+  int count = 0;
+  for (int expert = 0; expert < experts; ++expert) count += routes.of(expert).empty() ? 0 : 1;
+  return count;
+}
+
 void clamp_gate(const GateClamp& clamp, std::span<float> gate, float* up) {
   for (size_t i = 0; i < gate.size(); ++i) {
     gate[i] = std::min(gate[i], clamp.limit);
@@ -43,9 +50,27 @@ void clamp_gate(const GateClamp& clamp, std::span<float> gate, float* up) {
   }
 }
 
+/// A share of the chosen experts' tiles.
 void multiply_gated(const Job& job, Workspace& work, Scratch& scratch) {
-  for_each_expert(job, work, scratch, [&](const auto& matrices, auto choices, auto inputs) {
-    for_each_panel(job.task, kTileRows / 2, job.op.outputs / 2, [&](int first, int count) {
+  constexpr int kTileChannels = kTileRows / 2;
+  const int channels = job.op.outputs / 2;
+  const int tiles = ceil_div(channels, kTileChannels);
+  const int64_t all =
+      int64_t{tiles} * distinct_experts(job.op.routing.all_experts(), scratch.routes);
+  // From the first tile of the expert at hand.
+  auto begin = static_cast<int>(all * job.task.first / job.task.count);
+  auto end = static_cast<int>(all * (job.task.first + 1) / job.task.count);
+  for (int expert = 0; end > 0; ++expert) {
+    const std::span<const Choice> choices = scratch.routes.of(expert);
+    if (choices.empty()) continue;
+    const int own_first = std::max(0, begin) * kTileChannels;
+    const int own_end = std::min(channels, end * kTileChannels);
+    begin -= tiles;
+    end -= tiles;
+    if (own_first >= own_end) continue;
+    const auto& matrices = job.weights.experts[expert];
+    const auto inputs = inputs_of(job, work, expert, scratch);
+    for_each_panel(own_first, own_end, [&](int first, int count) {
       project_channels(work, matrices, first, count, inputs, scratch);
       for (size_t i = 0; i < choices.size(); ++i) {
         const std::span values(scratch.panel[i], count);
@@ -54,7 +79,7 @@ void multiply_gated(const Job& job, Workspace& work, Scratch& scratch) {
         work.expert_gated.write(choices[i].place, first, values);
       }
     });
-  });
+  }
 }
 
 /// A row's sum runs through its experts in their order, so other rows cannot change its bits.
@@ -84,25 +109,23 @@ void multiply_and_mix(const Job& job, Workspace& work, Scratch& scratch) {
   });
 }
 
-void count_experts(const Routing& routing, const Routes& routes, ExpertStats& stats) {
-  ++stats.layers;
-  for (int expert = 0; expert < routing.experts; ++expert)
-    stats.distinct += routes.of(expert).empty() ? 0 : 1;
-}
-
 }  // namespace
 
 void run_experts(const Task& task, Workspace& work, Scratch& scratch) {
   const Job job(task, work);
   const auto rows = static_cast<int>(work.rows.size());
-  scratch.routes.choose(job.op.routing, job.weights.choice_bias, work.projected, rows);
+  if (task.kind == TaskKind::kExperts)
+    scratch.routes.choose(job.op.routing, job.weights.choice_bias, work.projected, rows);
   for (int row = 0; row < rows; ++row) {
     scratch.row_scales[row] =
         job.op.factor *
         (job.op.normalises ? norm_scale(work, work.squares[row], job.op.epsilon) : 1);
   }
   if (job.op.ending != Ending::kGated) return multiply_and_mix(job, work, scratch);
-  if (task.first == 0) count_experts(job.op.routing, scratch.routes, work.expert_stats);
+  if (task.first == 0) {
+    ++work.expert_stats.layers;
+    work.expert_stats.distinct += distinct_experts(job.op.routing.experts, scratch.routes);
+  }
   multiply_gated(job, work, scratch);
 }
 

@@ -1,4 +1,4 @@
-// Which rows of a step go to each expert. Every task of experts works this out for itself from the
+// Which rows of a step go to each expert. Every worker works this out for itself from the
 // router's logits, which costs less than one more sync point.
 #pragma once
 

@@ -17,7 +17,7 @@ void run_add_norm(const Task& task, Workspace& work, Scratch& scratch);
 void run_sum(const Task& task, Workspace& work, Scratch& scratch);
 void run_gather(const Task& task, Workspace& work, Scratch& scratch);
 
-// expert_tasks.cpp: what run_gemm() does for an operator with routing.
+// expert_tasks.cpp. It is also what run_gemm() does for an operator with routing.
 void run_experts(const Task& task, Workspace& work, Scratch& scratch);
 
 // sample_task.cpp

@@ -25,10 +25,12 @@ LargeGemms::LargeGemms(gpu::Driver& driver, int multiprocessors, cudaStream_t st
   using enum WeightFormat;
   for (const WeightFormat format : {kBf16, kPacked, kFp8, kInt8, kInt4, kFp4}) {
     for (int rows = Launch::kRowStep; rows <= Launch::kMostRows; rows += Launch::kRowStep) {
-      const kernels::HopperGemm kernel = kernels::hopper_gemm(format, rows);
-      check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 kernel.shared_bytes),
-            "to load the large GEMM");
+      for (const bool grouped : {false, true}) {
+        const kernels::HopperGemm kernel = kernels::hopper_gemm(format, rows, grouped);
+        check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                   kernel.shared_bytes),
+              "to load the large GEMM");
+      }
     }
   }
   launch_.workgroups = pairs_ * Launch::kPair;
@@ -59,6 +61,8 @@ LargeGemms::Tiling LargeGemms::tiling(const gpu::LargeGemm& gemm, int rows, int 
 }
 
 LargeGemms::Tiling LargeGemms::choose(const gpu::LargeGemm& gemm) const {
+  // Only the device knows how many tiles there are.
+  if (gemm.grouped()) return {gemm.groups.tile_rows, 1, pairs_, 0, 0};
   Tiling best = tiling(gemm, Launch::kMostRows, 1);
   for (int splits = 1; splits <= kMaxSplitK; splits *= 2) {
     const bool allowed = gemm.wide_splits == gpu::kAnyOrder || splits == gemm.wide_splits;
@@ -71,21 +75,28 @@ LargeGemms::Tiling LargeGemms::choose(const gpu::LargeGemm& gemm) const {
   return best;
 }
 
+int LargeGemms::grouped_tile_rows(int mean_rows) {
+  // Many experts have more than the mean, and a second short tile costs more than a tall one.
+  return 4 * mean_rows <= 3 * Launch::kRowStep ? Launch::kRowStep : Launch::kTallGroupRows;
+}
+
 gpu::GemmOutcome LargeGemms::multiply(const gpu::LargeGemm& gemm) {
   const Tiling tiling = choose(gemm);
   const WeightFormat format = gemm.format.format;
-  const kernels::HopperGemm kernel = kernels::hopper_gemm(format, tiling.rows);
+  const kernels::HopperGemm kernel = kernels::hopper_gemm(format, tiling.rows, gemm.grouped());
 
   launch_.input = {{}, gemm.input, gemm.rows, gemm.cols, tiling.rows / Launch::kPair};
-  launch_.weights = {{}, gemm.weights, gemm.outputs, gemm.cols, Launch::kOutputs};
+  launch_.weights = {{}, gemm.weights, gemm.weight_rows(), gemm.cols, Launch::kOutputs};
   encode(launch_.input, launch_.input.tile_rows * wave::kBlockCols);
   if (format == WeightFormat::kBf16) {
     encode(launch_.weights, Launch::kOutputs * wave::kBlockCols);
   } else {
-    encode(launch_.weights.tensor_map, gemm.blocks, gemm.format.bytes(), gemm.outputs, gemm.cols,
-           Launch::kOutputs);
+    encode(launch_.weights.tensor_map, gemm.blocks, gemm.format.bytes(), gemm.weight_rows(),
+           gemm.cols, Launch::kOutputs);
   }
   launch_.blocks = gemm.format;
+  launch_.groups = gemm.groups.tiles;
+  launch_.outputs = gemm.outputs;
   launch_.scales = gemm.scales;
   launch_.gate = gemm.gate;
   launch_.tiles = tiling.tiles;

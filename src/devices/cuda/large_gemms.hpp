@@ -18,6 +18,7 @@ class LargeGemms {
   LargeGemms(const LargeGemms&) = delete;
   LargeGemms& operator=(const LargeGemms&) = delete;
 
+  static int grouped_tile_rows(int mean_rows);
   gpu::GemmOutcome multiply(const gpu::LargeGemm& gemm);
   [[nodiscard]] int64_t bytes() const { return arena_.bytes(); }
 

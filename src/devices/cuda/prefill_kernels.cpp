@@ -40,6 +40,10 @@ class CudaPrefillKernels final : public gpu::PrefillKernels {
             .own_bytes = gemms_.bytes()};
   }
 
+  [[nodiscard]] int grouped_tile_rows(int mean_rows) const override {
+    return LargeGemms::grouped_tile_rows(mean_rows);
+  }
+
   gpu::GemmOutcome multiply(const gpu::LargeGemm& gemm) override {
     const OnDevice on(index_);
     return gemms_.multiply(gemm);

@@ -93,6 +93,8 @@ GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
   info_.held_bytes = held_bytes() + kv::pool_bytes(info_.kv_groups);
   info_.weight_bytes = weights_.bytes();
   info_.weight_bytes_per_step = weights_.bytes_per_step();
+  info_.experts_per_token = weights_.view().routing.top_k;
+  info_.expert_bytes = weights_.expert_bytes();
   if (options.weights == WeightFormat::kPacked) info_.notes.push_back(describe(weights_.packing()));
 
   buffers_.commit(*driver_);

@@ -31,6 +31,7 @@ class GpuBackend final : public Backend, public ResidualSink {
   GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph, const BackendOptions& options);
 
   [[nodiscard]] const BackendInfo& info() const override { return info_; }
+  [[nodiscard]] ExpertStats expert_stats() const override { return weights_.expert_stats(); }
   void map_pages(int group, int slot, int first_index, std::span<const int32_t> pages) override {
     cache_.map_pages(group, slot, first_index, pages);
   }

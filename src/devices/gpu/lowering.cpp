@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numbers>
 #include <stdexcept>
+#include <tuple>
 
 #include "abi/prefill_launch.hpp"
 #include "devices/gpu/arena.hpp"
+#include "graph/fused_matrix.hpp"
 #include "graph/heads.hpp"
 
 namespace longwave::gpu {
@@ -46,6 +49,8 @@ kernels::DeviceOp lower_op(const TiledOp& op, const std::vector<const Stage*>& i
   lowered.output_stride =
       op.ending == Ending::kGated ? round_up(op.outputs / 2, wave::kBlockCols) : lowered.rows;
   lowered.k_splits = 1;
+  lowered.routed = op.routing.present();
+  if (lowered.routed) lowered.tiles = kernels::Divisor::of(lowered.rows / kTileRows);
   lowered.ending = op.ending;
   lowered.normalises = op.normalises;
   lowered.exchanged = op.exchanged;
@@ -82,7 +87,65 @@ kernels::DeviceAttention lower_attention(const AttentionSpec& spec, int projecte
   return lowered;
 }
 
-std::string too_many_ops(const Program& program) {
+/// Null in a dense model.
+const TiledOp* first_experts(const Program& program) {
+  const auto found = std::ranges::find_if(program.ops, &Routing::present, &TiledOp::routing);
+  return found != program.ops.end() ? &*found : nullptr;
+}
+
+kernels::DeviceRouting lower_routing(const TiledOp& gate_up) {
+  const Routing& routing = gate_up.routing;
+  const bool clamps = gate_up.clamp.limit > 0;
+  return {.experts = routing.experts,
+          .all_experts = routing.all_experts(),
+          .top_k = routing.top_k,
+          .choices = routing.experts_per_row(),
+          .groups = routing.groups,
+          .top_groups = routing.top_groups,
+          .logit_stride = round_up(routing.experts, wave::kWideRows),
+          .channel_stride = round_up(gate_up.outputs / 2, kSplitCols),
+          .factor = routing.factor,
+          .gate_limit = clamps ? gate_up.clamp.limit : INFINITY,
+          .up_offset = clamps ? gate_up.clamp.up_offset : 0,
+          .sigmoid = routing.scores == Routing::Scores::kSigmoid,
+          .renormalises = routing.renormalises};
+}
+
+std::string unsupported_experts(const Program& program) {
+  const TiledOp* first = first_experts(program);
+  if (first == nullptr) return {};
+  const Routing& routing = first->routing;
+  for (const auto& [what, count, most] :
+       {std::tuple{"experts", routing.experts, kernels::kMostExperts},
+        {"experts for each token", routing.experts_per_row(), kernels::kMostChoices},
+        {"groups of experts", routing.groups, kernels::kMostExpertGroups}}) {
+    if (count <= most) continue;
+    return "the GPU kernels take up to " + std::to_string(most) + " " + what +
+           ", and this model has " + std::to_string(count);
+  }
+  for (const TiledOp& op : program.ops) {
+    if (!op.routing.present()) continue;
+    const int64_t tiles = round_up(op.outputs, wave::kWideRows) / kTileRows;
+    if (routing.all_experts() * tiles * tiles >= int64_t{1} << kernels::Divisor::kBits)
+      return "this model's experts are too large for the GPU kernels";
+    if (op.routing != routing ||
+        (op.ending == Ending::kGated && (op.outputs != first->outputs || op.clamp != first->clamp)))
+      return "the GPU kernels need every layer's experts to be of one size, and routed alike";
+  }
+  for (const Stage& stage : program.stages) {
+    if (stage.kind != TaskKind::kGemm) continue;
+    const TiledOp& op = program.ops[stage.op];
+    for (int shared = op.routing.experts; shared < op.routing.all_experts(); ++shared) {
+      const WeightFormat own = quantised_layout(stage.parts_of(shared, routing), op.ending).format;
+      if (is_quantised(op.quantised.format) && own != op.quantised.format)
+        return "the GPU kernels need shared experts to be quantised as the others are";
+    }
+  }
+  return {};
+}
+
+std::string unsupported(const Program& program) {
+  if (std::string reason = unsupported_experts(program); !reason.empty()) return reason;
   if (program.ops.size() <= kernels::kMaxOps &&
       program.attentions.size() <= kernels::kMaxAttentions)
     return {};
@@ -95,13 +158,12 @@ std::string too_many_ops(const Program& program) {
 }  // namespace
 
 std::string unsupported(const Graph& graph) {
-  if (graph.has_experts()) return "this model is a mixture of experts, which only the CPU runs";
   if (std::string reason = unsupported_heads(graph); !reason.empty()) return reason;
   if (graph.hidden > kernels::kMostFeatures) {
     return "the GPU kernels take a hidden_size up to " + std::to_string(kernels::kMostFeatures) +
            ", and this model's is " + std::to_string(graph.hidden);
   }
-  return too_many_ops(fuse(graph));
+  return unsupported(fuse(graph));
 }
 
 Graph with_kernel_heads(const Graph& graph) {
@@ -124,7 +186,7 @@ int max_splits(const AttentionSpec& spec) {
 
 kernels::DeviceModel lower(const Program& program) {
   // Padding and sharding can give matrices of mixed formats more operators.
-  if (const std::string reason = too_many_ops(program); !reason.empty())
+  if (const std::string reason = unsupported(program); !reason.empty())
     throw std::invalid_argument(reason);
   kernels::DeviceModel model{};
   model.screened_op = kernels::kNoOp;
@@ -133,6 +195,7 @@ kernels::DeviceModel lower(const Program& program) {
   model.hidden_stride = round_up(program.hidden, wave::kBlockCols);
   model.vocab = program.vocab;
   model.logit_stride = round_up(program.vocab, wave::kWideRows);
+  if (const TiledOp* gate_up = first_experts(program)) model.routing = lower_routing(*gate_up);
   for (int op = 0; op < std::ssize(program.ops); ++op) {
     model.ops[op] = lower_op(program.ops[op], program.instances(op));
     if (program.ops[op].kind == TaskKind::kGemm) model.gemm_ops |= 1U << op;

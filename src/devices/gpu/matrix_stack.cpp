@@ -195,8 +195,7 @@ wave::PackedMatrix MatrixStack::packed_instance(int instance) const {
 
 const wave::Bf16* MatrixStack::plain_instance(Driver& driver, int instance,
                                               wave::Bf16* scratch) const {
-  if (view_.format(instance) == WeightFormat::kBf16)
-    return plain() + int64_t{view_.first_row(instance)} * view_.cols;
+  if (view_.format(instance) == WeightFormat::kBf16) return plain_of(instance);
   kernels::PackLaunch launch = launch_on(Job::kUnpack, instance, view_.rows);
   launch.plain = scratch;
   driver.pack(launch);

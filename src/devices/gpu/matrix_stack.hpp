@@ -36,6 +36,11 @@ class MatrixStack {
     return quantised() ? 0 : int64_t{instances_ - packed_count()} * view_.rows;
   }
 
+  /// Of one of those.
+  [[nodiscard]] const wave::Bf16* plain_of(int instance) const {
+    return plain() + int64_t{view_.first_row(instance)} * view_.cols;
+  }
+
   /// Of an instance that is not in bf16.
   [[nodiscard]] const std::byte* blocks_of(int instance) const;
   [[nodiscard]] wave::PackedMatrix packed_instance(int instance) const;

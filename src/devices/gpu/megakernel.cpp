@@ -29,16 +29,20 @@ void admit(StepShape& shape, const Program& program, int position, int pages_per
     shape.admit(position, spec, {pages_per_split, max_splits(spec)});
 }
 
-Batch least_batch(const Topology& topology, int rows) {
+bool has_experts(const Program& program) {
+  return std::ranges::any_of(program.ops, &Routing::present, &TiledOp::routing);
+}
+
+Batch least_batch(const Program& program, const Topology& topology, int rows) {
   if (rows <= kNarrowRows) return Batch::kNarrow;
-  return rows <= topology.narrow_rows ? Batch::kDouble : Batch::kWide;
+  return rows <= topology.narrow_rows && !has_experts(program) ? Batch::kDouble : Batch::kWide;
 }
 
 }  // namespace
 
 StepShape decode_shape(const Program& program, const Topology& topology, int rows,
                        int cached_tokens) {
-  const Batch batch = least_batch(topology, rows);
+  const Batch batch = least_batch(program, topology, rows);
   StepShape shape{.rows = rows, .outputs = rows, .wide = batch == Batch::kWide};
   admit(shape, program, cached_tokens, pages_per_split(program, batch, false));
   return shape;
@@ -53,6 +57,8 @@ Megakernel::Megakernel(Driver& driver, const Program& program, const Weights& we
       policy_(options.policy),
       peers_(options.peers),
       batch_invariant_(options.batch_invariant),
+      needs_full_kernels_(has_experts(program) ||
+                          std::ranges::any_of(program.stages, &Tensor::present, &Stage::sinks)),
       descriptors_(driver, arena) {
   const DeviceProperties device = driver.properties();
   for (const Batch batch : {Batch::kNarrow, Batch::kDouble, Batch::kWide}) {
@@ -77,7 +83,7 @@ Megakernel::Megakernel(Driver& driver, const Program& program, const Weights& we
 }
 
 Batch Megakernel::batch_of(int rows) const {
-  return batch_invariant_ ? Batch::kWide : least_batch(topology_, rows);
+  return batch_invariant_ ? Batch::kWide : least_batch(program_, topology_, rows);
 }
 
 void Megakernel::choose_workers(int asked) {
@@ -106,7 +112,7 @@ void Megakernel::reserve_buffers(int max_outputs, Arena& arena) {
   const auto widest = [&](Ending ending) {
     int width = 0;
     for (const kernels::DeviceOp& op : model.ops)
-      width = std::max(width, op.ending == ending ? op.output_stride : 0);
+      width = std::max(width, op.ending == ending && !op.routed ? op.output_stride : 0);
     return width;
   };
   int heads = 0;
@@ -133,6 +139,11 @@ void Megakernel::reserve_buffers(int max_outputs, Arena& arena) {
   reserve_rows(buffers.attended, heads * head_dim);
   reserve_rows(buffers.gated, widest(Ending::kGated));
   reserve_rows(buffers.split_sums, int64_t{kMaxSplitK} * model.hidden_stride);
+  if (const kernels::DeviceRouting& routing = model.routing; routing.experts > 0) {
+    reserve_rows(buffers.expert_gated, int64_t{routing.all_experts} * routing.channel_stride);
+    reserve_rows(buffers.expert_results, int64_t{kernels::kMostChoices} * model.hidden_stride);
+    reserve_rows(buffers.choices, kernels::kMostChoices);
+  }
   logit_buffers_.vocab = model.vocab;
   logit_buffers_.stride = model.logit_stride;
   const int64_t logits = int64_t{max_outputs} * model.logit_stride;
@@ -155,6 +166,7 @@ void Megakernel::reserve_buffers(int max_outputs, Arena& arena) {
 void Megakernel::bind(const KvPools& pools) {
   launch_.model = weights_.view();
   launch_.buffers.last_tokens = logit_buffers_.last_tokens;
+  launch_.buffers.expert_counters = weights_.expert_counters();
   for (size_t op = 0; op < pools.size(); ++op) launch_.model.attentions[op].kv = pools[op];
   bind_inputs();
   // A descriptor's upload does not wait for the queue, where its room may not be cleared yet.
@@ -170,12 +182,17 @@ void Megakernel::bind_inputs() {
     gemm.input = buffers.normed;
     if (operand == Operand::kAttended) gemm.input = buffers.attended;
     if (operand == Operand::kGated) gemm.input = buffers.gated;
+    int cols = gemm.cols;
+    if (operand == Operand::kGated && gemm.routed) {
+      gemm.input = buffers.expert_gated;
+      cols = launch_.model.routing.all_experts * launch_.model.routing.channel_stride;
+    }
     for (int64_t tile = 0; tile < kMaxRows / kRowTileRows; ++tile) {
       const int64_t first = tile * kRowTileRows;
       driver_.upload_matrix(wide_inputs_ + tile * kMaxOps + op, gemm.input, first + kRowTileRows,
-                            gemm.cols, wave::kWideRows);
-      driver_.upload_matrix(row_tile_inputs_ + tile * kMaxOps + op, gemm.input + first * gemm.cols,
-                            kRowTileRows, gemm.cols, wave::kWideRows);
+                            cols, wave::kWideRows);
+      driver_.upload_matrix(row_tile_inputs_ + tile * kMaxOps + op, gemm.input + first * cols,
+                            kRowTileRows, cols, wave::kWideRows);
     }
   }
 }
@@ -297,8 +314,8 @@ void Megakernel::launch_pieces(const Program& program, const DevicePlan& plan) {
   kernels::Schedule& schedule = launch_.schedule;
   const int rows = launch_.step.row_count;
   const int head_dim = program.attentions[0].head_dim;
-  const int variant = kernels::find_variant(head_dim, batch_of(rows), quantised(), tracing_);
-  if (variant < 0) throw std::invalid_argument("no kernel traces a step on a compressed cache");
+  const int variant =
+      kernels::find_variant(head_dim, batch_of(rows), quantised(), tracing_ || needs_full_kernels_);
   for (int piece = 0; piece < plan.pieces; ++piece) {
     if (piece > 0) peers_->communicate_after(piece - 1, launch_.exchange, program, rows);
     schedule.tasks = static_cast<const Task*>(plan.memory.get()) +

@@ -117,6 +117,7 @@ class Megakernel {
   Policy policy_;
   collective::Peers* peers_;  // null for a whole model
   bool batch_invariant_;
+  bool needs_full_kernels_;
   Topology topology_;
   int workgroups_ = 0;  // launched; those that their dies have no list for leave at once
   kernels::Launch launch_{};

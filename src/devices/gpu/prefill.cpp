@@ -15,8 +15,6 @@ namespace {
 
 /// Splitting a GEMM pays only until its tiles fill the card, which is before this.
 constexpr int kMostSplitRows = 512 * kMaxSplitK;
-/// A GEMM's tile reads a scale for each of its rows, in the step or not.
-constexpr int kScalePadding = 256;
 
 /// Of the cache, while a step of decoding rows finishes its heads. More gains nothing.
 constexpr int kPrefetchBytes = 10 << 20;
@@ -49,11 +47,12 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
   arena.reserve(launch_.residual, rows * model.hidden_stride);
   arena.reserve(launch_.normed, rows * model.hidden_stride);
   arena.reserve(launch_.scales, rows + kScalePadding);
-  int outputs = 0;
+  int outputs = model.hidden_stride;
   int inputs = model.hidden_stride;
   int64_t values = 0;
   for (int op = 0; op < std::ssize(program.ops); ++op) {
     if (program.ops[op].kind != TaskKind::kGemm || op == program.head()->op) continue;
+    if (model.ops[op].routed) continue;
     outputs = std::max(outputs, model.ops[op].rows);
     inputs = std::max(inputs, model.ops[op].cols);
     values = std::max(values, weights.stack(op).instance_values());
@@ -67,6 +66,8 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
   arena.reserve(sums_, sum_count_);
   if ((weights.packs() || weights.has_quantised()) && !kernels_->abilities().unpacks)
     arena.reserve(unpacked_, values);
+  if (model.routing.experts > 0)
+    experts_.emplace(*kernels_, weights, max_rows, options.batch_invariant, arena);
   arena.reserve(device_rows_, rows);
   arena.reserve(device_outputs_, rows);
   launch_.head_dim = program.attentions[0].head_dim;
@@ -125,14 +126,33 @@ GemmEnding Prefill::multiply(const Stage& stage) {
   launch_.sums = sums_;
   launch_.splits = outcome.splits;
   launch_.split_stride = gemm.rows * gemm.outputs;
-  if (op.exchanged) sum_over_ranks(gemm);
+  if (op.exchanged) sum_over_ranks(gemm.output, int64_t{gemm.rows} * gemm.outputs);
   return outcome.ending;
+}
+
+void Prefill::run_experts(const Stage& down) {
+  const kernels::DeviceOp& op = weights_.view().ops[down.op];
+  experts_->submit(*(&down - 1), down, launch_, end_row_);
+  launch_.projected_stride = op.rows;
+  launch_.bias = nullptr;
+  launch_.factor = op.factor;
+  launch_.scaled = false;
+  launch_.splits = 0;
+  if (!op.exchanged) return;
+  sum_over_ranks(launch_.projected + int64_t{launch_.first_row} * op.rows,
+                 int64_t{end_row_ - launch_.first_row} * op.rows);
 }
 
 // Projections and branches are left as they are, for the next stage's first job.
 void Prefill::run_tiled(const Stage& stage) {
   const Ending ending = program_.ops[stage.op].ending;
-  const GemmEnding done = stage.kind == TaskKind::kGemm ? multiply(stage) : GemmEnding::kStores;
+  GemmEnding done = GemmEnding::kStores;
+  if (program_.ops[stage.op].routing.present()) {
+    if (ending == Ending::kGated) return;
+    run_experts(stage);
+  } else if (stage.kind == TaskKind::kGemm) {
+    done = multiply(stage);
+  }
   if (ending == Ending::kResidual) finish_residual(stage, done == GemmEnding::kAdds);
   if (ending == Ending::kGated && done != GemmEnding::kGates) run(RowJob::kGate);
 }
@@ -150,13 +170,11 @@ void Prefill::finish_residual(const Stage& stage, bool added) {
   run(first ? RowJob::kEmbed : added ? RowJob::kNorm : RowJob::kResidual);
 }
 
-void Prefill::sum_over_ranks(const LargeGemm& gemm) {
-  const int64_t count = int64_t{gemm.rows} * gemm.outputs;
-  if (peers_->communicator() != nullptr)
-    return peers_->communicator()->sum_bf16(gemm.output, count);
+void Prefill::sum_over_ranks(wave::Bf16* sums, int64_t count) {
+  if (peers_->communicator() != nullptr) return peers_->communicator()->sum_bf16(sums, count);
   // The all-reduces of ranks that are ahead can keep this one's kernels off a card that they share.
   if (divided_) driver_.wait(driver_.record_event());
-  all_reduce(driver_, *peers_, gemm.output, count, ValueType::kBf16);
+  all_reduce(driver_, *peers_, sums, count, ValueType::kBf16);
 }
 
 void Prefill::run_attention(const Stage& stage, const kernels::KvPool& pool, bool attends) {

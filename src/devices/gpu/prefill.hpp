@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include "devices/gpu/driver.hpp"
 #include "devices/gpu/kv_cache.hpp"
 #include "devices/gpu/prefill_attention.hpp"
+#include "devices/gpu/prefill_experts.hpp"
 #include "devices/gpu/weights.hpp"
 #include "distributed/collective/peers.hpp"
 #include "graph/program.hpp"
@@ -55,7 +57,8 @@ class Prefill {
   LargeGemm gemm_of(const Stage& stage, int rows);
   /// Returns what became of the sums.
   kernels::GemmEnding multiply(const Stage& stage);
-  void sum_over_ranks(const LargeGemm& gemm);
+  void run_experts(const Stage& down);
+  void sum_over_ranks(wave::Bf16* sums, int64_t count);
   /// Appends to the cache, and attends unless nobody needs the result.
   void run_attention(const Stage& stage, const kernels::KvPool& pool, bool attends);
 
@@ -67,6 +70,7 @@ class Prefill {
   bool divided_ = driver_.properties().divided;
   std::vector<int> wide_splits_;  // by op, as in LargeGemm
   PrefillAttention attention_;
+  std::optional<PrefillExperts> experts_;
   kernels::PrefillLaunch launch_{};
   wave::Bf16* unpacked_ = nullptr;  // one packed matrix, for kernels that take none
   float* sums_ = nullptr;           // a GEMM's splits, or attention's

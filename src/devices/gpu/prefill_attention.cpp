@@ -115,6 +115,7 @@ void PrefillAttention::attend_prompts(const kernels::PrefillLaunch& launch) {
   flash.page_table_width = kv.table_stride;
   flash.score_scale = op.score_scale;
   flash.soft_cap = op.soft_cap;
+  flash.sinks = op.sinks != nullptr ? op.sinks + int64_t{launch.instance} * op.heads : nullptr;
   flash.window = op.window;
   flash.causal = true;
   if (kv.parts == nullptr) return kernels_.attend(flash);

@@ -13,6 +13,9 @@ namespace longwave::gpu {
 /// As LargeGemm::wide_splits.
 inline constexpr int kAnyOrder = 0;
 
+/// A GEMM's tile reads a scale for each of its rows, in the step or not.
+inline constexpr int kScalePadding = 256;
+
 /// output[rows, outputs] = input[rows, cols] weights[outputs, cols]^T, all row-major and summed in
 /// fp32. `outputs` and `cols` are multiples of 64.
 struct LargeGemm {
@@ -33,6 +36,15 @@ struct LargeGemm {
   void* result = nullptr;
   kernels::GateExponent gate{};  ///< With GemmEnding::kGates, as is the next.
   const float* scales = nullptr;
+  /// If there are tiles, the weights are a matrix for each expert. It then has one split.
+  struct Groups {
+    kernels::ExpertTiles tiles;
+    int experts = 1;
+    int tile_rows = 0;
+  } groups{};
+
+  [[nodiscard]] bool grouped() const { return groups.tiles.tiles != nullptr; }
+  [[nodiscard]] int weight_rows() const { return groups.experts * outputs; }
 };
 
 /// What became of its sums.
@@ -45,7 +57,7 @@ struct GemmOutcome {
 class PrefillKernels {
  public:
   struct Abilities {
-    bool unpacks;       ///< Or weights in blocks must be widened in memory first.
+    bool unpacks;       ///< Or weights in blocks must first be widened in memory, unless grouped.
     bool ends_gemms;    ///< As LargeGemm::ending asks. Only then can it take a head.
     int shared_bytes;   ///< For kernels::query_groups().
     int64_t own_bytes;  ///< Of the device's memory.
@@ -55,6 +67,8 @@ class PrefillKernels {
 
   [[nodiscard]] virtual Abilities abilities() const = 0;
 
+  /// For a grouped GEMM whose experts have so many rows in the mean. It is at least kWideRows.
+  [[nodiscard]] virtual int grouped_tile_rows(int mean_rows) const = 0;
   virtual GemmOutcome multiply(const LargeGemm& gemm) = 0;
   /// The tensor maps, the runs and the workers are its to fill in.
   virtual void attend(const kernels::FlashLaunch& launch) = 0;

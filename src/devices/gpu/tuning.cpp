@@ -10,6 +10,10 @@ namespace {
 
 constexpr double kTileBytes = 16384;
 
+int outputs_of_row(const TiledOp& op) {
+  return op.outputs * std::max(1, op.routing.experts_per_row());
+}
+
 /// How often a layer's weights would fill all the workers' rings of tiles. With many, a step is
 /// bound by memory; with one, by its sync points. The rings are always an H100's, since splits
 /// follow from this.
@@ -18,7 +22,7 @@ double rings_of(const Program& program) {
   int64_t bytes = 0;
   for (const Stage& stage : program.stages) {
     if (stage.kind != TaskKind::kGemm || &stage == program.head()) continue;
-    bytes += Bf16Format::bytes(program.ops[stage.op].outputs, program.ops[stage.op].inputs);
+    bytes += Bf16Format::bytes(outputs_of_row(program.ops[stage.op]), program.ops[stage.op].inputs);
   }
   const int layers = std::max(1, program.stages.back().layer - program.stages.front().layer);
   return static_cast<double>(bytes) / layers / kAllRingsBytes;
@@ -87,7 +91,8 @@ StepCosts step_costs(const Program& program, const Graph& graph, const DevicePro
       const AttentionSpec& spec = program.attentions[stage.op];
       costs.key_ns[spec.kv_group] += 4 * flop_ns * spec.query_width() / kAttentionShare;
     } else if (stage.kind == TaskKind::kGemm && &stage != program.head()) {
-      costs.row_ns += 2 * flop_ns * program.ops[stage.op].outputs * program.ops[stage.op].inputs;
+      costs.row_ns +=
+          2 * flop_ns * outputs_of_row(program.ops[stage.op]) * program.ops[stage.op].inputs;
     }
   }
   return costs;

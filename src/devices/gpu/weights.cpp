@@ -1,6 +1,7 @@
 #include "devices/gpu/weights.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <numbers>
 #include <utility>
@@ -25,17 +26,31 @@ void append(std::vector<float>& values, const std::vector<float>& more, size_t w
   values.resize(values.size() + width - more.size());
 }
 
-std::vector<float> bias_of(const Stage& stage, const TiledOp& op) {
+std::vector<float> bias_of(std::span<const Projection> parts, const TiledOp& op) {
   std::vector<float> bias(op.outputs);
   for (int row = 0; row < op.outputs; ++row) {
-    const MatrixRow source = fused_row(stage.parts, op.ending, row);
-    const auto part = std::ranges::find(stage.parts, source.tensor,
+    const MatrixRow source = fused_row(parts, op.ending, row);
+    const auto part = std::ranges::find(parts, source.tensor,
                                         [](const Projection& each) { return &each.weight; });
     if (part->bias.present()) read_f32(part->bias, source.row, std::span(&bias[row], 1));
-    bias[row] *= op.factor;
   }
   return bias;
 }
+
+std::vector<float> scaled(std::vector<float> values, float factor) {
+  for (float& value : values) value *= factor;
+  return values;
+}
+
+/// Empty if it is absent.
+std::vector<float> floats_of(const Tensor& vector) {
+  std::vector<float> values(vector.present() ? vector.elements() : 0);
+  if (vector.present()) read_f32(vector, 0, values);
+  return values;
+}
+
+/// Of one instance.
+int matrices_of(const TiledOp& op) { return std::max(1, op.routing.all_experts()); }
 
 std::vector<uint64_t> turns_of(const Rope& rope) {
   std::vector<uint64_t> fractions;
@@ -54,7 +69,7 @@ Weights::Weights(const Program& program, int input_rows, WeightFormat format)
     hold_op_vectors(op);
     if (program.ops[op].kind != TaskKind::kGemm) continue;
     const auto stack_in = [&](auto layout) {
-      return MatrixStack(view_.ops[op].rows, view_.ops[op].cols,
+      return MatrixStack(view_.ops[op].rows * matrices_of(program.ops[op]), view_.ops[op].cols,
                          static_cast<int>(program.instances(op).size()), layout);
     };
     const QuantisedBlock layout = program.ops[op].quantised;
@@ -68,6 +83,7 @@ Weights::Weights(const Program& program, int input_rows, WeightFormat format)
   const int64_t table_rows =
       program.stages.front().kind == TaskKind::kEmbed ? program.vocab : input_rows;
   if (!program.tied()) arena_.reserve(table_, table_rows * view_.hidden_stride);
+  arena_.reserve(expert_counters_.on_device, 1);
   for (wave::Matrix*& matrices : tiled_) arena_.reserve(matrices, kernels::kMaxOps);
 }
 
@@ -84,10 +100,17 @@ void Weights::hold_op_vectors(int op) {
   const TiledOp& tiled = program_.ops[op];
   kernels::DeviceOp& lowered = view_.ops[op];
   std::vector<float> biases;
+  std::vector<float> choice_biases;
   std::vector<float> branch_norms;
   std::vector<float> next_norms;
+  const bool chooses_with_bias = tiled.routing.scores == Routing::Scores::kSigmoid;
   for (const Stage* stage : program_.instances(op)) {
-    if (tiled.has_bias) append(biases, bias_of(*stage, tiled), lowered.rows);
+    if (tiled.has_bias && !lowered.routed)
+      append(biases, scaled(bias_of(stage->parts, tiled), tiled.factor), lowered.rows);
+    for (int expert = 0; tiled.has_bias && expert < tiled.routing.all_experts(); ++expert)
+      append(biases, bias_of(stage->parts_of(expert, tiled.routing), tiled), lowered.rows);
+    if (lowered.routed && tiled.ending == Ending::kGated && chooses_with_bias)
+      append(choice_biases, floats_of(stage->choice_bias), tiled.routing.experts);
     if (tiled.kind == TaskKind::kAddNorm)
       append(branch_norms, stage->branch_norm.factors(), lowered.rows);
     if (tiled.ending != Ending::kResidual) continue;
@@ -96,7 +119,8 @@ void Weights::hold_op_vectors(int op) {
                                       : std::vector<float>(tiled.outputs, 1),
            lowered.rows);
   }
-  hold(lowered.bias, std::move(biases));
+  hold(lowered.routed ? lowered.expert_bias : lowered.bias, std::move(biases));
+  hold(lowered.choice_bias, std::move(choice_biases));
   hold(lowered.branch_norm, std::move(branch_norms));
   hold(lowered.next_norm, std::move(next_norms));
 }
@@ -105,17 +129,35 @@ void Weights::hold_attention_vectors(int op) {
   const AttentionSpec& spec = program_.attentions[op];
   kernels::DeviceAttention& lowered = view_.attentions[op];
   std::vector<float> norms;
+  std::vector<float> sinks;
   for (const Stage* stage : program_.instances(op, /*of_attention=*/true)) {
     for (const Norm* norm : {&stage->query_norm, &stage->key_norm})
       append(norms, norm->factors(), norm->weight.elements());
+    append(sinks, scaled(floats_of(stage->sinks), std::numbers::log2e_v<float>),
+           stage->sinks.present() ? spec.heads : 0);
   }
   hold(spec.norm.scope == QkNorm::Scope::kHead ? lowered.head_norms : lowered.projection_norms,
        std::move(norms));
+  hold(lowered.sinks, std::move(sinks));
   hold(lowered.rope_turns, turns_of(spec.rope));
 }
 
 int64_t Weights::bytes_per_step() const {
-  return stack_bytes() + (screen_bytes() > 0 ? screen_bytes() - head().bytes() : 0);
+  const int passed_over = view_.routing.all_experts - view_.routing.choices;
+  return stack_bytes() - passed_over * expert_bytes() +
+         (screen_bytes() > 0 ? screen_bytes() - head().bytes() : 0);
+}
+
+int64_t Weights::expert_bytes() const {
+  int64_t bytes = 0;
+  for (size_t op = 0; op < stacks_.size(); ++op)
+    bytes += view_.ops[op].routed ? stacks_[op].bytes() / view_.routing.all_experts : 0;
+  return bytes;
+}
+
+ExpertStats Weights::expert_stats() const {
+  const auto read = [](int64_t& count) { return std::atomic_ref(count).load(); };
+  return {read(expert_counters_.on_host->layers), read(expert_counters_.on_host->distinct)};
 }
 
 int64_t Weights::stack_bytes() const {
@@ -150,6 +192,8 @@ PackingReport Weights::packing() const {
 
 void Weights::upload(Driver& driver, const Uploader::Progress& on_progress) {
   arena_.commit(driver);
+  host_counts_ = driver.allocate_host(sizeof(kernels::ExpertCounts));
+  expert_counters_.on_host = new (host_counts_.get()) kernels::ExpertCounts{};
   for (const auto& upload : std::exchange(vector_uploads_, {})) upload(driver);
 
   const Stage& first = program_.stages.front();
@@ -190,7 +234,10 @@ void Weights::upload_gemm(Driver& driver, Uploader& uploader, int op) {
   const std::vector<const Stage*> instances = program_.instances(op);
   MatrixStack& stack = stacks_[op];
   const auto source_of = [&](int64_t row) {
-    return fused_row(instances[row / gemm.rows]->parts, gemm.ending, row % gemm.rows);
+    const Stage& stage = *instances[row / stack.view().rows];
+    const auto expert = static_cast<int>(row % stack.view().rows / gemm.rows);
+    return fused_row(gemm.routed ? stage.parts_of(expert, program_.ops[op].routing) : stage.parts,
+                     gemm.ending, row % gemm.rows);
   };
   if (stack.quantised()) {
     stack.upload_quantised(driver, uploader, [&](int64_t strip, std::span<std::byte> blocks) {
@@ -205,6 +252,7 @@ void Weights::upload_gemm(Driver& driver, Uploader& uploader, int op) {
     });
   }
   static_cast<kernels::StackedMatrices&>(gemm) = stack.view();
+  gemm.rows /= matrices_of(program_.ops[op]);
   if (stack.plain() == nullptr) return;
   view_.tiled_ops |= 1U << op;
   driver.upload_matrix(tiled_[0] + op, stack.plain(), stack.plain_rows(), gemm.cols,

@@ -14,6 +14,7 @@
 #include "devices/gpu/matrix_stack.hpp"
 #include "devices/gpu/uploader.hpp"
 #include "graph/program.hpp"
+#include "longwave/expert_stats.hpp"
 
 namespace longwave::gpu {
 
@@ -45,10 +46,17 @@ class Weights {
   /// Of blocks, on a chip whose tiles are deep.
   [[nodiscard]] int deepest_tile_bytes() const;
 
+  /// Kernels count there what they read of the experts.
+  [[nodiscard]] const kernels::ExpertCounters& expert_counters() const { return expert_counters_; }
+  /// As far as the device has got.
+  [[nodiscard]] ExpertStats expert_stats() const;
+
   /// Until upload(), these take it that every matrix packs well.
   [[nodiscard]] int64_t bytes() const { return arena_.bytes() + stack_bytes() + screen_bytes(); }
   /// What a step must read at the least, which is when it screens its head.
   [[nodiscard]] int64_t bytes_per_step() const;
+  /// What it reads for one more expert in every layer.
+  [[nodiscard]] int64_t expert_bytes() const;
   /// The most that upload() takes beside bytes().
   [[nodiscard]] int64_t loading_bytes() const;
 
@@ -74,6 +82,8 @@ class Weights {
   Arena screen_arena_;
   wave::BytePlane* screen_ = nullptr;
   kernels::ScreenRow* screen_rows_ = nullptr;
+  kernels::ExpertCounters expert_counters_{};
+  Allocation host_counts_;
   wave::Bf16* table_ = nullptr;  // unless the head is tied to it
 };
 

@@ -101,7 +101,7 @@ class HipDriver final : public gpu::Driver {
 
   Kernel step_kernel(const kernels::StepVariant& row) {
     const int variant =
-        kernels::find_variant(row.head_dim, row.batch, row.quantised(), /*traced=*/false);
+        kernels::find_variant(row.head_dim, row.batch, row.quantised(), /*full=*/true);
     std::optional<Kernel>& kernel = steps_.at(variant);
     if (kernel) return *kernel;
     const auto code = longwave_step_code(device_.target + "." + std::to_string(variant));

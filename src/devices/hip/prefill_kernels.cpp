@@ -27,21 +27,32 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
             .own_bytes = 0};
   }
 
+  [[nodiscard]] int grouped_tile_rows(int /*mean_rows*/) const override {
+    return kernels::LargeGemmLaunch::kRows;
+  }
+
   gpu::GemmOutcome multiply(const gpu::LargeGemm& gemm) override {
-    if (generated_ && gemm.wide_splits == gpu::kAnyOrder) {
+    if (generated_ && gemm.wide_splits == gpu::kAnyOrder && !gemm.grouped()) {
       generated_->multiply(gemm);
       return {};
     }
     using Launch = kernels::LargeGemmLaunch;
     const int splits = std::max(1, gemm.wide_splits);
+    // Each expert but one may leave a tile nearly empty.
+    const int row_tiles =
+        ceil_div(gemm.rows, Launch::kRows) + std::min(gemm.rows, gemm.groups.experts) - 1;
     for (int split = 0; split < splits; ++split) {
-      run(gemm_, ceil_div(gemm.outputs, Launch::kOutputs) * ceil_div(gemm.rows, Launch::kRows),
-          Launch{.weights = {{}, gemm.weights, gemm.outputs, gemm.cols, wave::kWideRows},
+      run(gemm_, ceil_div(gemm.outputs, Launch::kOutputs) * row_tiles,
+          Launch{.weights = {{}, gemm.weights, gemm.weight_rows(), gemm.cols, wave::kWideRows},
                  .input = {{}, gemm.input, gemm.rows, gemm.cols, wave::kWideRows},
                  .output = gemm.output,
                  .sums = splits > 1 ? gemm.sums.data() : nullptr,
                  .first_col = first_col(gemm.cols, split, splits),
-                 .end_col = std::min(gemm.cols, first_col(gemm.cols, split + 1, splits))});
+                 .end_col = std::min(gemm.cols, first_col(gemm.cols, split + 1, splits)),
+                 .outputs = gemm.outputs,
+                 .groups = gemm.groups.tiles,
+                 .blocks = gemm.blocks,
+                 .format = gemm.format});
     }
     if (splits == 1) return {};
     return {kernels::GemmEnding::kSums, 1};
@@ -78,6 +89,7 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
     }
     if (launch.job == kGate) kernel = gate_up_rows_;
     if (launch.job == kProjectionNorm) kernel = projection_rows_;
+    if (launch.job >= kRoute) kernel = expert_rows_;
     run(kernel, workgroups, launch);
   }
 
@@ -111,6 +123,7 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
   Kernel residual_rows_ = load("residual_rows");
   Kernel merged_rows_ = load("merged_rows");
   Kernel gate_up_rows_ = load("gate_up_rows");
+  Kernel expert_rows_ = load("expert_rows");
   Kernel projection_rows_ = load("projection_rows");
   std::map<std::pair<std::string_view, int>, Kernel> sized_;
 };

@@ -22,6 +22,8 @@ BackendInfo joined_info(const BackendInfo& first, const BackendInfo& last) {
   info.recent_pages = std::max(first.recent_pages, last.recent_pages);
   info.weight_bytes += first.weight_bytes;
   info.weight_bytes_per_step += first.weight_bytes_per_step;
+  info.experts_per_token = std::max(first.experts_per_token, last.experts_per_token);
+  info.expert_bytes += first.expert_bytes;
   info.quantised_ratio = first.quantised_ratio;
   info.notes.insert(info.notes.end(), first.notes.begin(), first.notes.end());
   return info;
@@ -41,6 +43,12 @@ class HybridBackend final : public Backend {
   }
 
   [[nodiscard]] const BackendInfo& info() const override { return info_; }
+
+  [[nodiscard]] ExpertStats expert_stats() const override {
+    const ExpertStats first = first_->expert_stats();
+    const ExpertStats last = last_->expert_stats();
+    return {first.layers + last.layers, first.distinct + last.distinct};
+  }
 
   void map_pages(int group, int slot, int first_index, std::span<const int32_t> pages) override {
     first_->map_pages(group, slot, first_index, pages);

@@ -43,6 +43,10 @@ struct LdsWorkgroup : Cdna {
   /// The loads read a matrix's plain fields, which need no fence.
   static LONGWAVE_DEVICE void acquire_matrix(const Matrix& /*matrix*/) {}
 
+  static LONGWAVE_DEVICE int take_ticket(int32_t* count) {
+    return __hip_atomic_fetch_add(global(count), 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  }
+
   /// Orders shared memory, and leaves global loads in flight.
   static LONGWAVE_DEVICE void barrier() {
     asm volatile("s_waitcnt lgkmcnt(0)\n\ts_barrier" ::: "memory");
@@ -118,9 +122,7 @@ class LdsStream : Cdna {
     static_assert(sizeof(Cursor) <= sizeof(ring.cursors[0]));
     __builtin_memcpy(ring.cursors[wave()], &cursor, sizeof(Cursor));
     LdsStream stream(tiles, ring);
-    stream.top_up();
-#pragma unroll 1
-    for (int slot = 0; slot < kRingTiles - 1; ++slot) stream.request(slot);
+    stream.fill();
     body(stream);
   }
 
@@ -146,6 +148,15 @@ class LdsStream : Cdna {
 
   LONGWAVE_DEVICE void release() { slot_ = slot_ + 1 == kRingTiles ? 0 : slot_ + 1; }
   LONGWAVE_DEVICE void release_several(int /*count*/) { release(); }
+
+  /// The ring has drained, and each wave's cursor has stopped at the gate.
+  template <class Write>
+  LONGWAVE_DEVICE void open_gate(Write write) {
+    if (wave() == 0) write();
+    LdsWorkgroup::barrier();
+    cursor().pass_gate();
+    fill();
+  }
 
   /// Later staged tiles start at this row of their matrix, and not at its top.
   LONGWAVE_DEVICE void stage_from_row(int row) { staged_row_ = row; }
@@ -181,10 +192,22 @@ class LdsStream : Cdna {
   LONGWAVE_DEVICE LdsStream(LdsWorkgroup::Tile* tiles, RingState& ring)
       : tiles_(tiles), ring_(ring) {}
 
-  LONGWAVE_DEVICE void top_up() {
-    Cursor& cursor = *reinterpret_cast<Cursor*>(ring_.cursors[wave()]);
+  [[nodiscard]] LONGWAVE_DEVICE Cursor& cursor() const {
+    return *reinterpret_cast<Cursor*>(ring_.cursors[wave()]);
+  }
+
+  /// Of an empty ring.
+  LONGWAVE_DEVICE void fill() {
+    slot_ = queued_ = 0;
+    top_up();
 #pragma unroll 1
-    for (TileCopy copy; queued_ < kQueueTiles && cursor.next(copy); ++queued_) {
+    for (int slot = 0; slot < kRingTiles - 1; ++slot) request(slot);
+  }
+
+  LONGWAVE_DEVICE void top_up() {
+    Cursor& own = cursor();
+#pragma unroll 1
+    for (TileCopy copy; queued_ < kQueueTiles && own.next(copy); ++queued_) {
       const TilePart part = TilePart::of(copy);
       sync_lanes();  // Keeps the cursor from moving into registers for the loop.
       if (lane() == (head_ + queued_) % kWaveSize) queue_ = bit_cast<Chunk>(part);
@@ -205,7 +228,7 @@ class LdsStream : Cdna {
   RingState& ring_;
   Chunk queue_{};
   uint32_t head_ = 0;
-  int queued_ = 0;  // negative once the cursor has ended and the ring drains
+  int queued_ = 0;  // negative once the cursor has stopped and the ring drains
   int slot_ = 0;
   int staged_row_ = 0;
   bool requested_since_staging_ = false;

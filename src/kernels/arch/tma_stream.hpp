@@ -33,9 +33,12 @@ struct TmaWorkgroup : Hopper {
     Mbarrier staged[kStagedTiles];
     Mbarrier unstaged[kStagedTiles];
     Mbarrier ended;
+    Mbarrier at_gate;  ///< Every cursor is.
+    Mbarrier gate_opened;
     Mbarrier posted;  ///< The next two have been set; a null matrix ends the staging thread.
     StagedTiles staging;
     uint32_t staging_tiles;
+    uint32_t gate_parity;
     /// Twice the tiles requested, plus one while the next waits for a slot.
     volatile int32_t progress;
   };
@@ -68,6 +71,9 @@ struct TmaWorkgroup : Hopper {
                  : "memory");
   }
 
+  /// Adds one, and returns the count before. It orders nothing.
+  static LONGWAVE_DEVICE int take_ticket(int32_t* count) { return atomicAdd(count, 1); }
+
   static LONGWAVE_DEVICE void barrier() {
     asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
   }
@@ -75,6 +81,7 @@ struct TmaWorkgroup : Hopper {
 
 /// Delivers the tiles that a Cursor names, in order, running ahead as far as the ring allows.
 /// `bool Cursor::next(TileCopy&)` names the next one; its source must not change during the kernel.
+/// A GatedCursor may also stop at a gate, until open_gate() has written what it must read next.
 /// One that stages can prefetch only with fewer than three producers.
 template <class Cursor, int kRingTiles, bool kStages = false>
 class TmaStream : Hopper {
@@ -98,7 +105,14 @@ class TmaStream : Hopper {
       ring.staged[thread()].init(1);
       ring.unstaged[thread()].init(TmaWorkgroup::kWaves);
     }
+    pacing.producers = wave::max(1, wave::min(pacing.producers, int{kMostProducers}));
+    const int cursors = pacing.producers + (pacing.prefetch_tiles > 0 ? 1 : 0);
     if (thread() == 0) {
+      if constexpr (GatedCursor<Cursor>) {
+        ring.at_gate.init(kStages ? wave::min(cursors, int{kMostProducers}) : cursors);
+        ring.gate_opened.init(1);
+        ring.gate_parity = 0;
+      }
       ring.posted.init(1);
       ring.ended.init(TmaWorkgroup::kWaves);
       ring.progress = 0;
@@ -115,12 +129,11 @@ class TmaStream : Hopper {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
       if (!elect()) return;
       const int helper = own_wave - TmaWorkgroup::kWaves;
-      pacing.producers = wave::max(1, wave::min(pacing.producers, int{kMostProducers}));
       pacing.tiles_in_flight = wave::min(pacing.tiles_in_flight, stream.slots_);
       pacing.reserve_tiles = wave::min(pacing.reserve_tiles, stream.slots_);
       if (kStages && helper == kMostProducers) {
         stream.stage();
-      } else if (helper < pacing.producers + (pacing.prefetch_tiles > 0 ? 1 : 0)) {
+      } else if (helper < cursors) {
         stream.walk(cursor, pacing, helper);
       }
     }
@@ -158,6 +171,23 @@ class TmaStream : Hopper {
     sync_lanes();
     if (lane() < count) ring_.released[after(lane()).slot].arrive();
     next_ = after(count);
+  }
+
+  /// Once it has taken all the tiles before a gate, every computing thread calls this. One wave
+  /// calls `write()`, while no cursor reads, and all can read what it wrote afterwards.
+  template <class Write>
+  LONGWAVE_DEVICE void open_gate(Write write) {
+    if (uniform(wave()) == 0) {
+      const uint32_t parity = ring_.gate_parity;
+      ring_.at_gate.wait_forever(parity);
+      write();
+      sync_lanes();
+      if (lane() == 0) {
+        ring_.gate_parity = parity ^ 1;
+        ring_.gate_opened.arrive();
+      }
+    }
+    TmaWorkgroup::barrier();
   }
 
   /// Starts to copy `source` through the kStagedTiles at `tiles`. Every computing thread makes this
@@ -246,7 +276,8 @@ class TmaStream : Hopper {
     auto due_ns = static_cast<uint32_t>(now_ns());
     int turn = helper;
     int index = 0;
-    for (TileCopy copy; cursor.next(copy); ++index, advance()) {
+    for (TileCopy copy;; ++index, advance()) {
+      if (!next_tile(cursor, copy, helper < pacing.producers, index)) break;
       if (helper == pacing.producers) {
         if (prefetch_is_due(index, pacing, due_ns)) prefetch(copier, copy, pacing, due_ns);
       } else if (index == turn) {
@@ -258,6 +289,23 @@ class TmaStream : Hopper {
     ring_.progress = INT32_MAX;
     // The computing waves have no time to watch the clock, so this does it for them.
     if (helper == 0) wait_until([&] { return ring_.ended.passes_soon(0); });
+  }
+
+  LONGWAVE_DEVICE bool next_tile(Cursor& cursor, TileCopy& copy, bool produces, int index) {
+    if constexpr (GatedCursor<Cursor>) {
+      while (!cursor.next(copy)) {
+        if (!cursor.at_gate()) return false;
+        // Another producer may have left less there, and the prefetcher would wait for more.
+        if (produces) ring_.progress = 2 * index;
+        const uint32_t parity = ring_.gate_parity;
+        ring_.at_gate.arrive();
+        wait_until([&] { return ring_.gate_opened.passes_soon(parity); });
+        cursor.pass_gate();
+      }
+      return true;
+    } else {
+      return cursor.next(copy);
+    }
   }
 
   LONGWAVE_DEVICE void produce(const Copier& copier, const TileCopy& copy, int index,

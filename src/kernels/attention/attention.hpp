@@ -20,6 +20,16 @@ class Attention {
   LONGWAVE_DEVICE Attention(const AttentionItem& item, Scratch& scratch)
       : item_(item), scratch_(scratch) {}
 
+  /// A row's first split takes them.
+  LONGWAVE_DEVICE void add_sinks(const DeviceAttention& op, int instance) {
+    if (op.sinks == nullptr || item_.split != 0) return;
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+      const AttentionItem item = group(g);
+      if (team() < item.queries()) softmax_[g].start_from(op, instance, item.head_of(team()));
+    }
+  }
+
   /// Of positions [first, last), once the queries are stored.
   template <class Stream>
   LONGWAVE_DEVICE void run(Stream& stream, int first, int last, const DeviceAttention& op) {
@@ -204,13 +214,15 @@ class Attention {
 };
 
 /// AttentionTiles names the tiles in the order that this takes them.
-template <int kHeadDim, class Tasks, class Stream>
+template <bool kFull, int kHeadDim, class Tasks, class Stream>
 LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
                             AttentionScratch<kHeadDim>& scratch) {
   const Task& task = tasks.task();
   using Op = DeviceAttention;
-  const Op& op = held(launch.model.attentions[task.op], &Op::score_scale, &Op::soft_cap,
-                      &Op::window, &Op::heads, &Op::max_splits);
+  // A full kernel has no registers to spare.
+  const Op& op =
+      held < kHoldsConstants && !kFull > (launch.model.attentions[task.op], &Op::score_scale,
+                                          &Op::soft_cap, &Op::window, &Op::heads, &Op::max_splits);
   int items = launch.step.attention_items[task.op];
   read_now(items);
   for (int index = task.first; index < items; index += task.count) {
@@ -232,6 +244,7 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
       };
     });
     Attention<kHeadDim, AttentionScratch<kHeadDim>> attention(per_lane(item), scratch);
+    if constexpr (kFull) attention.add_sinks(op, task.instance);
     attention.run(stream, item.begin, item.end, op);
     attention.write(launch, op);
   }

@@ -83,6 +83,12 @@ class Softmax {
     return rescale;
   }
 
+  /// Before any other score: one that has no value.
+  LONGWAVE_DEVICE void start_from(const DeviceAttention& op, int instance, int head) {
+    largest_ = Arch::global(op.sinks)[instance * op.heads + head];
+    sum_ = 1;
+  }
+
   /// The weights are powers of two of the scores less this.
   [[nodiscard]] LONGWAVE_DEVICE float largest() const { return largest_; }
   [[nodiscard]] LONGWAVE_DEVICE float sum() const { return sum_; }

@@ -22,6 +22,12 @@ class QuantisedAttention {
   LONGWAVE_DEVICE QuantisedAttention(const AttentionItem& item, QuantisedScratch<kHeadDim>& scratch)
       : item_(item), scratch_(scratch.rounds), results_(scratch.results) {}
 
+  /// The first wave of a row's first split takes them.
+  LONGWAVE_DEVICE void add_sinks(const DeviceAttention& op, int instance) {
+    if (op.sinks != nullptr && item_.split == 0 && Arch::wave() == 0 && own_head() < item_.heads)
+      softmax_.start_from(op, instance, item_.first_head + own_head());
+  }
+
   /// Scores this wave's share of positions [begin, end).
   template <kv::Type kType, class Stream>
   LONGWAVE_DEVICE void score(Stream& stream, int begin, int end) {
@@ -243,7 +249,7 @@ class QuantisedPlacer {
 };
 
 /// QuantisedTiles names the tiles in the order that this takes them.
-template <int kHeadDim, class Tasks, class Stream>
+template <bool kFull, int kHeadDim, class Tasks, class Stream>
 LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
                             QuantisedScratch<kHeadDim>& scratch) {
   append_quantised<kHeadDim>(launch, tasks);
@@ -260,6 +266,7 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
     });
     Workgroup::barrier();
     QuantisedAttention<kHeadDim> attention(per_lane(item), scratch);
+    if constexpr (kFull) attention.add_sinks(op, task.instance);
     for (int begin = item.begin; begin < item.end;) {
       const Round round = round_from(begin, item, op.kv.exact);
       with_type(round.exact ? kv::Type::kBf16 : key_type, [&]<kv::Type kType>() {

@@ -5,6 +5,7 @@
 
 #include "kernels/activations.hpp"
 #include "kernels/gemm/gemm_tiles.hpp"
+#include "kernels/gemm/passes.hpp"
 #include "kernels/held.hpp"
 #include "kernels/layout.hpp"
 
@@ -82,6 +83,13 @@ LONGWAVE_DEVICE void store_logits(const Launch& launch, int output, int feature,
   if (feature % kTileRows == 0) store(launch.buffers.tile_maxima + at / kTileRows, largest);
 }
 
+/// Of one row, for the GEMM that reads them.
+LONGWAVE_DEVICE Bf16* expert_channels(const Launch& launch, int row, int expert) {
+  const DeviceRouting& routing = launch.model.routing;
+  return launch.buffers.expert_gated +
+         (row * routing.all_experts + expert) * routing.channel_stride;
+}
+
 /// One thread's two features among kPassTiles tiles of a task. Whole waves must make each call.
 template <Batch kBatch>
 class Epilogue {
@@ -90,16 +98,22 @@ class Epilogue {
   /// Only a GEMM's own sums take its bias.
   LONGWAVE_DEVICE Epilogue(const Launch& launch, const Task& task, int first_tile,
                            bool takes_bias = true)
+      : Epilogue(launch, task, Pass{first_tile, task.first + task.count}, takes_bias) {}
+
+  LONGWAVE_DEVICE Epilogue(const Launch& launch, const Task& task, const Pass& pass,
+                           bool takes_bias = true)
       : launch_(launch),
         task_(task),
         op_(held<kHolds>(launch.model.ops[task.op], &DeviceOp::factor, &DeviceOp::epsilon,
                          &DeviceOp::gate, &DeviceOp::output_stride, &DeviceOp::exchanged)),
         ending_(op().ending),
-        feature_(first_tile * kTileRows + 2 * team_lane()),
-        end_row_(feature_ < (task.first + task.count) * kTileRows ? end_row(launch, task) : 0) {
+        expert_(pass.expert),
+        feature_(pass.first * kTileRows + 2 * team_lane()),
+        end_row_(feature_ < pass.end * kTileRows ? end_row(launch, task) : 0) {
     if (!covers(team())) return;
     if (ending_ == Ending::kResidual) next_norm_ = own_pair(op().next_norm);
     if (takes_bias && op().bias != nullptr) bias_ = own_pair(op().bias);
+    if (expert_ != kNoExpert && op().expert_bias != nullptr) bias_ = bias_of(expert_);
   }
 
   [[nodiscard]] LONGWAVE_DEVICE const DeviceOp& op() const {
@@ -108,6 +122,10 @@ class Epilogue {
   /// Of one of op()'s vectors.
   [[nodiscard]] LONGWAVE_DEVICE Pair own_pair(const float* vectors) const {
     return load<2>(vectors + task_.instance * op().rows + feature_);
+  }
+  [[nodiscard]] LONGWAVE_DEVICE Pair bias_of(int expert) const {
+    const int matrix = task_.instance * launch_.model.routing.all_experts + expert;
+    return load<2>(op().expert_bias + matrix * op().rows + feature_);
   }
   [[nodiscard]] LONGWAVE_DEVICE bool covers(int row) const { return row < end_row_; }
   [[nodiscard]] LONGWAVE_DEVICE int feature() const { return feature_; }
@@ -240,15 +258,21 @@ class Epilogue {
 
   LONGWAVE_DEVICE void write_gated(int row, float gate, float up) const {
     const int width = op().output_stride;
-    if (covers(row))
-      store(launch_.buffers.gated + row * width + feature_ / 2,
-            to_bf16(activate(gate, op().gate) * up));
+    if (!covers(row)) return;
+    if (expert_ != kNoExpert) {
+      // For every row. Asking which of them chose the expert would cost more.
+      return store(expert_channels(launch_, row, expert_) + feature_ / 2,
+                   to_bf16(clamped_gate(gate, up, op().gate, launch_.model.routing)));
+    }
+    store(launch_.buffers.gated + row * width + feature_ / 2,
+          to_bf16(activate(gate, op().gate) * up));
   }
 
   const Launch& launch_;
   const Task& task_;
   std::conditional_t<kHolds, DeviceOp, const DeviceOp&> op_;
   Ending ending_;
+  int expert_;
   int feature_;
   int end_row_;
   Pair next_norm_{};

@@ -24,6 +24,8 @@ struct OperandRows {
     }
   }
 
+  LONGWAVE_DEVICE explicit OperandRows(const Bf16* row) : at{row} {}
+
   const Bf16* at[kGroups];
 };
 
@@ -166,16 +168,16 @@ class RowScales {
 
 /// The waves split the columns, and their sums are added in wave order, so an output's bits depend
 /// on the matrix's width alone. GemmTiles names the tiles in the order that this takes them.
-template <int kGroups, class Tasks, class Stream>
+template <int kGroups, class Tasks, class Stream, class AnyRoutes>
 LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream,
-                              GemmScratch<kGroups>& scratch) {
+                              GemmScratch<kGroups>& scratch, const AnyRoutes& routes) {
+  constexpr Batch kBatch = kGroups == 1 ? Batch::kNarrow : Batch::kDouble;
   const Task& task = tasks.task();
   const DeviceOp& entry = launch.model.ops[task.op];
   const DeviceOp& gemm = held(entry, &DeviceOp::cols, &DeviceOp::spills);
   const int cols = gemm.cols;
   WeightFormat format = entry.format(task.instance);
   read_now(format);
-  const int end = task.first + task.count;
   const int rows = launch.step.row_count;
   const OperandRows<kGroups> input(launch, gemm.input, cols);
   const bool wave_has_rows = Arch::wave() * Arch::kWaveSize < rows * kTeamLanes;
@@ -183,9 +185,13 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
   read_now(scales);
 
   InputPanels<kGroups> panels;
-  for (int pass = task.first; pass < end; pass += kPassTiles) {
-    const bool loads = pass == task.first || cols > kHeldCols<kGroups>;
-    const Epilogue<kGroups == 1 ? Batch::kNarrow : Batch::kDouble> epilogue(launch, task, pass);
+  Passes<kBatch, AnyRoutes> passes(launch, task, routes);
+  if (kRoutes<AnyRoutes> && passes.ended()) return;
+  for (bool first = true;; first = false) {
+    const Pass pass = passes.current(launch, task, routes);
+    passes.advance(pass);
+    const bool loads = first || cols > kHeldCols<kGroups>;
+    const Epilogue<kBatch> epilogue(launch, task, pass);
     if (loads) panels.aim(input, 0, cols);
     tasks.wait();
     if (loads) panels.load();
@@ -195,7 +201,7 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
     RowScales<kGroups> row_scales(launch, scales, epilogue.op().epsilon);
     for (int col = 0;;) {
       with_format(format, gemm, [&]<class Tiles>(const Tiles& tiles) {
-        panels.sum(tiles, stream, wave::min(kPassTiles, end - pass),
+        panels.sum(tiles, stream, pass.end - pass.first,
                    [&](int tile, int group, const BlockGemm::Accumulator& sums) {
                      keep_sums(scratch, group, sums, tile, col > 0, Tiles::kPairsRows);
                    });
@@ -216,7 +222,8 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
       }
       epilogue.finish(team(), sums, residuals);
     }
-    if (pass + kPassTiles < end) Workgroup::barrier();
+    if (passes.ended()) break;
+    Workgroup::barrier();
   }
 }
 

@@ -45,6 +45,12 @@ template <Batch kBatch>
 class GemmTiles {
  public:
   LONGWAVE_DEVICE void open(const Launch& launch, const Task& task) {
+    aim(launch, task);
+    cover(launch.model.ops[task.op].first_row(task.instance) + task.first * kTileRows, task.count);
+  }
+
+  /// At a task's matrix, with no tiles yet.
+  LONGWAVE_DEVICE void aim(const Launch& launch, const Task& task) {
     const DeviceOp& gemm = launch.model.ops[task.op];
     const bool plain = gemm.format(task.instance) == WeightFormat::kBf16;
     screens_ = !kWide && task.op == launch.model.screened_op;
@@ -54,8 +60,11 @@ class GemmTiles {
     strip_bytes_ = bytes_of(gemm.cols);
     tile_cols_ = kCols * depth_of(gemm.quantised.format);
     cols_ = columns_of(launch, task);
-    row_ = pass_row_ = gemm.first_row(task.instance) + task.first * kTileRows;
-    end_row_ = row_ + task.count * kTileRows;
+  }
+
+  LONGWAVE_DEVICE void cover(int first_row, int tiles) {
+    row_ = pass_row_ = first_row;
+    end_row_ = row_ + tiles * kTileRows;
     held_col_ = cols_.begin;
     start_run();
   }

@@ -114,10 +114,28 @@ LONGWAVE_DEVICE void store_split(const Launch& launch, const Task& task, int fir
   }
 }
 
-LONGWAVE_DEVICE void finish_rows(const Launch& launch, const Task& task, int first_tile, int row,
+/// Leaves an expert's results for mix(), of the rows that chose it. Whole waves must call.
+LONGWAVE_DEVICE void store_results(const Launch& launch, const Pass& unit, int first_row,
+                                   const Pair (&sums)[kSharedTeamRows],
+                                   const Routes<kMaxRows>& routes) {
+#pragma unroll
+  for (int i = 0; i < kSharedTeamRows; ++i) {
+    const int row = first_row + i * kTeams;
+    const int own = team_lane() % kMostChoices;
+    const bool chose = row < launch.step.row_count && routes.chosen[row][own] == unit.expert;
+    const int place = wave::reduce<Lanes, kTeamLanes>(chose ? own : -1, wave::Max{});
+    if (place < 0) continue;
+    store(launch.buffers.expert_results +
+              (row * kMostChoices + place) * launch.model.hidden_stride + unit.first * kTileRows +
+              2 * team_lane(),
+          Arch::pack_bf16(sums[i].at[0], sums[i].at[1]));
+  }
+}
+
+LONGWAVE_DEVICE void finish_rows(const Launch& launch, const Task& task, const Pass& unit, int row,
                                  Pair (&sums)[kSharedTeamRows], const WideScratch& scratch) {
   const int own_row = rows_of(launch, task).first + row;
-  const Epilogue<Batch::kWide> epilogue(launch, task, first_tile);
+  const Epilogue<Batch::kWide> epilogue(launch, task, unit);
   Pair residuals[kSharedTeamRows] = {};
   if (epilogue.op().ending == Ending::kResidual) {
 #pragma unroll
@@ -135,44 +153,57 @@ LONGWAVE_DEVICE void finish_rows(const Launch& launch, const Task& task, int fir
 
 /// An output's bits depend on the matrix's shape and the Gemm alone. GemmTiles names the tiles in
 /// the order that this takes them.
-template <class Gemm, class Tasks, class Stream>
+template <class Gemm, class Tasks, class Stream, class AnyRoutes>
 LONGWAVE_DEVICE void multiply_with(const Launch& launch, Tasks& tasks, Stream& stream,
-                                   WideScratch& scratch) {
-  constexpr int kPass = Arch::WideGemm::kUnits * kWideTiles;
+                                   WideScratch& scratch, const AnyRoutes& routes) {
+  const auto takes_channels = [&](const Task& task) {
+    return task.kind == TaskKind::kExperts && launch.model.ops[task.op].ending != Ending::kGated;
+  };
   // The task is read again at each use, or all that follows from it would wait in registers.
-  for (int done = 0; done < tasks.task().count; done += kPass) {
+  Passes<Batch::kWide, AnyRoutes> passes(launch, tasks.task(), routes);
+  for (bool first = true; !passes.ended(); first = false) {
     const Task& task = tasks.task();
-    const int units = ceil_div(wave::min(kPass, task.count - done), kWideTiles);
+    const Pass pass = passes.current(launch, task, routes);
+    const int units = ceil_div(pass.end - pass.first, kWideTiles);
     Gemm gemm(launch.model.ops[task.op].block_format(task.instance));
     tasks.wait();
-    if (done > 0) Workgroup::barrier();
+    if (!first) Workgroup::barrier();
     const int rows = rows_of(launch, task).count;
-    const StagedInput input(input_of(launch, task), rows, columns_of(launch, task), stream,
-                            scratch);
-    if (done == 0) find_scales(launch, task, scratch);
+    ColumnRange cols = columns_of(launch, task);
+    if (kRoutes<AnyRoutes> && takes_channels(task)) {
+      const int start = pass.expert * launch.model.routing.channel_stride;
+      cols = {start, start + cols.end};
+    }
+    const StagedInput input(input_of(launch, task), rows, cols, stream, scratch);
+    if (first) find_scales(launch, task, scratch);
     gemm.multiply(units, rows, stream, input);
     for_each_sum(gemm, rows_of(launch, tasks.task()).count, units, scratch,
-                 [&](int unit, int row, Pair(&sums)[kSharedTeamRows]) {
+                 [&](int index, int row, Pair(&sums)[kSharedTeamRows]) {
                    const Launch& now = Arch::reread(launch);
                    const Task& same = tasks.task();
-                   const int first_tile = same.first + done + unit * kWideTiles;
+                   Pass unit = passes.current(now, same, routes);
+                   unit.first += index * kWideTiles;
+                   if constexpr (kRoutes<AnyRoutes>) {
+                     if (takes_channels(same)) return store_results(now, unit, row, sums, routes);
+                   }
                    now.model.ops[same.op].k_splits > 1
-                       ? store_split(now, same, first_tile, row, sums)
-                       : finish_rows(now, same, first_tile, row, sums, scratch);
+                       ? store_split(now, same, unit.first, row, sums)
+                       : finish_rows(now, same, unit, row, sums, scratch);
                  });
+    passes.advance(passes.current(launch, tasks.task(), routes));
   }
 }
 
-template <class Tasks, class Stream, class Chip = Arch>
+template <class Tasks, class Stream, class AnyRoutes, class Chip = Arch>
 LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream,
-                              WideScratch& scratch) {
+                              WideScratch& scratch, const AnyRoutes& routes) {
   if constexpr (requires { typename Chip::QuantisedWideGemm; }) {
     using Gemm = typename Chip::QuantisedWideGemm;
     if (is_quantised(launch.model.ops[tasks.task().op].quantised.format) &&
         launch.step.row_count <= Gemm::kMostRows && launch.step.rounds_sums == 0)
-      return multiply_with<Gemm>(launch, tasks, stream, scratch);
+      return multiply_with<Gemm>(launch, tasks, stream, scratch, routes);
   }
-  multiply_with<Arch::WideGemm>(launch, tasks, stream, scratch);
+  multiply_with<Arch::WideGemm>(launch, tasks, stream, scratch, routes);
 }
 
 }  // namespace longwave::kernels

@@ -41,7 +41,9 @@ struct Term {
 
   int tile;
   int first_row;
+  int end_row;  ///< It may be past the tile's.
   int first_output;
+  int first_weight_row;
   int split;  ///< From the launch's first.
   int first_block;
   int block_stride;
@@ -50,21 +52,29 @@ struct Term {
 };
 
 /// Rows vary first, so that weights are read from memory once.
-template <int kRows, class Visit>
+/// An expert has few tiles of rows, so there outputs do, and the input is read once.
+template <int kRows, bool kGrouped, class Visit>
 LONGWAVE_DEVICE void for_each_term(const HopperGemmLaunch& launch, Visit visit) {
   const int cols = launch.input.cols;
   const int row_tiles = ceil_div(launch.input.rows, kRows);
-  const int output_tiles = ceil_div(launch.weights.rows, kPair * kOutputs);
-  const int items = 2 * launch.tiles - launch.whole_tiles;
+  const int output_tiles = ceil_div(launch.outputs, kPair * kOutputs);
+  const int items =
+      kGrouped ? *launch.groups.count * output_tiles : 2 * launch.tiles - launch.whole_tiles;
   int second = 0;
 #pragma unroll 1
   for (int item = Arch::workgroup() / kPair; item < items;) {
-    const int shared = item - launch.whole_tiles;
+    const int shared = kGrouped ? -1 : item - launch.whole_tiles;
     Term term;
     term.tile = shared < 0 ? item : launch.whole_tiles + shared / 2;
-    term.first_row = term.tile % row_tiles * kRows;
-    term.first_output = (term.tile / row_tiles % output_tiles * kPair + place_in_pair()) * kOutputs;
-    term.split = term.tile / row_tiles / output_tiles;
+    const ExpertTile rows = kGrouped
+                                ? launch.groups.tiles[item / output_tiles]
+                                : ExpertTile{0, term.tile % row_tiles * kRows, launch.input.rows};
+    const int output_tile = (kGrouped ? item : term.tile / row_tiles) % output_tiles;
+    term.first_row = rows.first_row;
+    term.end_row = rows.end_row;
+    term.first_output = (output_tile * kPair + place_in_pair()) * kOutputs;
+    term.first_weight_row = rows.expert * launch.outputs + term.first_output;
+    term.split = kGrouped ? 0 : term.tile / row_tiles / output_tiles;
     const int split = launch.first_split + term.split;
     const int begin = first_col(cols, split, launch.splits) / kBlockCols;
     const int blocks =
@@ -109,7 +119,7 @@ LONGWAVE_DEVICE void request_weights(const wave::Matrix& weights, int block_byte
 }
 
 /// One thread calls.
-template <WeightFormat kFormat, int kRows>
+template <bool kGrouped, WeightFormat kFormat, int kRows>
 LONGWAVE_DEVICE void produce(const HopperGemmLaunch& launch, Stages<kFormat, kRows>& stages) {
   using Ring = Stages<kFormat, kRows>;
   constexpr int kHalf = kRows / kPair;
@@ -120,15 +130,15 @@ LONGWAVE_DEVICE void produce(const HopperGemmLaunch& launch, Stages<kFormat, kRo
                          : wave::min(launch.weights.rows / wave::kBlockRows, int{kStrips});
   const int block_bytes = BlockFormat{kFormat, launch.blocks.span}.bytes();
   wave::RingPlace<Ring::kCount> place;
-  for_each_term<kRows>(launch, [&](const Term& term) {
-    const int halves = term.first_row + kHalf < launch.input.rows ? 2 : 1;
+  for_each_term<kRows, kGrouped>(launch, [&](const Term& term) {
+    const int halves = term.first_row + kHalf < term.end_row ? 2 : 1;
 #pragma unroll 1
     for (int i = 0, block = term.first_block; i < term.blocks;
          ++i, block += term.block_stride, place.advance()) {
       wave::Mbarrier& landed = stages.landed[place.slot];
       stages.released[place.slot].wait(place.parity ^ 1);
       landed.arrive_expecting(halves * half_bytes + strips * block_bytes);
-      request_weights<kFormat>(launch.weights, block_bytes, term.first_output, block,
+      request_weights<kFormat>(launch.weights, block_bytes, term.first_weight_row, block,
                                Arch::shared_address(stages.weights[place.slot]), landed.address());
       if (place_in_pair() >= halves) continue;
       const Bf16* half = stages.inputs[place.slot] + place_in_pair() * kHalf * kBlockCols;
@@ -200,10 +210,10 @@ LONGWAVE_DEVICE void prefetch_addends(const HopperGemmLaunch& launch, const Term
   constexpr int kLineFloats = 32;
   const int row = term.first_row + Arch::thread();
   if (Arch::thread() >= kRows || row >= launch.input.rows) return;
-  const float* addends = static_cast<float*>(launch.result) + int64_t{row} * launch.weights.rows;
+  const float* addends = static_cast<float*>(launch.result) + int64_t{row} * launch.outputs;
 #pragma unroll
   for (int i = 0; i < kOutputs; i += kLineFloats) {
-    const int output = wave::min(term.first_output + i, launch.weights.rows - 1);
+    const int output = wave::min(term.first_output + i, launch.outputs - 1);
     asm volatile("prefetch.global.L2 [%0];" ::"l"(addends + output));
   }
 }
@@ -214,11 +224,11 @@ LONGWAVE_DEVICE void finish(const HopperGemmLaunch& launch, const Term& term,
                             const wgmma::Accumulator<kRows>& sums,
                             const TileScales<kRows>& scales) {
   const int output = term.first_output + Arch::wave() * wave::kBlockRows + Arch::lane() / 4 * 2;
-  if (output >= launch.weights.rows) return;
+  if (output >= launch.outputs) return;
   const int own_row = term.first_row + sums.column(0);
-  const int rows_left = launch.input.rows - own_row;
+  const int rows_left = term.end_row - own_row;
   const auto for_each_pair = [&](auto* result, int outputs_a_value, auto write) {
-    const int width = launch.weights.rows / outputs_a_value;
+    const int width = launch.outputs / outputs_a_value;
     result += int64_t{term.split * launch.input.rows + own_row} * width + output / outputs_a_value;
 #pragma unroll
     for (int i = 0; i < kRows / 4; ++i) {
@@ -298,7 +308,7 @@ LONGWAVE_DEVICE bool join_terms(const HopperGemmLaunch& launch, const Term& term
   return true;
 }
 
-template <WeightFormat kFormat, int kRows>
+template <bool kGrouped, WeightFormat kFormat, int kRows>
 LONGWAVE_DEVICE void compute(const HopperGemmLaunch& launch, Stages<kFormat, kRows>& stages) {
   using Ring = Stages<kFormat, kRows>;
   using Reader = std::conditional_t<
@@ -319,7 +329,7 @@ LONGWAVE_DEVICE void compute(const HopperGemmLaunch& launch, Stages<kFormat, kRo
   const auto release = [&] {
     if (Arch::lane() < kPair) stages.released[held_slot].arrive_in_cluster(Arch::lane());
   };
-  for_each_term<kRows>(launch, [&](const Term& term) {
+  for_each_term<kRows, kGrouped>(launch, [&](const Term& term) {
     constexpr int kPrefetchBlocks = 16;
     const int prefetching_block =
         launch.ending == GemmEnding::kAdds ? (term.blocks - kPrefetchBlocks) & ~1 : -1;
@@ -353,7 +363,7 @@ LONGWAVE_DEVICE void compute(const HopperGemmLaunch& launch, Stages<kFormat, kRo
   });
 }
 
-template <WeightFormat kFormat, int kRows>
+template <WeightFormat kFormat, int kRows, bool kGrouped>
 __global__ void __cluster_dims__(kPair) __launch_bounds__(Workgroup::kLaunchThreads, 1)
     large_gemm(const __grid_constant__ HopperGemmLaunch launch) {
   using Ring = Stages<kFormat, kRows>;
@@ -367,31 +377,41 @@ __global__ void __cluster_dims__(kPair) __launch_bounds__(Workgroup::kLaunchThre
   cudaGridDependencySynchronize();
   if (Arch::uniform(Arch::wave()) < Workgroup::kWaves) {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    compute(launch, stages);
+    compute<kGrouped>(launch, stages);
   } else {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (Arch::thread() == Workgroup::kThreads) produce(launch, stages);
+    if (Arch::thread() == Workgroup::kThreads) produce<kGrouped>(launch, stages);
   }
   Arch::sync_lanes();
   meet_pair();  // Neither may leave while the other can still signal it.
 }
 
-template <WeightFormat kFormat, int kRows = HopperGemmLaunch::kMostRows>
-HopperGemm describe(int tile_rows) {
-  if constexpr (kRows > HopperGemmLaunch::kRowStep) {
-    if (tile_rows < kRows) return describe<kFormat, kRows - HopperGemmLaunch::kRowStep>(tile_rows);
+template <WeightFormat kFormat, int kRows, bool kGrouped>
+HopperGemm kernel() {
+  return {reinterpret_cast<const void*>(large_gemm<kFormat, kRows, kGrouped>),
+          Workgroup::kLaunchThreads, sizeof(Stages<kFormat, kRows>)};
+}
+
+template <WeightFormat kFormat>
+HopperGemm describe(int tile_rows, bool grouped) {
+  constexpr int kStep = HopperGemmLaunch::kRowStep;
+  if (grouped) {
+    return tile_rows == kStep ? kernel<kFormat, kStep, true>()
+                              : kernel<kFormat, HopperGemmLaunch::kTallGroupRows, true>();
   }
-  return {reinterpret_cast<const void*>(large_gemm<kFormat, kRows>), Workgroup::kLaunchThreads,
-          sizeof(Stages<kFormat, kRows>)};
+  constexpr std::array kOfRows{kernel<kFormat, kStep, false>, kernel<kFormat, 2 * kStep, false>,
+                               kernel<kFormat, 3 * kStep, false>,
+                               kernel<kFormat, HopperGemmLaunch::kMostRows, false>};
+  return kOfRows.at(tile_rows / kStep - 1)();
 }
 
 }  // namespace
 
-HopperGemm hopper_gemm(WeightFormat format, int tile_rows) {
+HopperGemm hopper_gemm(WeightFormat format, int tile_rows, bool grouped) {
   using enum WeightFormat;
   constexpr std::array kOfFormat{describe<kBf16>, describe<kPacked>, describe<kFp8>,
                                  describe<kInt8>, describe<kInt4>,   describe<kFp4>};
-  return kOfFormat.at(static_cast<size_t>(format))(tile_rows);
+  return kOfFormat.at(static_cast<size_t>(format))(tile_rows, grouped);
 }
 
 }  // namespace longwave::kernels

@@ -17,8 +17,9 @@ namespace longwave::kernels {
 struct HopperGemmLaunch {
   static constexpr int kOutputs = 128;  ///< Of a workgroup.
   static constexpr int kPair = 2;
-  static constexpr int kRowStep = 64;    ///< There is a kernel for each multiple,
-  static constexpr int kMostRows = 256;  ///< up to this.
+  static constexpr int kRowStep = 64;         ///< There is a kernel for each multiple,
+  static constexpr int kMostRows = 256;       ///< up to this.
+  static constexpr int kTallGroupRows = 192;  ///< A grouped one has this, or kRowStep.
   static constexpr int kWaves = kOutputs / wave::kBlockRows;
 
   wave::Matrix input;  ///< In tiles of one block, and half of the kernel's rows.
@@ -26,6 +27,8 @@ struct HopperGemmLaunch {
   /// words of a strip, strips}.
   wave::Matrix weights;
   BlockFormat blocks;
+  ExpertTiles groups;
+  int32_t outputs;  ///< Of one expert, if it is grouped.
   void* result;
   const float* scales;  ///< [row], with kGates. A tile reads past the last.
   /// [workgroup, then shared tile and place in the pair][kMostRows x kOutputs]: a term that waits
@@ -48,6 +51,6 @@ struct HopperGemm {
   int shared_bytes = 0;
 };
 
-HopperGemm hopper_gemm(WeightFormat format, int tile_rows);
+HopperGemm hopper_gemm(WeightFormat format, int tile_rows, bool grouped);
 
 }  // namespace longwave::kernels

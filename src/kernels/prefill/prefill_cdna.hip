@@ -4,6 +4,7 @@
 #include "kernels/prefill/large_gemm.hpp"
 #include "kernels/prefill/prefill.hpp"
 #include "kernels/prefill/quantised_prefill.hpp"
+#include "kernels/prefill/sort_choices.hpp"
 #include "kernels/prefill/split_attention.hpp"
 
 namespace longwave::kernels {
@@ -67,6 +68,10 @@ LONGWAVE_CDNA_KERNEL longwave_projection_rows(PrefillLaunch /*launch*/) {
 
 LONGWAVE_CDNA_KERNEL longwave_merged_rows(SplitAttentionLaunch /*launch*/) {
   merge_rows(argument<SplitAttentionLaunch>());
+}
+
+LONGWAVE_CDNA_KERNEL longwave_expert_rows(PrefillLaunch /*launch*/) {
+  finish_experts(argument<PrefillLaunch>());
 }
 
 LONGWAVE_CDNA_KERNEL longwave_gate_up_rows(PrefillLaunch /*launch*/) {

@@ -2,6 +2,7 @@
 #include "kernels/prefill/prefill.hpp"
 #include "kernels/prefill/prefill_cuda.hpp"
 #include "kernels/prefill/quantised_prefill.hpp"
+#include "kernels/prefill/sort_choices.hpp"
 
 namespace longwave::kernels {
 namespace {
@@ -41,6 +42,11 @@ __global__ void gate_up_rows(const __grid_constant__ PrefillLaunch launch) {
   finish_gate_up(launch);
 }
 
+__global__ void expert_rows(const __grid_constant__ PrefillLaunch launch) {
+  cudaGridDependencySynchronize();
+  finish_experts(launch);
+}
+
 __global__ void head_rows(const __grid_constant__ PrefillLaunch launch) {
   __shared__ SampleScratch scratch;
   cudaGridDependencySynchronize();
@@ -55,6 +61,7 @@ CudaPrefillKernel cuda_prefill_kernel(const PrefillLaunch& launch) {
   if (launch.job == RowJob::kGate) entry = gate_up_rows;
   if (launch.job == RowJob::kProjectionNorm) entry = projection_rows;
   if (launch.job == RowJob::kHeadInput || launch.job == RowJob::kLogits) entry = head_rows;
+  if (launch.job >= RowJob::kRoute) entry = expert_rows;
   if (launch.job == RowJob::kHeads || launch.job == RowJob::kKeepExact) {
     const bool quantised = launch.attention.kv.parts != nullptr;
 #define LONGWAVE_CASE(size) \

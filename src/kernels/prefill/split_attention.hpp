@@ -132,6 +132,7 @@ LONGWAVE_DEVICE void split_attention(const SplitAttentionLaunch& argument,
       const auto attend_as = [&]<int kGroups>() __attribute__((always_inline)) {
         Attention<kHeadDim, typename Memory::Scratch, kGroups> attention(per_lane(item),
                                                                          shared.scratch);
+        attention.add_sinks(launch.attention, launch.instance);
         attention.run(stream, item.begin, item.end, launch.attention);
         attention.write(launch, launch.attention);
       };

@@ -7,18 +7,18 @@
 
 namespace longwave::kernels {
 
-template <int kHeadDim, Batch kBatch, bool kTrace, bool kQuantised>
+template <int kHeadDim, Batch kBatch, bool kFull, bool kQuantised>
 __global__ void __launch_bounds__(Workgroup::kLaunchThreads, 1)
     step(const __grid_constant__ Launch launch) {
-  run_step<kHeadDim, kBatch, kTrace, kQuantised>(
-      launch, Arch::only_shared<SharedMemory<kHeadDim, kBatch, kQuantised>>());
+  run_step<kHeadDim, kBatch, kFull, kQuantised>(
+      launch, Arch::only_shared<SharedMemory<kHeadDim, kBatch, kFull, kQuantised>>());
 }
 
 template <>
 CudaKernel cuda_step_kernel<LONGWAVE_VARIANT>() {
   constexpr StepVariant kRow = kStepVariants[LONGWAVE_VARIANT];
   return {.entry = reinterpret_cast<const void*>(
-              step<kRow.head_dim, kRow.batch, kRow.traced(), kRow.quantised()>),
+              step<kRow.head_dim, kRow.batch, kRow.full(), kRow.quantised()>),
           .threads = Workgroup::kLaunchThreads,
           .shared_bytes = Workgroup::kSharedBytes,
           .tile_values = Workgroup::kTileValues};

@@ -8,47 +8,19 @@
 #include "kernels/attention/merge.hpp"
 #include "kernels/attention/projection_norm.hpp"
 #include "kernels/attention/quantised_attention.hpp"
+#include "kernels/experts/mix.hpp"
+#include "kernels/experts/route.hpp"
 #include "kernels/gemm/gemm.hpp"
-#include "kernels/gemm/gemm_tiles.hpp"
 #include "kernels/gemm/screen.hpp"
 #include "kernels/gemm/wide_gemm.hpp"
 #include "kernels/layout.hpp"
 #include "kernels/sampling/sample.hpp"
 #include "kernels/step/ranks.hpp"
 #include "kernels/step/residual.hpp"
+#include "kernels/step/step_tiles.hpp"
 #include "kernels/step/task_list.hpp"
 
 namespace longwave::kernels {
-
-/// Names every tile of a worker's step.
-template <int kHeadDim, Batch kBatch, bool kQuantised>
-class StepTiles {
- public:
-  LONGWAVE_DEVICE StepTiles(const Launch& launch, int worker)
-      : launch_(launch), reader_(launch.schedule, worker) {}
-
-  LONGWAVE_DEVICE bool next(wave::TileCopy& copy) {
-    const Launch& launch = Arch::reread(launch_);
-    copy.blocks = {};
-    while (!ended_) {
-      if (attends_ ? attention_.next(launch, copy) : gemm_.next(copy)) return true;
-      ended_ = !reader_.advance();
-      const Task& task = reader_.task();
-      attends_ = task.kind == TaskKind::kAttend;
-      if (attends_) attention_.open(task);
-      if (task.kind == TaskKind::kGemm && !ended_) gemm_.open(launch, task);
-    }
-    return false;
-  }
-
- private:
-  const Launch& launch_;
-  TaskReader<false> reader_;
-  GemmTiles<kBatch> gemm_;
-  std::conditional_t<kQuantised, QuantisedTiles<kHeadDim>, AttentionTiles<kHeadDim>> attention_;
-  bool attends_ = false;
-  bool ended_ = false;
-};
 
 LONGWAVE_DEVICE void clear_next_counters(const Schedule& schedule, int worker) {
   const int threads = schedule.workers * Workgroup::kThreads;
@@ -84,9 +56,11 @@ LONGWAVE_DEVICE void open_step(const Launch& launch) {
 }
 
 /// Every launched thread calls this. All the workgroups must be resident at once.
-template <int kHeadDim, Batch kBatch, bool kTrace, bool kQuantised>
+template <int kHeadDim, Batch kBatch, bool kFull, bool kQuantised>
 LONGWAVE_DEVICE void run_step(const Launch& argument,
-                              SharedMemory<kHeadDim, kBatch, kQuantised>& shared) {
+                              SharedMemory<kHeadDim, kBatch, kFull, kQuantised>& shared) {
+  using Memory = SharedMemory<kHeadDim, kBatch, kFull, kQuantised>;
+  constexpr bool kExperts = kRoutes<typename Memory::OwnRoutes>;
   constexpr bool kWide = kBatch == Batch::kWide;
   // The stream waits as long as its worker does, and the worker can say what is wrong.
   constexpr int64_t kStreamGraceNs = 10'000'000'000;
@@ -95,17 +69,25 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
   if (Arch::kHasDies && worker < 0) return;
   open_step<kWide>(argument);
   const auto work = [&](auto& stream) __attribute__((always_inline)) {
-    TaskList<kTrace> tasks(schedule, worker);
+    TaskList<kFull> tasks(schedule, worker);
     clear_next_counters(schedule, worker);
     while (tasks.advance()) {
       const Launch& launch = Arch::reread(argument);
       const TaskKind kind = tasks.task().kind;
       if (!kWide && kind == TaskKind::kGemm && tasks.task().op == launch.model.screened_op) {
         if constexpr (!kWide) screen(launch, tasks, stream, shared.scratch.gemm);
-      } else if (kind == TaskKind::kGemm) {
-        multiply(launch, tasks, stream, shared.scratch.gemm);
+      } else if (kExperts && mixes<kBatch>(launch, tasks.task())) {
+        if constexpr (kExperts && kWide) mix(launch, tasks);
+        if constexpr (kExperts && !kWide)
+          multiply_and_mix(launch, tasks, stream, shared.scratch.gemm, shared.routes);
+      } else if (kind == TaskKind::kGemm || (kExperts && kind == TaskKind::kExperts)) {
+        if constexpr (kExperts) {
+          if (routes(launch, tasks.task()))
+            route(launch, tasks, stream, shared.scratch.route, shared.routes);
+        }
+        multiply(launch, tasks, stream, shared.scratch.gemm, shared.routes);
       } else if (kind == TaskKind::kAttend) {
-        attend(launch, tasks, stream, shared.scratch.attention);
+        attend<kFull>(launch, tasks, stream, shared.scratch.attention);
       } else if (kind == TaskKind::kMerge) {
         merge<kHeadDim>(launch, tasks);
       } else if (__builtin_expect(kind == TaskKind::kAddNorm, false)) {
@@ -125,12 +107,11 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
       tasks.signal();
     }
   };
-  using Tiles = StepTiles<kHeadDim, kBatch, kQuantised>;
-  using Stream =
-      Arch::TileStream<Tiles, SharedMemory<kHeadDim, kBatch, kQuantised>::kRingTiles, kWide>;
+  using Tiles = StepTiles<kHeadDim, kBatch, kQuantised, typename Memory::OwnRoutes>;
+  using Stream = Arch::TileStream<Tiles, Memory::kRingTiles, kWide>;
   static_assert(sizeof(shared) + kStagedRowBytes<kBatch> <= Workgroup::kSharedBytes);
-  Stream::run(shared.tiles, shared.ring_state, Tiles(argument, worker), schedule.pacing,
-              schedule.deadline_ns + kStreamGraceNs, work, schedule.slot_bytes);
+  Stream::run(shared.tiles, shared.ring_state, Tiles(argument, worker, shared.routes),
+              schedule.pacing, schedule.deadline_ns + kStreamGraceNs, work, schedule.slot_bytes);
 }
 
 }  // namespace longwave::kernels

@@ -3,63 +3,19 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "devices/cpu/cpu.hpp"
 #include "devices/cpu/routes.hpp"
 #include "devices/gpu/lowering.hpp"
 #include "devices/registry.hpp"
-#include "devices/small_model.hpp"
+#include "devices/routed_model.hpp"
 #include "kernels/scalar_model.hpp"
 
-namespace longwave::test {
+namespace longwave::test::routed {
 namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-constexpr int kExperts = 18;  // More than a tile of the router's.
-constexpr int kTopK = 2;
-constexpr int kRows = kExperts / kTopK;
-constexpr int kVocab = 50;
-constexpr int kHidden = 128;
-constexpr int kChannels = 192;
-constexpr const char* kMixture = "synthetic:qwen3-30b-a3b";
-constexpr const char* kSizes = R"(
-    "num_hidden_layers": 1, "hidden_size": 128, "moe_intermediate_size": 192, "num_experts": 18,
-    "num_experts_per_tok": 2, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 64,
-    "vocab_size": 50)";
-
-std::string sizes(const std::string& more = "") { return "{" + (kSizes + more) + "}"; }
-
-Projection& linear_named(Graph& graph, std::string_view name) {
-  for (Node& node : graph.nodes) {
-    auto* linear = node.as<op::Linear>();
-    if (linear != nullptr && linear->name == name) return linear->parts[0];
-  }
-  throw std::invalid_argument("no such matrix");
-}
-
-void zero(Tensor& matrix) {
-  matrix = matrix.select_rows(std::vector<int32_t>(matrix.rows, kZeros));
-}
-
-/// Attention adds nothing, so the experts make much of the logits. Each expert's row of the router
-/// is a token's embedding, so token t chooses experts 2t and 2t + 1, by a wide margin.
-Model routed_by_token(const ModelOptions& options = {.overrides = sizes()}) {
-  Model model = load_model(kMixture, options);
-  zero(linear_named(model, "out").weight);
-  std::vector<int32_t> tokens(kExperts);
-  for (int expert = 0; expert < kExperts; ++expert) tokens[expert] = expert / kTopK;
-  linear_named(model, "router").weight = embedding_weight(model).select_rows(tokens);
-  return model;
-}
-
-std::vector<TokenId> first_tokens() {
-  std::vector<TokenId> tokens(kRows);
-  std::iota(tokens.begin(), tokens.end(), 0);
-  return tokens;
-}
 
 /// Holds one step to the scalar model, and every other way of running its rows to its bits.
 void expect_right(const Model& model, const std::vector<TokenId>& tokens, int distinct,
@@ -100,12 +56,8 @@ TEST(Experts, NearlyAllRowsAgree) {
 }
 
 TEST(Experts, AllTheRowsOfAFullStepChooseOne) {
-  Model model = routed_by_token({.overrides = sizes(R"(, "num_experts_per_tok": 1)")});
-  std::vector<float> bias(kExperts);
-  bias.back() = 20;
-  Tensor& held = linear_named(model, "router").bias = {.rows = 1, .cols = kExperts, .recipe = {}};
-  point_at(held, bias);
-  expect_right(model, random_tokens(cpu::kMaxRows, kVocab, 1), 1);
+  std::vector<float> bias;
+  expect_right(routed_to_one(bias), random_tokens(cpu::kMaxRows, kVocab, 1), 1);
 }
 
 TEST(Experts, AllAreTied) {
@@ -137,6 +89,7 @@ TEST(Experts, StayQuantisedBesideSharedOnesThatAreNot) {
         "quant_method": "awq", "bits": 4, "group_size": 64,
         "modules_to_not_convert": ["shared_experts", "mlp.gate"]})")});
   EXPECT_LT(info_of(model).expert_bytes, 3 * kHidden * kChannels);  // A byte a weight.
+  EXPECT_THAT(gpu::unsupported(model), HasSubstr("shared experts"));
   expect_right(model, first_tokens(), kExperts);
 }
 
@@ -151,15 +104,17 @@ TEST(Experts, ThatNoRowChoseAreNoPartOfAStepsBytes) {
               embedding_bytes + (kExperts - kTopK) * expert_bytes, 2 * kExperts * kTopK);
 }
 
-TEST(Experts, AreRefusedByAGpuAndSoFallToTheCpu) {
-  const std::string problem = gpu::unsupported(routed_by_token());
+TEST(Experts, ThatAGpuCannotTakeAreRefusedByNameAndFallToTheCpu) {
+  const std::string problem =
+      gpu::unsupported(load_model(kMixture, sizes(R"(, "num_experts_per_tok": 17)")));
+  const auto reason = HasSubstr("up to 16 experts for each token");
   GpuSurvey gpus;
   gpus.cuda.push_back({.device = "cuda:0", .name = "Example", .problem = {}});
   EXPECT_THAT([&] { choose_device(parse_device("cuda"), gpus, problem); },
-              testing::ThrowsMessage<std::invalid_argument>(HasSubstr("mixture of experts")));
+              testing::ThrowsMessage<std::invalid_argument>(reason));
   const DeviceChoice choice = choose_device(parse_device("auto"), gpus, problem);
   EXPECT_EQ(choice.device.kind, DeviceKind::kCpu);
-  EXPECT_THAT(choice.notes, ElementsAre(HasSubstr("mixture of experts")));
+  EXPECT_THAT(choice.notes, ElementsAre(reason));
 }
 
 std::vector<int> chosen(const Routing& routing, const std::vector<float>& logits) {
@@ -189,4 +144,4 @@ TEST(Routes, AreDistinctWhateverTheLogits) {
 }
 
 }  // namespace
-}  // namespace longwave::test
+}  // namespace longwave::test::routed
