@@ -146,7 +146,6 @@ void run(const std::vector<std::string>& args) {
     std::printf("  %s: %.3f", text.c_str(), step_ms(backend, work));
   }
   std::puts("");
-  if (options.kv.compresses()) return;  // Those kernels have no form that traces.
 
   backend.megakernel().tune(usual);
   backend.megakernel().set_tracing(true);

@@ -4,9 +4,12 @@ if(LONGWAVE_HAVE_CUDA)
     prefill/prefill_cuda.cu prefill/split_attention_cuda.cu side/side_cuda.cu)
   set(variant 0)
   foreach(row ${LONGWAVE_STEP_VARIANTS})
-    string(FIND "${row}" kWide wide)
+    set(crowded 0)
+    if(row MATCHES "kWide|kQuantised, Extent::kFull")
+      set(crowded 1)
+    endif()
     file(CONFIGURE OUTPUT step_${variant}.cu CONTENT "#define LONGWAVE_VARIANT ${variant}
-#define LONGWAVE_WIDE (${wide} >= 0)
+#define LONGWAVE_CROWDED ${crowded}
 #include \"kernels/step/step_cuda.cu\"
 ")
     target_sources(longwave_cuda_kernels PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/step_${variant}.cu)

@@ -73,10 +73,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_sampling_arguments(parser, "greedy")
 
 
-def _experts_a_layer(earlier: _core.ExpertStats, later: _core.ExpertStats) -> float:
-    return (later.distinct - earlier.distinct) / (later.layers - earlier.layers)
-
-
 def time_batch(
     engine: _core.Engine, prompts: list[list[int]], params: _core.SamplingParams, output_len: int
 ) -> Timings:
@@ -98,8 +94,10 @@ def time_batch(
             timings.contexts.append(
                 [len(p) + n for p, n in zip(prompts, lengths.values(), strict=True)]
             )
-            if earlier is not None:
-                timings.distinct_experts.append(_experts_a_layer(earlier, engine.stats().experts))
+            # A GPU counts as it goes, and may have passed no layer since.
+            if earlier is not None and (later := engine.stats().experts).layers > earlier.layers:
+                distinct = later.distinct - earlier.distinct
+                timings.distinct_experts.append(distinct / (later.layers - earlier.layers))
         before = now
         for event in events:
             if event.finish is _core.FinishReason.ERROR:

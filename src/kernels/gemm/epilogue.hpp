@@ -91,7 +91,8 @@ LONGWAVE_DEVICE Bf16* expert_channels(const Launch& launch, int row, int expert)
 }
 
 /// One thread's two features among kPassTiles tiles of a task. Whole waves must make each call.
-template <Batch kBatch>
+/// Only a kernel that is `kRoomy` has registers to spare for the operator's constants.
+template <Batch kBatch, bool kRoomy = kBatch == Batch::kNarrow>
 class Epilogue {
  public:
   /// Fetches what does not depend on the step, so it may come before the task's wait.
@@ -192,8 +193,7 @@ class Epilogue {
 
  private:
   static constexpr bool kWide = kBatch == Batch::kWide;
-  /// The other kernels have no registers to spare.
-  static constexpr bool kHolds = kHoldsConstants && kBatch == Batch::kNarrow;
+  static constexpr bool kHolds = kHoldsConstants && kRoomy;
   /// The features that share one sum of squares.
   static constexpr int kSquared = kWide ? wave::kWideRows : kTileRows;
 

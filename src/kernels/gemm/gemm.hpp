@@ -168,7 +168,7 @@ class RowScales {
 
 /// The waves split the columns, and their sums are added in wave order, so an output's bits depend
 /// on the matrix's width alone. GemmTiles names the tiles in the order that this takes them.
-template <int kGroups, class Tasks, class Stream, class AnyRoutes>
+template <bool kRoomy, int kGroups, class Tasks, class Stream, class AnyRoutes>
 LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream,
                               GemmScratch<kGroups>& scratch, const AnyRoutes& routes) {
   constexpr Batch kBatch = kGroups == 1 ? Batch::kNarrow : Batch::kDouble;
@@ -191,7 +191,7 @@ LONGWAVE_DEVICE void multiply(const Launch& launch, Tasks& tasks, Stream& stream
     const Pass pass = passes.current(launch, task, routes);
     passes.advance(pass);
     const bool loads = first || cols > kHeldCols<kGroups>;
-    const Epilogue<kBatch> epilogue(launch, task, pass);
+    const Epilogue<kBatch, kRoomy> epilogue(launch, task, pass);
     if (loads) panels.aim(input, 0, cols);
     tasks.wait();
     if (loads) panels.load();

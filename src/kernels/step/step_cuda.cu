@@ -1,5 +1,5 @@
 // The step kernel of row LONGWAVE_VARIANT of the table, as CUDA launches it.
-#if LONGWAVE_WIDE  // It would slow the other kernels by 3 to 5%.
+#if LONGWAVE_CROWDED  // It is short of registers. This would slow the others by 3 to 5%.
 #define LONGWAVE_PERSISTENT
 #endif
 #include "kernels/step/step_cuda.hpp"

@@ -85,7 +85,12 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
           if (routes(launch, tasks.task()))
             route(launch, tasks, stream, shared.scratch.route, shared.routes);
         }
-        multiply(launch, tasks, stream, shared.scratch.gemm, shared.routes);
+        if constexpr (kWide) {
+          multiply(launch, tasks, stream, shared.scratch.gemm, shared.routes);
+        } else {
+          multiply<kBatch == Batch::kNarrow && !kQuantised>(launch, tasks, stream,
+                                                            shared.scratch.gemm, shared.routes);
+        }
       } else if (kind == TaskKind::kAttend) {
         attend<kFull>(launch, tasks, stream, shared.scratch.attention);
       } else if (kind == TaskKind::kMerge) {
