@@ -22,7 +22,8 @@ struct FlashLaunch {
   const int32_t* key_lengths;
   const int32_t* page_table;
   const int32_t* page_table_rows;  ///< [sequence]; null gives each sequence its own index.
-  const float* sinks;              ///< [head]: one more score, times log2(e); or null.
+  const float* sinks;              ///< [query][head]: one more score, times log2(e); or null.
+  int32_t sink_token_stride;
   int32_t page_table_width;
   int32_t sequences;
   int32_t workers;

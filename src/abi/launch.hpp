@@ -146,6 +146,7 @@ struct Schedule {
   int32_t slot_bytes;  ///< Of the ring, where tiles are deep: the largest, rounded up to 1,024.
   int64_t deadline_ns;
   Stall* stalls;     ///< [worker], in host memory.
+  Divisor shares;    ///< Of kExperts: the workers.
   TaskTimes* times;  ///< As `tasks`, or null; written only by the kernels that trace.
 };
 

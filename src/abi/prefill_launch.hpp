@@ -93,6 +93,7 @@ struct PrefillLaunch {
   float factor;       ///< this,
   const float* bias;  ///< and this, which may be null.
   Bf16* gated;        ///< [row][gated_stride]
+  float* sinks;       ///< [row][head], as centred_sink() gives them.
   GateExponent gate;
   const float* branch_norm;  ///< Or null.
   float branch_epsilon;

@@ -96,6 +96,7 @@ union QuantisedScratch {
         fresh_slabs[2][kv::kSlabPositions * kv::vector_bytes(kv::Type::kQ8, kHeadDim)];
     alignas(16) float scores[Workgroup::kWaves][kTeams][kWavePositions + kBankPadding];
     float rescales[Workgroup::kWaves][kTeams];
+    float sinks[kTeams];
   } rounds;
 
   /// What each wave has for each head, after the last round.
@@ -115,10 +116,10 @@ struct SampleScratch {
 };
 
 struct RouteScratch {
-  /// A whole number of waves.
-  static constexpr int kExperts = kMostExperts + 64;
+  /// With the shared ones, and four for each lane of a wave.
+  static constexpr int kExperts = kMostExperts + 4 * Arch::kWaveSize;
 
-  uint32_t chosen[kExperts];
+  alignas(16) uint32_t chosen[kExperts];
 };
 
 struct alignas(8) SortedChoice {

@@ -49,6 +49,7 @@ class Placer {
       : append_apart_(shape.append_apart),
         topology_(topology),
         policy_(policy),
+        all_row_tiles_(shape.row_tiles()),
         row_tiles_(policy.placement == Placement::kTall ? 1 : shape.row_tiles()),
         recent_bytes_(topology.workers()) {
     dies_.resize(topology.dies());
@@ -177,6 +178,10 @@ class Placer {
 
   /// The same, for one window of row tiles after another.
   void cover_by_windows(const Phase& phase, const Crew& crew, std::vector<Patch> patches) {
+    // It reads no weights, and waits for each row's loads in turn.
+    if (phase.kind == kMix) {
+      for (Patch& patch : patches) patch = {patch.first, patch.end, 0, all_row_tiles_};
+    }
     if (row_tiles_ == 1 || phase.bytes_per_unit == 0 || phase.routed)
       return cover(phase, crew, patches);
     const int window = policy_.window > 0 ? std::min(policy_.window, row_tiles_) : row_tiles_;
@@ -240,7 +245,8 @@ class Placer {
   bool append_apart_;
   const Topology& topology_;
   Policy policy_;
-  int row_tiles_;
+  int all_row_tiles_;
+  int row_tiles_;              // that a GEMM takes apart
   bool splits_rows_ = false;   // A die has some rows,
   bool owns_weights_ = false;  // or some outputs of each GEMM,
   bool owns_heads_ = false;    // and then perhaps whole KV heads, from projection to merge.

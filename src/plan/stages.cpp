@@ -126,7 +126,7 @@ std::vector<Statement> sequential_program(const Program& program, const Plan& pl
     Statement& gemm = finishes ? add(kind, op.outputs, operand | adds_to, result)
                                : add(kind, op.outputs, operand, partial);
     gemm.k_splits = k_splits;
-    gemm.row_tiles = routed ? 0 : row_tiles;
+    gemm.row_tiles = routed && kind == kGemm ? 0 : row_tiles;
     gemm.keeps_routes = routed && kind == kGemm;
     if (op.exchanged) ++exchanges;
     if (!finishes)

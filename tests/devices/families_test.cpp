@@ -26,6 +26,11 @@ class Family : public testing::TestWithParam<std::tuple<std::string, const char*
     return Engine(checkpoint_path(std::get<1>(GetParam())), options_);
   }
 
+  void keep_first_tokens(size_t count) {
+    reference_.logits.resize(reference_.logits.size() / tokens().size() * count);
+    reference_.tokens.resize(count);
+  }
+
   void expect_the_logit_rule(bool stepwise) const {
     const std::vector<float> logits = load().logits(tokens(), stepwise);
     const double error = rms_error(logits, reference_.logits);
@@ -39,6 +44,7 @@ class Family : public testing::TestWithParam<std::tuple<std::string, const char*
 };
 
 class FamilyWith : public Family {};
+class Sinks : public Family {};
 
 TEST_P(Family, MeetsTheLogitRuleByPrefill) { expect_the_logit_rule(false); }
 
@@ -111,6 +117,16 @@ TEST_P(FamilyWith, ThePrefixCacheAndSpeculation) {
   EXPECT_EQ(again.cached_tokens, kPages * kPageTokens);
 }
 
+// The emulator is too slow for FamilyWith.
+TEST_P(Sinks, AllowForTheCentringOfCompressedKeys) {
+  options().cache_type_k = "q8_0";
+  keep_first_tokens(16);
+  for (const int rows : {16, 8}) {
+    options().max_num_batched_tokens = rows;
+    expect_the_logit_rule(false);
+  }
+}
+
 std::string name_of(const testing::TestParamInfo<Family::ParamType>& info) {
   const std::string& device = std::get<0>(info.param);
   const std::string checkpoint = std::get<1>(info.param);
@@ -132,6 +148,8 @@ INSTANTIATE_TEST_SUITE_P(Quantised, Family,
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Quantised, FamilyWith,
                          Combine(Values("cpu", "cuda", "hip"), ValuesIn(kQuantisedCheckpoints)),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Experts, Sinks, Combine(Values("emu:gfx942"), Values("experts/gpt_oss")),
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Experts, Family,
                          Combine(Values("cpu", "cuda", "hip", "emu:gfx942"),

@@ -73,6 +73,7 @@ Megakernel::Megakernel(Driver& driver, const Program& program, const Weights& we
   choose_workers(options.workers);
   if (device.has_double_kernel && !options.kv.compresses())
     topology_.narrow_rows = kernels::kDoubleRows;
+  schedule.shares = kernels::Divisor::of(schedule.workers);
   schedule.slot_bytes = round_up(weights.deepest_tile_bytes(), 1024);
   schedule.deadline_ns = options.deadline_ns > 0 ? options.deadline_ns : kGpuDeadlineNs;
   stalls_ = driver.allocate_host(sizeof(kernels::Stall) * schedule.workers);
@@ -228,7 +229,7 @@ const Megakernel::DevicePlan& Megakernel::plan_for(const Program& program, StepS
     assert(piece.counters + kernels::kDieIds <= launch_.schedule.counter_count);
     for (const Task& task : piece.tasks) {
       if (task.kind == TaskKind::kAttend) laid.attention_shares[task.op] = task.count;
-      if (task.row_tile != kAllRows) laid.takes_row_tiles = true;
+      if (task.kind == TaskKind::kGemm && task.row_tile != kAllRows) laid.takes_row_tiles = true;
     }
     for (int worker = 0; worker < plan.workers(); ++worker) {
       laid.task_stride =

@@ -68,6 +68,8 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
     arena.reserve(unpacked_, values);
   if (model.routing.experts > 0)
     experts_.emplace(*kernels_, weights, max_rows, options.batch_invariant, arena);
+  arena.reserve(launch_.sinks,
+                rows * std::ranges::max(program.attentions, {}, &AttentionSpec::heads).heads);
   arena.reserve(device_rows_, rows);
   arena.reserve(device_outputs_, rows);
   launch_.head_dim = program.attentions[0].head_dim;

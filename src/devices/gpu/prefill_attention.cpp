@@ -119,6 +119,8 @@ void PrefillAttention::attend_prompts(const kernels::PrefillLaunch& launch) {
   flash.window = op.window;
   flash.causal = true;
   if (kv.parts == nullptr) return kernels_.attend(flash);
+  if (op.sinks != nullptr) flash.sinks = launch.sinks;
+  flash.sink_token_stride = op.heads;
   kernels_.attend(kernels::QuantisedFlashLaunch{flash, kv, launch.instance});
 }
 

@@ -59,6 +59,11 @@ Tuning default_tuning(const Program& program, const DeviceProperties& device, St
   const int in_flight = wide ? 2 : nearest(std::sqrt(rings), 1, 2);
   const bool large = small_tiles && !wide && rings > 6;
   wave::Pacing pacing{.reserve_tiles = large ? 5 : 4, .tiles_in_flight = in_flight, .producers = 1};
+  // Experts leave the waves that compute no issue slots to spare, and nothing to prefetch.
+  if (std::ranges::any_of(program.ops, &Routing::present, &TiledOp::routing)) {
+    return {{.reserve_tiles = 6, .tiles_in_flight = 2, .producers = wide ? 2 : 1},
+            pages_per_split(program, step.batch, step.quantised)};
+  }
   // Tiles of blocks or of a compressed cache take longer to request.
   if (in_blocks || step.quantised) pacing.producers = 2;
   // A ring of them no longer outlasts attention.

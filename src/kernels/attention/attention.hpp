@@ -26,7 +26,8 @@ class Attention {
 #pragma unroll
     for (int g = 0; g < kGroups; ++g) {
       const AttentionItem item = group(g);
-      if (team() < item.queries()) softmax_[g].start_from(op, instance, item.head_of(team()));
+      if (team() < item.queries())
+        softmax_[g].start_from(Arch::global(op.sinks)[instance * op.heads + item.head_of(team())]);
     }
   }
 

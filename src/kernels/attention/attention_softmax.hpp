@@ -84,8 +84,8 @@ class Softmax {
   }
 
   /// Before any other score: one that has no value.
-  LONGWAVE_DEVICE void start_from(const DeviceAttention& op, int instance, int head) {
-    largest_ = Arch::global(op.sinks)[instance * op.heads + head];
+  LONGWAVE_DEVICE void start_from(float sink) {
+    largest_ = sink;
     sum_ = 1;
   }
 

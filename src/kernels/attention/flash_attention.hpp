@@ -67,13 +67,16 @@ class OnlineSoftmax {
   }
 
   /// A query that saw no key gets zeros.
-  LONGWAVE_DEVICE void normalise(typename Core::Output& output, int head) const {
+  LONGWAVE_DEVICE void normalise(typename Core::Output& output,
+                                 const wave::TokenRange& queries) const {
     float inverse[kOwn];
 #pragma unroll
     for (int own = 0; own < kOwn; ++own) {
       float sum = Core::across_query(sum_[own], wave::Sum{});
-      if (launch_.sinks != nullptr)
-        sum += Arch::exp2(Arch::load_constant(launch_.sinks + head) - largest_[own] * scale_);
+      if (launch_.sinks != nullptr && Core::query_in_tile(own) < queries.count) {
+        const int at = (queries.first + Core::query_in_tile(own)) * launch_.sink_token_stride;
+        sum += Arch::exp2(Arch::global(launch_.sinks)[at + queries.head] - largest_[own] * scale_);
+      }
       inverse[own] = sum == 0 ? 0 : Arch::reciprocal(sum);
     }
     each(output, [&](int /*i*/, int own, float& value) { value *= inverse[own]; });
@@ -173,7 +176,7 @@ LONGWAVE_DEVICE void attend_tile(const FlashLaunch& launch, Core& core, const Fl
   core.end_scores();
   core.start_values(output, weights, finite_keys);
   core.finish_values(output);
-  softmax.normalise(output, tile.queries.head);
+  softmax.normalise(output, tile.queries);
   write_output<Value, Core>(launch, tile.queries, output);
 }
 

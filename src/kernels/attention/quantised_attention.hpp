@@ -23,9 +23,9 @@ class QuantisedAttention {
       : item_(item), scratch_(scratch.rounds), results_(scratch.results) {}
 
   /// The first wave of a row's first split takes them.
-  LONGWAVE_DEVICE void add_sinks(const DeviceAttention& op, int instance) {
+  LONGWAVE_DEVICE void add_sinks(const DeviceAttention& op) {
     if (op.sinks != nullptr && item_.split == 0 && Arch::wave() == 0 && own_head() < item_.heads)
-      softmax_.start_from(op, instance, item_.first_head + own_head());
+      softmax_.start_from(scratch_.sinks[own_head()]);
   }
 
   /// Scores this wave's share of positions [begin, end).
@@ -261,12 +261,24 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
     const AttentionItem item = attention_item(launch, task.op, index);
     if (index != task.first) Workgroup::barrier();
     prepare_inputs<kHeadDim>(launch, tasks, item, [&](const InputRole& role) {
-      return QuantisedPlacer<kHeadDim>(op.kv, item, kv_part(op.kv, task.instance, role.part), role,
-                                       scratch);
+      const QuantisedPlacer<kHeadDim> place(op.kv, item, kv_part(op.kv, task.instance, role.part),
+                                            role, scratch);
+      if constexpr (kFull) {
+        return [&, place, role](const HeadSlice<kHeadDim>& slice) {
+          place(slice);
+          if (op.sinks == nullptr) return;
+          const float sink = centred_sink<kHeadDim>(op, task.instance,
+                                                    item.first_head + (role.query ? role.index : 0),
+                                                    item.kv_head, slice.as_lane_chunk());
+          if (role.active && role.query) scratch.rounds.sinks[role.index] = sink;
+        };
+      } else {
+        return place;
+      }
     });
     Workgroup::barrier();
     QuantisedAttention<kHeadDim> attention(per_lane(item), scratch);
-    if constexpr (kFull) attention.add_sinks(op, task.instance);
+    if constexpr (kFull) attention.add_sinks(op);
     for (int begin = item.begin; begin < item.end;) {
       const Round round = round_from(begin, item, op.kv.exact);
       with_type(round.exact ? kv::Type::kBf16 : key_type, [&]<kv::Type kType>() {

@@ -12,43 +12,48 @@ namespace longwave::kernels {
 
 static_assert(kMostChoices <= kTeamLanes && kMostExpertGroups <= kTeamLanes);
 
-/// One team's. Whole waves must make each call.
+/// One team's, with kRuns runs of experts in each lane. Whole waves must make each call.
+template <int kRuns>
 class Chooser {
  public:
-  /// Lane i gets the row's i-th choice. `Logits::at<N>(first)` gives N of the row's. `bias` is
-  /// op::Experts::choice_bias, or null.
+  static constexpr int kRun = 4;
+  static constexpr int kExperts = kRuns * kRun * kTeamLanes;
+
+  LONGWAVE_DEVICE explicit Chooser(const DeviceRouting& routing) : routing_(routing) {}
+
   template <class Logits>
-  static LONGWAVE_DEVICE Choice choose(const DeviceRouting& routing, const float* bias,
-                                       const Logits& logits) {
-    Chooser chooser(routing);
-    chooser.load(logits);
-    const float largest = value_of_key(chooser.best_key());
-    const float total = routing.renormalises ? 0 : chooser.sum_of_exponentials(largest);
-    if (routing.sigmoid) chooser.rank_by_sigmoids(bias);
-    if (routing.top_groups < routing.groups) chooser.keep_best_groups();
+  LONGWAVE_DEVICE Choice choose(const float* bias, const Logits& logits) {
+    const DeviceRouting& routing = routing_;
+    load(logits);
+    float largest = 0;
+    float total = 1;
+    if (__builtin_expect(routing.sigmoid, false)) {
+      rank_by_sigmoids(bias);
+    } else if (__builtin_expect(!routing.renormalises, false)) {
+      largest = value_of_key(best_key());
+      total = sum_of_exponentials(largest);
+    }
+    if (__builtin_expect(routing.top_groups < routing.groups, false)) keep_best_groups();
 
     int expert = routing.experts + team_lane() - routing.top_k;
 #pragma unroll 1
     for (int place = 0; place < routing.top_k; ++place) {
-      const int best = chooser.take_best();
+      const int best = take_best();
       if (place == team_lane()) expert = best;
     }
     const bool routed = team_lane() < routing.top_k;
     const float logit = logits.template at<1>(routed ? expert : 0).at[0];
+    if (routing.renormalises) largest = wave::shuffle<Lanes, kTeamLanes>(logit, 0);
     const float score = routing.sigmoid ? sigmoid(logit) : exponential(logit - largest);
     // Sigmoids may all be 0.
-    const float chosen = of_team(routed ? score : 0, wave::Sum{}) + 1e-20F;
-    const float divisor = routing.renormalises ? chosen : routing.sigmoid ? 1 : total;
-    return {expert, routed ? score * routing.factor * Arch::reciprocal(divisor) : 1};
+    if (routing.renormalises)
+      total = wave::reduce<Lanes, kMostChoices>(routed ? score : 0, wave::Sum{}) + 1e-20F;
+    return {expert, routed ? score * routing.factor * Arch::reciprocal(total) : 1};
   }
 
  private:
-  static constexpr int kRun = 4;
-  static constexpr int kRuns = kMostExperts / (kRun * kTeamLanes);
   /// Under the key of any float.
   static constexpr uint32_t kOut = 0;
-
-  LONGWAVE_DEVICE explicit Chooser(const DeviceRouting& routing) : routing_(routing) {}
 
   template <class T, class Op>
   static LONGWAVE_DEVICE T of_team(T value, Op op) {
@@ -67,7 +72,6 @@ class Chooser {
   LONGWAVE_DEVICE void for_each_run(Visit visit) {
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
-      if (run > 0 && run * kRun * kTeamLanes >= routing_.experts) break;
       visit((run * kTeamLanes + team_lane()) * kRun, keys_[run]);
     }
   }
@@ -162,43 +166,48 @@ class Chooser {
   uint32_t keys_[kRuns][kRun] = {};
 };
 
-/// N features of each of a row's experts' results, on their way from memory.
-template <int N>
-class ExpertResults {
- public:
-  /// `result_of(place)` points at those of one of the row's `count` choices.
-  template <class ResultOf>
-  LONGWAVE_DEVICE void load(int count, const Choice* choices, ResultOf result_of) {
-    choices_ = choices;
-#pragma unroll
-    for (int place = 0; place < kMostChoices; ++place) {
-      if (place >= count) continue;
-      weights_[place] = Arch::global(choices)[place].weight;
-      results_[place] = kernels::load<N>(result_of(place));
-    }
-  }
+/// Lane i of a team gets its row's i-th choice. `Logits::at<N>(first)` gives N of the row's. `bias`
+/// is op::Experts::choice_bias, or null. Whole waves must call.
+template <class Logits>
+LONGWAVE_DEVICE Choice choose(const DeviceRouting& routing, const float* bias,
+                              const Logits& logits) {
+  if (routing.experts <= Chooser<1>::kExperts) return Chooser<1>(routing).choose(bias, logits);
+  return Chooser<kMostExperts / Chooser<1>::kExperts>(routing).choose(bias, logits);
+}
 
-  template <class BiasOf>
-  [[nodiscard]] LONGWAVE_DEVICE Vec<float, N> mixed(int count, BiasOf bias_of) const {
-    Vec<float, N> sum{};
+/// N features of a row's weighted sum. `result_of(place)` points at those of one of its `count`
+/// choices, and `bias_of(expert)` gives an expert's.
+template <int N, class ResultOf, class BiasOf>
+LONGWAVE_DEVICE Vec<float, N> mix_results(const Choice* choices, int count, ResultOf result_of,
+                                          BiasOf bias_of) {
+  constexpr int kInFlight = 8;
+  Vec<float, N> sum{};
+#pragma unroll 1
+  for (int first = 0; first < count; first += kInFlight) {
+    Choice own[kInFlight];
+    Vec<Bf16, N> results[kInFlight];
+    Vec<float, N> biases[kInFlight];
+    // Past the last choice, that one is read again, which spares a branch.
 #pragma unroll
-    for (int place = 0; place < kMostChoices; ++place) {
-      if (place >= count) continue;
-      const Vec<float, N> bias = bias_of(Arch::global(choices_)[place].expert);
+    for (int i = 0; i < kInFlight; ++i) {
+      const int place = wave::min(first + i, count - 1);
+      own[i] = Arch::global(choices)[place];
+      results[i] = load<N>(result_of(place));
+    }
 #pragma unroll
-      for (int i = 0; i < N; ++i) {
-        const float result = wave::to_float(results_[place].at[i]) + bias.at[i];
-        sum.at[i] = __builtin_fmaf(weights_[place], result, sum.at[i]);
+    for (int i = 0; i < kInFlight; ++i) biases[i] = bias_of(own[i].expert);
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const float weight = first + i < count ? own[i].weight : 0;
+#pragma unroll
+      for (int j = 0; j < N; ++j) {
+        const float result = wave::to_float(results[i].at[j]) + biases[i].at[j];
+        sum.at[j] = __builtin_fmaf(weight, result, sum.at[j]);
       }
     }
-    return sum;
   }
-
- private:
-  const Choice* choices_ = nullptr;
-  float weights_[kMostChoices] = {};
-  Vec<Bf16, N> results_[kMostChoices] = {};
-};
+  return sum;
+}
 
 /// One thread calls, once for each layer.
 LONGWAVE_DEVICE void count_experts(const ExpertCounters& counters, int distinct) {

@@ -33,13 +33,27 @@ class ChoiceWindow {
   /// Adds this wave's sums for a tile of `expert` to those of the rows that chose it.
   LONGWAVE_DEVICE void keep(GemmScratch<1>& scratch, int expert, const BlockGemm::Accumulator& sums,
                             int tile, bool pairs_rows) const {
-    const auto add = [&](int feature, int column, float value) {
-      const SortedChoice choice = choices_[column];
-      if (choice.expert != expert) return;
-      float& sum = scratch.sums[Arch::wave()][choice.row][tile * kTileRows + feature];
-      sum = __builtin_fmaf(choice.weight, value, sum);
+    // All the loads come before any store, so that they are on their way together.
+    const auto for_each = [&](auto visit) {
+      int index = 0;
+      BlockGemm::for_each(
+          sums,
+          [&](int feature, int column, float value) {
+            visit(index++, tile * kTileRows + feature, column, value);
+          },
+          pairs_rows);
     };
-    BlockGemm::for_each(sums, add, pairs_rows);
+    auto& own = scratch.sums[Arch::wave()];
+    SortedChoice choices[4] = {};
+    float totals[4] = {};
+    for_each([&](int i, int feature, int column, float value) {
+      choices[i] = choices_[column];
+      totals[i] = __builtin_fmaf(choices[i].weight, value, own[choices[i].row][feature]);
+    });
+    Arch::sync_lanes();
+    for_each([&](int i, int feature, int /*column*/, float /*value*/) {
+      if (choices[i].expert == expert) own[choices[i].row][feature] = totals[i];
+    });
     Arch::sync_lanes();
   }
 
@@ -85,7 +99,7 @@ LONGWAVE_DEVICE void multiply_and_mix(const Launch& launch, Tasks& tasks, Stream
     pass == task.first ? tasks.wait() : Workgroup::barrier();
     const Pair residual[1] = {epilogue.residual(team())};
 #pragma unroll 1
-    for (int place = 0; place < Arch::reread(int{routes.count}); ++place) {
+    for (int place = 0, experts = Arch::reread(int{routes.count}); place < experts; ++place) {
       const int expert = routes.experts[place];
       const bool loads = window.reach(expert) || place == 0 || gemm.cols > kHeldCols<1>;
 #pragma unroll 1
@@ -114,42 +128,34 @@ LONGWAVE_DEVICE void multiply_and_mix(const Launch& launch, Tasks& tasks, Stream
 /// kMix, in the wide kernel.
 template <class Tasks>
 LONGWAVE_DEVICE void mix(const Launch& argument, Tasks& tasks) {
-  // Rows that are on their way together.
-  constexpr int kRows = 2;
   const Task& task = tasks.task();
   for (int pass = task.first; pass < task.first + task.count; pass += kPassTiles) {
     const Launch& launch = Arch::reread(argument);
     const Epilogue<Batch::kWide> epilogue(launch, task, pass);
     const DeviceOp& op = epilogue.op();
+    const RowRange rows = rows_of(launch, task);
     tasks.wait();
 #pragma unroll 1
-    for (int first = 0; first < launch.step.row_count; first += kRows * kTeams) {
-      ExpertResults<2> results[kRows];
-      Pair residuals[kRows];
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        const int row = first + team() + i * kTeams;
-        residuals[i] = epilogue.residual(row);
-        if (!epilogue.covers(row)) continue;
-        results[i].load(launch.model.routing.choices, launch.buffers.choices + row * kMostChoices,
-                        [&](int place) {
-                          return launch.buffers.expert_results +
-                                 epilogue.hidden_index(row * kMostChoices + place);
-                        });
+    for (int first = rows.first; first < rows.first + rows.count; first += kTeams) {
+      const int row = first + team();
+      const Pair residual[1] = {epilogue.residual(row)};
+      Pair sums[1] = {};
+      if (epilogue.covers(row)) {
+        sums[0] = mix_results<2>(
+            launch.buffers.choices + row * kMostChoices, launch.model.routing.choices,
+            [&](int place) {
+              return launch.buffers.expert_results +
+                     epilogue.hidden_index(row * kMostChoices + place);
+            },
+            [&](int expert) {
+              return op.expert_bias != nullptr ? epilogue.bias_of(expert) : Pair{};
+            });
       }
-      Pair sums[kRows] = {};
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        if (!epilogue.covers(first + team() + i * kTeams)) continue;
-        sums[i] = results[i].mixed(launch.model.routing.choices, [&](int expert) {
-          return op.expert_bias != nullptr ? epilogue.bias_of(expert) : Pair{};
-        });
-        // A sum over ranks takes its factor once it is whole.
-        for (float& sum : sums[i].at)
-          sum = product(launch.step.rounds_sums != 0 ? rounded(sum) : sum,
-                        op.exchanged ? 1 : op.factor);
-      }
-      epilogue.finish(first + team(), sums, residuals);
+      // A sum over ranks takes its factor once it is whole.
+      for (float& sum : sums[0].at)
+        sum = product(launch.step.rounds_sums != 0 ? rounded(sum) : sum,
+                      op.exchanged ? 1 : op.factor);
+      epilogue.finish(row, sums, residual);
     }
   }
 }

@@ -23,12 +23,20 @@ LONGWAVE_DEVICE void list_experts(int all_experts, const RouteScratch& scratch,
                                   Routes<kRows>& routes) {
   int count = 0;
 #pragma unroll 1
-  for (int first = 0; first < all_experts; first += Arch::kWaveSize) {
-    const int expert = first + Arch::lane();
-    const bool chosen = scratch.chosen[expert] != 0;
-    const auto votes = wave::ballot<Lanes>(chosen);
-    if (chosen) routes.experts[count + votes.count_below(Arch::lane())] = expert;
-    count += votes.count();
+  for (int first = 0; first < all_experts; first += 4 * Arch::kWaveSize) {
+    const int own = first + 4 * Arch::lane();
+    const auto chosen = *reinterpret_cast<const wave::Chunk*>(scratch.chosen + own);
+    int place = count;
+#pragma unroll
+    for (const uint32_t mark : chosen.at) {
+      const auto votes = wave::ballot<Lanes>(mark != 0);
+      place += votes.count_below(Arch::lane());
+      count += votes.count();
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (chosen.at[i] != 0) routes.experts[place++] = own + i;
+    }
   }
   if (Arch::lane() == 0) routes.count = count;
 }
@@ -58,15 +66,15 @@ LONGWAVE_DEVICE void route(const Launch& launch, Tasks& tasks, Stream& stream,
   const DeviceRouting& routing = launch.model.routing;
   const float* bias = launch.model.ops[task.op].choice_bias;
   if (bias != nullptr) bias += task.instance * routing.experts;
-  for (int i = Arch::thread(); i < RouteScratch::kExperts; i += Workgroup::kThreads)
-    scratch.chosen[i] = 0;
+  if (4 * Arch::thread() < RouteScratch::kExperts)
+    reinterpret_cast<wave::Chunk*>(scratch.chosen)[Arch::thread()] = {};
   tasks.wait();
 
   const int rows = launch.step.row_count;
 #pragma unroll 1
   for (int first = 0; first + Arch::wave() * Arch::kWaveSize / kTeamLanes < rows; first += kTeams) {
     const int row = first + team();
-    const Choice choice = Chooser::choose(
+    const Choice choice = choose(
         routing, bias,
         RouterLogits{launch.buffers.projected + wave::min(row, rows - 1) * routing.logit_stride});
     if (row >= rows || team_lane() >= kMostChoices) continue;

@@ -32,10 +32,14 @@ class Passes {
       : at_(task.first), end_(task.first + task.count) {
     if constexpr (kRoutes<AnyRoutes>) {
       if (task.kind != TaskKind::kExperts) return;
-      constexpr uint32_t kGranule = kBatch == Batch::kWide ? kWideTiles : 1;
-      const uint32_t granules = routes.count * launch.model.ops[task.op].tiles.value / kGranule;
-      at_ = Arch::reread(static_cast<int>(granules * task.first / task.count * kGranule));
-      end_ = Arch::reread(static_cast<int>(granules * (task.first + 1) / task.count * kGranule));
+      constexpr int kGranule = kBatch == Batch::kWide ? kWideTiles : 1;
+      const int granules = routes.count * (launch.model.ops[task.op].tiles.value / kGranule);
+      // A large dividend may move a bound, for both of its workers, but never the last.
+      const auto bound = [&](int share) {
+        return Arch::reread(launch.schedule.shares.quotient(granules * share) * kGranule);
+      };
+      at_ = bound(task.first);
+      end_ = bound(task.first + 1);
     }
   }
 

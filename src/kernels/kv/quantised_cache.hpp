@@ -86,6 +86,24 @@ class CacheTerms {
   Vec<float, kv::kChunk> mean_{};
 };
 
+/// A head's sink, less what the query's scores lose by the centring of the keys. Every lane of the
+/// wave must call.
+template <int kHeadDim>
+LONGWAVE_DEVICE float centred_sink(const DeviceAttention& op, int instance, int head, int kv_head,
+                                   const wave::Chunk& query) {
+  using Vector = LaneChunk<kHeadDim>;
+  const float* means = kv_part(op.kv, instance, kv::kKeys).means;
+  float lost = 0;
+  if (means != nullptr) {
+    const auto mean = load<kv::kChunk>(means + kv_head * kHeadDim + Vector::chunk() * kv::kChunk);
+    const Vector values = Vector::of(query);
+#pragma unroll
+    for (int i = 0; i < kv::kChunk; ++i) lost += values.values[i] * mean.at[i];
+  }
+  return Arch::global(op.sinks)[instance * op.heads + head] -
+         op.score_scale * wave::reduce<Lanes, Vector::kLanes>(lost, wave::Sum{});
+}
+
 /// Writes this lane's chunk of a bf16 position into its slab.
 template <int kHeadDim>
 LONGWAVE_DEVICE void write_exact(const wave::Chunk& values, std::byte* slab, int position) {

@@ -210,7 +210,8 @@ struct PrefillHead {
   Row row;
   bool active;  ///< Groups that have nothing repeat the last vector.
   bool query;
-  int part;  ///< kv::kKeys, for a query too, or kv::kValues.
+  int part;    ///< kv::kKeys, for a query too, or kv::kValues.
+  int vector;  ///< Among the row's.
   int kv_head;
   Bf16* projected;
 };
@@ -236,7 +237,7 @@ LONGWAVE_DEVICE void for_each_head(const PrefillLaunch& launch, Place place) {
     slice.transform(projected.at<4>(vector * kHeadDim + Slice::feature(0)),
                     projected.at<4>(vector * kHeadDim + Slice::feature(1)), op);
     place(slice,
-          PrefillHead{entry, own_vector < vectors, query, part,
+          PrefillHead{entry, own_vector < vectors, query, part, vector,
                       query ? 0 : vector - op.heads - part * op.kv_heads,
                       Arch::global(launch.projected + int64_t{row} * launch.projected_stride +
                                    vector * kHeadDim)});

@@ -19,6 +19,13 @@ LONGWAVE_DEVICE void finish_quantised_qkv(const PrefillLaunch& launch) {
     const Vector vector =
         CacheTerms<kHeadDim>(part, head.query, head.kv_head).of(slice.as_lane_chunk());
     const QuantisedChunk quantised = vector.encode(part.type);
+    if (const DeviceAttention& op = launch.attention; op.sinks != nullptr) {
+      const int own = head.query ? head.vector : 0;
+      const float sink = centred_sink<kHeadDim>(op, launch.instance, own, own / op.group_heads,
+                                                slice.as_lane_chunk());
+      const int row = launch.first_row + Arch::workgroup();
+      if (head.active && head.query) store(launch.sinks + row * op.heads + own, sink);
+    }
     if (!head.active) return;
     store(head.projected + Vector::chunk() * kv::kChunk, vector.packed());
     if (head.query) return;

@@ -14,8 +14,8 @@ namespace longwave::kernels {
 LONGWAVE_DEVICE void route_rows(const PrefillLaunch& launch) {
   const SortedChoices& sorted = launch.experts;
   const int row = launch.first_row + Arch::workgroup() * kTeams + team();
-  const Choice choice = Chooser::choose(sorted.routing, sorted.choice_bias,
-                                        ProjectedRow(launch, wave::min(row, sorted.end_row - 1)));
+  const Choice choice = choose(sorted.routing, sorted.choice_bias,
+                               ProjectedRow(launch, wave::min(row, sorted.end_row - 1)));
   if (row >= sorted.end_row || team_lane() >= sorted.routing.choices) return;
   const int at = row * kMostChoices + team_lane();
   store(sorted.choices + at, choice);
@@ -111,13 +111,15 @@ LONGWAVE_DEVICE void mix_row(const PrefillLaunch& launch) {
   }
 #pragma unroll 1
   for (int i = kRun * Arch::thread(); i < width; i += kRun * Workgroup::kThreads) {
-    ExpertResults<kRun> results;
-    results.load(sorted.routing.choices, sorted.choices + row * kMostChoices, [&](int choice) {
-      return sorted.hidden + Arch::global(sorted.places)[row * kMostChoices + choice] * width + i;
-    });
-    const Four sums = results.mixed(sorted.routing.choices, [&](int expert) {
-      return sorted.bias != nullptr ? load<kRun>(sorted.bias + expert * width + i) : Four{};
-    });
+    const Four sums = mix_results<kRun>(
+        sorted.choices + row * kMostChoices, sorted.routing.choices,
+        [&](int choice) {
+          return sorted.hidden + Arch::global(sorted.places)[row * kMostChoices + choice] * width +
+                 i;
+        },
+        [&](int expert) {
+          return sorted.bias != nullptr ? load<kRun>(sorted.bias + expert * width + i) : Four{};
+        });
     store(launch.projected + row * width + i,
           Vec<uint32_t, 2>{
               {Arch::pack_bf16(sums.at[0], sums.at[1]), Arch::pack_bf16(sums.at[2], sums.at[3])}});

@@ -30,9 +30,13 @@ class ExpertPasses {
  public:
   LONGWAVE_DEVICE explicit ExpertPasses(const AnyRoutes& routes) : routes_(routes) {}
 
-  LONGWAVE_DEVICE void open(const Launch& launch, const Task& task) {
+  /// What needs no routes.
+  LONGWAVE_DEVICE void aim(const Launch& launch, const Task& task) {
     first_row_ =
         launch.model.ops[task.op].first_row(task.instance) * launch.model.routing.all_experts;
+  }
+
+  LONGWAVE_DEVICE void open(const Launch& launch, const Task& task) {
     passes_ = {launch, task, routes_};
   }
 
@@ -89,6 +93,7 @@ class StepTiles {
       if constexpr (kHasGates) {
         if (task.kind == TaskKind::kExperts || (!kWide && mixes<kBatch>(launch, task))) {
           gemm_.aim(launch, task);
+          experts_.aim(launch, task);
           at_gate_ = routes(launch, task);
           if (!at_gate_) experts_.open(launch, task);
           continue;
