@@ -167,6 +167,7 @@ void bind_results(nb::module_& module) {
       .def_ro("expert_bytes", &EngineInfo::expert_bytes)
       .def_ro("kv_bytes_per_token", &EngineInfo::kv_bytes_per_token)
       .def_ro("kv_bytes_per_sequence", &EngineInfo::kv_bytes_per_sequence)
+      .def_ro("state_bytes", &EngineInfo::state_bytes)
       .def_ro("kv_cache_tokens", &EngineInfo::kv_cache_tokens)
       .def("kv_read_bytes", &EngineInfo::kv_read_bytes)
       .def_ro("notes", &EngineInfo::notes);

@@ -198,10 +198,12 @@ struct EngineInfo {
   std::vector<KvGroup> kv_groups{};  ///< The widest window first.
   int experts_per_token = 0;         ///< That a router chooses; 0 for a dense model.
   int64_t expert_bytes = 0;          ///< What a step reads for one more expert in every layer.
+  int64_t state_bytes = 0;           ///< Of one sequence's recurrent layers, if the model has any.
 
-  /// What a decode step reads of the cache, for a sequence of `tokens`.
+  /// What a decode step reads of the cache, for a sequence of `tokens`. A recurrent state is also
+  /// written, and counts twice.
   [[nodiscard]] int64_t kv_read_bytes(int tokens) const {
-    int64_t bytes = 0;
+    int64_t bytes = 2 * state_bytes;
     for (const KvGroup& group : kv_groups) {
       bytes += group.bytes_per_token *
                (group.window > 0 && group.window < tokens ? group.window : tokens);

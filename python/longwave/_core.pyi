@@ -112,6 +112,7 @@ class EngineInfo:
     expert_bytes: int
     kv_bytes_per_token: int
     kv_bytes_per_sequence: int
+    state_bytes: int
     kv_cache_tokens: int
     notes: list[str]
     def kv_read_bytes(self, tokens: int, /) -> int: ...

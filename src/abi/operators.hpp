@@ -12,7 +12,7 @@ namespace longwave {
 enum class Ending : uint8_t {
   kResidual,   ///< Added to the residual.
   kBranch,     ///< Kept with their squares, for a norm that comes before the addition.
-  kProjected,  ///< Kept as attention's queries, keys and values.
+  kProjected,  ///< Kept for attention, a recurrent layer or routing.
   kGated,      ///< Outputs come in pairs: the activation of a gate, times its up.
   kLogits,
 };

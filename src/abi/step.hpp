@@ -18,12 +18,21 @@ inline constexpr int32_t kLastSampled = -1;
 /// through kLastSampled reads it as token 0.
 inline constexpr int32_t kNonFiniteLogits = -2;
 
+/// As Row::to_state.
+inline constexpr int32_t kNoState = -1;
+
 /// One position of one sequence. A sequence's rows in a step are adjacent, in order, and follow on
 /// from what its pages hold; whatever the pages hold past that is ignored, so it may roll back.
 struct Row {
   int32_t token = 0;
   int32_t slot = 0;  ///< Which page table, and which last sampled token.
   int32_t position = 0;
+  /// For recurrent layers, which cannot roll back. A sequence's first row in a step starts from
+  /// this state of the pool, or at position 0 from zeros,
+  int32_t from_state = 0;
+  /// and any row may leave its state in one. Only its own sequence reads or writes that in the
+  /// step.
+  int32_t to_state = 0;
 };
 
 /// How a token is drawn; abi/draw.hpp defines the result.

@@ -61,6 +61,9 @@ enum class TaskKind : uint8_t {
   kAttend,
   /// A share of the (row, head) pairs: partials -> attended, for rows of several splits.
   kMerge,
+  /// A share of the (sequence, value head) items of a recurrent layer. An item reads its state,
+  /// takes it through the sequence's rows, and writes it where they say; projection -> attended.
+  kRecur,
   /// A share of the step's outputs: logits -> tokens.
   kSample,
 };
@@ -72,7 +75,7 @@ constexpr bool takes_share(TaskKind kind) { return kind > TaskKind::kGather; }
 
 /// Whether Task::op counts among a program's attention operators, and not its tiled ones.
 constexpr bool belongs_to_attention(TaskKind kind) {
-  return takes_share(kind) && kind != TaskKind::kSample;
+  return takes_share(kind) && kind < TaskKind::kRecur;
 }
 
 inline constexpr uint16_t kNoCounter = 0xFFFF;

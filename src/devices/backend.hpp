@@ -39,6 +39,9 @@ struct BackendOptions {
   int64_t needed_pages = 1;
   /// As kv::Demand::sequences.
   int window_sequences = 0;
+  /// As in kv::StateDemand. With no spares the back end is a draft model's, and keeps its slots.
+  int states_per_slot = 1;
+  bool spare_states = true;
   double memory_utilization = 0.92;
   /// How long a worker waits for a counter before the step fails; 0 takes the device's default.
   int64_t deadline_ns = 0;
@@ -91,6 +94,8 @@ struct BackendInfo {
   int64_t kv_bytes_per_sequence = 0;  ///< The exact pages that a slot keeps beside the pool.
   int first_pages = 0;                ///< Which those are, as in kv::ExactRule.
   int recent_pages = 0;
+  int states = 0;  ///< In the pool that rows name; 0 for a model with no recurrent layer.
+  int64_t state_bytes = 0;
   int64_t weight_bytes = 0;
   int64_t weight_bytes_per_step = 0;
   int experts_per_token = 0;  ///< As in EngineInfo, as is the next.

@@ -89,7 +89,8 @@ EngineInfo engine_info(const Model& model, const BackendInfo& backend, int conte
           .notes = backend.notes,
           .kv_groups = groups,
           .experts_per_token = backend.experts_per_token,
-          .expert_bytes = backend.expert_bytes};
+          .expert_bytes = backend.expert_bytes,
+          .state_bytes = backend.state_bytes};
 }
 
 void note_if_cut(const char* name, int wanted, int got, const char* why, EngineInfo& info) {

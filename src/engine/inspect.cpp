@@ -6,6 +6,7 @@
 
 #include "cards/cards.hpp"
 #include "devices/gpu/backend.hpp"
+#include "devices/gpu/cpu_only.hpp"
 #include "devices/registry.hpp"
 #include "distributed/collective/cost_model.hpp"
 #include "engine/checks.hpp"
@@ -131,9 +132,9 @@ PlanReport report_plan(const std::string& model, const EngineOptions& options,
                        const std::string& target, int batch, int cached_tokens) {
   const Model opened = outline_model(model, options);
   check_step(opened, batch, cached_tokens);
-  // Experts can be planned, though no GPU kernel runs them.
-  Graph graph =
-      opened.has_experts() ? gpu::with_padded_heads(opened) : gpu::with_kernel_heads(opened);
+  // What no GPU kernel runs can still be planned.
+  const bool cpu_only = opened.has_experts() || !gpu::cpu_only_part(opened).empty();
+  Graph graph = cpu_only ? gpu::with_padded_heads(opened) : gpu::with_kernel_heads(opened);
   if (options.tensor_parallel != 1) graph = shard(graph, 0, options.tensor_parallel);
   const Program program = fuse(graph);
   const Topology topology = named_topology(target);

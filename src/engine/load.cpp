@@ -32,8 +32,10 @@ kv::Scheme scheme_of(const Graph& graph, const EngineOptions& options, bool on_c
   kv::Scheme scheme{.layers = {},
                     .first_pages = static_cast<int>(pages_for(options.kv_first_tokens)),
                     .recent_pages = static_cast<int>(pages_for(options.kv_recent_tokens))};
-  for (int layer = first; layer < end; ++layer)
-    scheme.layers.push_back({keys[layer], values[layer]});
+  const std::vector<int> layers = graph.cached_layers();
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (layers[i] >= first && layers[i] < end) scheme.layers.push_back({keys[i], values[i]});
+  }
   return scheme.compresses() ? scheme : kv::Scheme{};
 }
 

@@ -18,7 +18,7 @@ PrefixCache::PageTokens page_of(std::span<const int32_t> tokens, int index) {
 }  // namespace
 
 PageTables::PageTables(Backend& backend, int slots, int max_seq_length, bool slides)
-    : backend_(backend), slots_(slots) {
+    : backend_(backend), slots_(slots), states_(backend.info().states, slots) {
   const BackendInfo& info = backend.info();
   assert(info.longest_sequence(max_seq_length) == max_seq_length);
   for (const kv::Group& group : info.kv_groups) {
@@ -56,10 +56,13 @@ int PageTables::find_cached(std::span<const int32_t> reusable, PrefixCache::Pref
   const std::vector<int32_t>& chain = offered_.tables[0].pages;
   names.find(reusable, offered_.tables[0].pages, root);
   auto cached = static_cast<int>(chain.size());
+  start_.found = cached;
+  start_.through_found = cached > 0 ? names.through(chain.back()) : root;
   for (size_t g = 1; g < groups_.size(); ++g) offered_.tables[g].pages.assign(cached, kNoPage);
 
-  // Going back from the end, a missing page moves the start to that page.
+  // Going back from the end, a missing page or state moves the start to that page.
   for (int index = cached - 1; index >= 0; --index) {
+    if (index + 1 == cached && !states_.can_resume(names.through(chain[index]))) cached = index;
     const PrefixCache::Prefix before = index > 0 ? names.through(chain[index - 1]) : root;
     for (size_t g = 1; g < groups_.size(); ++g) {
       if (index < first_kept_page(cached * kPageTokens, groups_[g].window)) continue;
@@ -97,7 +100,12 @@ PageTables::Offer PageTables::offer(std::span<const int32_t> reusable, int lengt
     }
     spare = std::min(spare, group.cache.free_pages() - cost);
   }
-  return {cached, spare};
+  if (!states_.recurrent()) return {cached, spare, cached};
+  start_.length = length;
+  start_.reusable = static_cast<int>(reusable.size()) / kPageTokens;
+  start_.cached = cached;
+  start_.through_cached = offered_.prefix;
+  return {cached, states_.must_wait(start_) ? -1 : spare, start_.found};
 }
 
 int PageTables::accept(int length) {
@@ -122,6 +130,7 @@ int PageTables::accept(int length) {
     }
   }
   std::swap(*vacant, offered_);
+  states_.admit(slot, start_);
   return slot;
 }
 
@@ -163,10 +172,12 @@ void PageTables::publish(int slot, std::span<const int32_t> written) {
       own.prefix = groups_[g].cache.publish(before, page_of(written, own.published),
                                             own.tables[g].pages[own.published]);
     }
+    states_.publish(slot, own.published + 1, own.prefix);
   }
 }
 
 void PageTables::release(int slot) {
+  states_.release(slot);
   for (size_t g = 0; g < groups_.size(); ++g) {
     Table& table = slots_[slot].tables[g];
     give_back(groups_[g], table, static_cast<int>(table.pages.size()));

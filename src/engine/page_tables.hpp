@@ -6,17 +6,20 @@
 #include <vector>
 
 #include "devices/backend.hpp"
+#include "engine/slot_states.hpp"
 #include "kv/prefix_cache.hpp"
 
 namespace longwave {
 
-/// In a group with a window, a slot has only the pages that its next step can read or write.
+/// In a group with a window, a slot has only the pages that its next step can read or write. A
+/// recurrent model resumes only where a state was saved.
 class PageTables {
  public:
   /// Unless it `slides`, a slot keeps all its pages in every group.
   PageTables(Backend& backend, int slots, int max_seq_length, bool slides = true);
 
   [[nodiscard]] int slots() const { return static_cast<int>(slots_.size()); }
+  [[nodiscard]] SlotStates& states() { return states_; }
   /// In the group that has the fewest.
   [[nodiscard]] int64_t free_pages() const;
   /// In the first group.
@@ -32,6 +35,7 @@ class PageTables {
   struct Offer {
     int cached_pages;
     int64_t spare_pages;
+    int found_pages;  ///< With those after the last saved state, which it must write again.
   };
   /// For a sequence of `length`, which may take the tokens in `reusable` from the cache.
   Offer offer(std::span<const int32_t> reusable, int length, uint64_t salt = 0);
@@ -77,6 +81,8 @@ class PageTables {
   std::vector<Group> groups_;
   std::vector<Slot> slots_;
   Slot offered_;
+  SlotStates states_;
+  SlotStates::Start start_;  ///< Of the offer.
 };
 
 }  // namespace longwave

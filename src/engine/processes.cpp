@@ -66,12 +66,12 @@ struct Load {
   void transfer(const Transfer& values) {
     // Bound by position, so that an option cannot be added without being listed.
     auto& [index, workers, max_rows, slots, max_seq_length, wanted_pages, needed_pages,
-           window_sequences, utilization, deadline_ns, plans_ahead, batch_invariant, decodes_apart,
-           policy, kv, weights, peers, on_progress] = options;
+           window_sequences, states_per_slot, spare_states, utilization, deadline_ns, plans_ahead,
+           batch_invariant, decodes_apart, policy, kv, weights, peers, on_progress] = options;
     values(device.kind, device.index, device.target, device.listed, workers, max_rows, slots,
-           max_seq_length, wanted_pages, needed_pages, window_sequences, utilization, deadline_ns,
-           plans_ahead, batch_invariant, decodes_apart, policy, kv.layers, kv.first_pages,
-           kv.recent_pages, weights);
+           max_seq_length, wanted_pages, needed_pages, window_sequences, states_per_slot,
+           spare_states, utilization, deadline_ns, plans_ahead, batch_invariant, decodes_apart,
+           policy, kv.layers, kv.first_pages, kv.recent_pages, weights);
   }
 };
 
@@ -165,6 +165,8 @@ void agree_on_limits(Mpi& mpi, BackendInfo& info) {
   for (size_t group = 0; group < info.kv_groups.size(); ++group) {
     gather([&](BackendInfo& each) -> int64_t& { return each.kv_groups[group].pages; });
   }
+  gather([](BackendInfo& each) -> int& { return each.slots; });
+  gather([](BackendInfo& each) -> int& { return each.states; });
   on_every_rank(mpi, [&] {
     for (const BackendInfo& other : others) parallel::join_limits(info, other);
   });

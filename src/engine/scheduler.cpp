@@ -105,6 +105,7 @@ void Scheduler::score(std::span<const TokenId> tokens, int chunk_rows, std::span
         rows_.push_back({.token = tokens[first + row], .slot = slot, .position = first + row});
         outputs_.push_back({.sampling = {}, .row = row});
       }
+      tables_.states().route(rows_, /*saves=*/false);
       backend_.submit(rows_, outputs_);
       backend_.collect();
       backend_.read_logits(logits.subspan(first * vocab, rows_.size() * vocab));
@@ -166,6 +167,7 @@ bool Scheduler::queue_step() {
   }
   add_prompt_rows(budget.prompt_rows(), owners);
   backend_.submit(rows_, outputs_);
+  tables_.states().end_step();
 
   // The back end keeps order, so pages can be shared, and a slot can change hands, as soon as the
   // step that writes them is queued.
@@ -201,7 +203,7 @@ void Scheduler::admit_waiting() {
         tables_.offer(reusable, sequence.length(), sequence.request.cache_salt);
     // A spare page for each that runs saves a prefill only to throw it out again.
     if (offer.spare_pages < std::ssize(running_)) return;
-    if (another_will_publish(sequence.request.cache_salt, reusable, offer.cached_pages)) return;
+    if (another_will_publish(sequence.request.cache_salt, reusable, offer.found_pages)) return;
 
     sequence.slot = tables_.accept(sequence.length());
     sequence.cached = offer.cached_pages * kPageTokens;
@@ -314,6 +316,7 @@ void Scheduler::add_rows(Sequence& sequence, int count, std::vector<Owner>& owne
       add_output(request.tokens[++sequence.scored]);
     }
   }
+  tables_.states().route(std::span(rows_).last(count), caches_prefixes_);
   if (sequence.fed < sequence.length()) return;
   add_output(kDrawnToken);
   ++sequence.unseen;
@@ -340,8 +343,9 @@ bool Scheduler::choose_drafts() {
 void Scheduler::make_drafts() {
   for (Draft& draft : drafts_) {
     const auto length = static_cast<int>(draft.tokens.size());
-    if (tables_.grow(draft.slot, length - 1, length + draft.count)) continue;
-    draft.count = static_cast<int>(tables_.pages(draft.slot)) * kPageTokens - length;
+    if (!tables_.grow(draft.slot, length - 1, length + draft.count))
+      draft.count = static_cast<int>(tables_.pages(draft.slot)) * kPageTokens - length;
+    draft.count = tables_.states().reserve_draft(draft.slot, draft.count);
   }
   speculator_->drafter().propose(drafts_);
 }
@@ -350,7 +354,7 @@ void Scheduler::make_drafts() {
 // cache's ring of exact pages has room for one step's advance, so that row still finds its own.
 void Scheduler::add_draft(const Sequence& sequence, const Draft& draft,
                           std::vector<Owner>& owners) {
-  if (draft.count == 0) return;
+  if (draft.count == 0) return tables_.states().drop_draft(sequence.slot);
   Output output = outputs_.back();
   for (int i = 0; i < draft.count; ++i) {
     rows_.push_back({draft.draft_tokens[i], sequence.slot, sequence.fed + i});
@@ -358,6 +362,7 @@ void Scheduler::add_draft(const Sequence& sequence, const Draft& draft,
     outputs_.push_back(output);
     owners.push_back({sequence.id, kDrawnToken, draft.draft_tokens[i]});
   }
+  tables_.states().route_draft(sequence.slot, std::span(rows_).last(draft.count));
   checking_ = true;
   ++draft_stats_.count;
   draft_stats_.drafted_tokens += draft.count;
@@ -392,7 +397,8 @@ void Scheduler::draw_masked() {
     if (mask.usable()) {
       masked_[drawn++] = output;
       masks_.insert(masks_.end(), mask.words.begin(), mask.words.end());
-      sequence->awaits_mask = mask.making_time > patience_.limit();
+      // A row that has moved a recurrent state on cannot be taken back.
+      sequence->awaits_mask = mask.making_time > patience_.limit() || tables_.states().recurrent();
     } else {
       owners[output].id = kNobody;
       --sequence->fed;
@@ -431,7 +437,7 @@ void Scheduler::collect_step() {
   const std::span<const int32_t> tokens = backend_.collect();
   patience_.note_step(Clock::now() - began + std::exchange(waited_for_masks_, {}));
   const auto& owners = owners_[collected_++ % owners_.size()];
-  checking_ = false;
+  const bool checked = std::exchange(checking_, false);
   bool stands = true;
   for (int i = 0; i < std::ssize(owners); ++i) {
     const Owner& owner = owners[i];
@@ -441,6 +447,8 @@ void Scheduler::collect_step() {
     if (owner.draft_token != kNoDraft) accept_draft_token(found->second);
     report(found->second, owner, i, tokens[i]);
   }
+  if (!checked) return;
+  for (const Sequence* sequence : running_) tables_.states().drop_draft(sequence->slot);
 }
 
 // Its row becomes one like any other, with a token to come.
@@ -448,6 +456,7 @@ void Scheduler::accept_draft_token(Sequence& sequence) {
   ++sequence.fed;
   ++sequence.unseen;
   ++draft_stats_.accepted_tokens;
+  tables_.states().accept_draft_token(sequence.slot, sequence.fed, caches_prefixes_);
   publish(sequence);
 }
 

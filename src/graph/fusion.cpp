@@ -1,6 +1,7 @@
 // Each stage starts at an operator that needs all of its input, and takes in those after it that
 // need only its own results.
 #include <algorithm>
+#include <map>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -55,6 +56,7 @@ class Fuser {
     Stage stage{.layer = node.layer};
     TiledOp tiled{.name = {}, .outputs = node.width};
     if (const auto* attention = node.as<op::Attention>()) return fuse_attention(*attention, stage);
+    if (const auto* recurrent = node.as<op::DeltaNet>()) return fuse_recurrent(*recurrent, stage);
     if (const auto* linear = node.as<op::Linear>()) {
       start_gemm(*linear, graph_.nodes[node.input].width, tiled, stage);
     } else if (const auto* norm = node.as<op::RmsNorm>()) {
@@ -81,7 +83,7 @@ class Fuser {
   void fuse_experts(const op::Experts& experts, const Node& node) {
     if (node.branch != last_ - 1 || node.input != graph_.nodes[node.branch].input) reject();
     const TiledOp router = program_.ops[program_.stages.back().op];
-    if (router.operand != Operand::kNormed || router.outputs != experts.routing.experts) reject();
+    if (router.operand != Operand::kNormed || router.outputs != experts.routing.logits()) reject();
     add_tiled({.name = "experts' gate/up",
                .outputs = 2 * experts.channels(),
                .inputs = router.inputs,
@@ -147,6 +149,18 @@ class Fuser {
     add(std::move(stage));
   }
 
+  void fuse_recurrent(const op::DeltaNet& recurrent, Stage& stage) {
+    const Stage& projection = program_.stages.back();
+    if (projection.kind != TaskKind::kGemm ||
+        program_.ops[projection.op].operand != Operand::kNormed)
+      reject();
+    stage.kind = TaskKind::kRecur;
+    stage.op = index_in(program_.recurrences, recurrent.spec);
+    stage.recurrent = recurrent;
+    operand_ = Operand::kAttended;
+    add(std::move(stage));
+  }
+
   void start_gemm(const op::Linear& linear, int inputs, TiledOp& tiled, Stage& stage) {
     if (operand_ == Operand::kNone) reject();
     tiled.name = linear.name;
@@ -179,7 +193,8 @@ class Fuser {
       tiled.ending = Ending::kGated;
       tiled.activation = gate->activation;
       operand_ = Operand::kGated;
-    } else if (reader<op::Attention>() != nullptr || routes()) {
+    } else if (reader<op::Attention>() != nullptr || reader<op::DeltaNet>() != nullptr ||
+               routes()) {
       tiled.ending = Ending::kProjected;
     } else if (reader<op::RmsNorm>() != nullptr) {
       tiled.ending = Ending::kBranch;
@@ -221,7 +236,7 @@ class Fuser {
   }
 
   void add(Stage stage) {
-    std::vector<int>& counts = stage.kind == TaskKind::kAttend ? attention_instances_ : instances_;
+    std::vector<int>& counts = instances_[table_of(stage.kind)];
     counts.resize(std::max<size_t>(counts.size(), stage.op + 1));
     stage.instance = counts[stage.op]++;
     program_.stages.push_back(std::move(stage));
@@ -240,8 +255,7 @@ class Fuser {
   Operand operand_ = Operand::kNone;  // what the last stage left for a GEMM
   int kv_layers_ = 0;
   int all_reduces_ = 0;
-  std::vector<int> instances_;
-  std::vector<int> attention_instances_;
+  std::map<OpTable, std::vector<int>> instances_;
 };
 
 }  // namespace

@@ -38,6 +38,22 @@ std::vector<AttentionSpec> Graph::attention_layers() const {
   return specs;
 }
 
+std::vector<int> Graph::cached_layers() const {
+  std::vector<int> cached;
+  for (const Node& node : nodes) {
+    if (node.as<op::Attention>() != nullptr) cached.push_back(node.layer);
+  }
+  return cached;
+}
+
+std::vector<DeltaNetSpec> Graph::recurrent_layers() const {
+  std::vector<DeltaNetSpec> specs;
+  for (const Node& node : nodes) {
+    if (const auto* recurrent = node.as<op::DeltaNet>()) specs.push_back(recurrent->spec);
+  }
+  return specs;
+}
+
 std::vector<Tensor> Graph::tensors() const {
   std::vector<Tensor> all;
   const auto keep = [&](const Tensor& tensor) {
@@ -57,6 +73,8 @@ std::vector<Tensor> Graph::tensors() const {
       keep(attention->key_norm.weight);
       keep(attention->sinks);
     }
+    if (const auto* recurrent = node.as<op::DeltaNet>())
+      std::ranges::for_each(recurrent->tensors(), keep);
     if (const auto* linear = node.as<op::Linear>()) keep_parts(linear->parts);
     if (const auto* experts = node.as<op::Experts>()) {
       keep(experts->choice_bias);

@@ -52,6 +52,9 @@ struct Graph {
   [[nodiscard]] bool has_experts() const;
   /// In order. The KV cache numbers its layers so.
   [[nodiscard]] std::vector<AttentionSpec> attention_layers() const;
+  /// Which of the model's layers each of those is in.
+  [[nodiscard]] std::vector<int> cached_layers() const;
+  [[nodiscard]] std::vector<DeltaNetSpec> recurrent_layers() const;
   /// Every tensor, and a tied one once.
   [[nodiscard]] std::vector<Tensor> tensors() const;
 };

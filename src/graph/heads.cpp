@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <numeric>
+#include <ranges>
 #include <span>
 #include <vector>
 
@@ -52,7 +53,8 @@ void pad_attention(Graph& graph, Value value, int head_dim) {
   Features in_order(head_dim, kZeros);
   std::iota(in_order.begin(), in_order.begin() + spec.head_dim, 0);
   Node& qkv = graph.nodes[graph.nodes[value].input];
-  rearrange_outputs(std::get<op::Linear>(qkv.op).parts[2], in_order, spec.head_dim);
+  for (Projection& part : std::get<op::Linear>(qkv.op).parts | std::views::drop(2))
+    rearrange_outputs(part, in_order, spec.head_dim);
   for (Node& reader : graph.nodes) {
     if (reader.input != value) continue;
     for (Projection& part : std::get<op::Linear>(reader.op).parts) {
@@ -60,7 +62,7 @@ void pad_attention(Graph& graph, Value value, int head_dim) {
     }
   }
 
-  qkv.width += (spec.heads + 2 * spec.kv_heads) * (head_dim - spec.head_dim);
+  qkv.width = qkv.width / spec.head_dim * head_dim;
   spec.head_dim = head_dim;
   spec.rope.inverse_frequencies.resize(head_dim / 2);
   graph.nodes[value].width = spec.query_width();

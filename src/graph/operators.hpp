@@ -1,6 +1,7 @@
 // The operators that a model is made of. Each takes and gives one vector for each row of a step.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 #include <variant>
@@ -67,13 +68,42 @@ struct AttentionSpec {
   QueryGrowth growth{};
   QkNorm norm{};
   int kv_group = 0;  ///< Its window's place in Graph::kv_windows.
+  /// Whether the values are followed by a gate for each result, whose sigmoid multiplies it.
+  bool gated = false;
 
   [[nodiscard]] int query_width() const { return heads * head_dim; }
   [[nodiscard]] int kv_width() const { return kv_heads * head_dim; }
   [[nodiscard]] int qkv_width() const { return query_width() + 2 * kv_width(); }
+  [[nodiscard]] int gate_width() const { return gated ? query_width() : 0; }
   [[nodiscard]] int group_heads() const { return heads / kv_heads; }
 
   bool operator==(const AttentionSpec&) const = default;
+};
+
+/// Gated DeltaNet (arXiv 2412.06464). Queries, keys and values pass a causal convolution and an
+/// activation, and the first two are scaled to unit length. Each value head then keeps a matrix S:
+///   S = decay S;  S += key (rate (value - S^T key))^T;  result = S^T query / sqrt(key_dim).
+struct DeltaNetSpec {
+  int key_heads = 0;
+  int value_heads = 0;
+  int key_dim = 0;
+  int value_dim = 0;
+  int taps = 0;  ///< Of the convolution; the last is the row's own.
+  Activation activation{};
+
+  [[nodiscard]] int key_width() const { return key_heads * key_dim; }
+  [[nodiscard]] int value_width() const { return value_heads * value_dim; }
+  [[nodiscard]] int projected_width() const { return 2 * (key_width() + value_width()); }
+  [[nodiscard]] int group_heads() const { return value_heads / key_heads; }
+  /// That one value head convolves: a query, a key and a value.
+  [[nodiscard]] int head_channels() const { return 2 * key_dim + value_dim; }
+  /// Of a value head, in fp32: S, and the convolution's last inputs. Heads that share a key each
+  /// keep a copy of its inputs, so that no two tasks touch one state.
+  [[nodiscard]] int64_t head_state_bytes() const {
+    return int64_t{sizeof(float)} * (key_dim * value_dim + (taps - 1) * head_channels());
+  }
+
+  bool operator==(const DeltaNetSpec&) const = default;
 };
 
 /// How a router's logits choose a row's experts, and weigh them. Of equals, the first is chosen.
@@ -89,8 +119,11 @@ struct Routing {
   /// The experts lie in equal groups. A row keeps to those whose two best scores add up highest.
   int groups = 1;
   int top_groups = 1;
+  /// Whether one more logit follows the experts', whose sigmoid weighs the shared ones.
+  bool gates_shared = false;
 
   [[nodiscard]] bool present() const { return experts > 0; }
+  [[nodiscard]] int logits() const { return experts + (gates_shared ? 1 : 0); }
   [[nodiscard]] int all_experts() const { return experts + shared; }
   [[nodiscard]] int experts_per_row() const { return top_k + shared; }
 
@@ -130,12 +163,33 @@ struct Linear {
   Sharding sharding = Sharding::kOutputs;
 };
 
-/// [queries; keys; values] -> the heads' results.
+/// [queries; keys; values; any gates] -> the heads' results.
 struct Attention {
   AttentionSpec spec;
   Norm query_norm{};
   Norm key_norm{};
   Tensor sinks{};  ///< If present, one more score for each head, which has no value.
+};
+
+/// [queries; keys; values; gates] -> norm(each head's result) * silu(gate)
+struct DeltaNet {
+  DeltaNetSpec spec;
+  std::array<Tensor, 3> convolutions{};  ///< Of the queries, keys and values: [channels, taps].
+  /// With x the input of its projection, and a row of each matrix for each value head:
+  ///   rate = sigmoid(rate_weight x)
+  ///   decay = exp(-exp(decay_log) softplus(decay_weight x + decay_bias))
+  /// The two matrices are no parts of the projection, since checkpoints that quantise that often
+  /// leave them as they are.
+  Tensor rate_weight{};
+  Tensor decay_weight{};
+  Tensor decay_log{};
+  Tensor decay_bias{};
+  Norm norm{};
+
+  [[nodiscard]] std::array<Tensor, 8> tensors() const {
+    return {convolutions[0], convolutions[1], convolutions[2], rate_weight,
+            decay_weight,    decay_log,       decay_bias,      norm.weight};
+  }
 };
 
 /// [gate; up] -> activation(gate) * up
@@ -175,8 +229,8 @@ struct AllGather {};
 
 }  // namespace op
 
-using Operator =
-    std::variant<op::Embedding, op::Input, op::RmsNorm, op::Linear, op::Attention, op::Gate,
-                 op::Experts, op::Scale, op::SoftCap, op::Add, op::AllReduce, op::AllGather>;
+using Operator = std::variant<op::Embedding, op::Input, op::RmsNorm, op::Linear, op::Attention,
+                              op::DeltaNet, op::Gate, op::Experts, op::Scale, op::SoftCap, op::Add,
+                              op::AllReduce, op::AllGather>;
 
 }  // namespace longwave

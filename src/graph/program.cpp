@@ -21,9 +21,10 @@ int Program::all_reduces() const {
 }
 
 std::vector<const Stage*> Program::instances(int op, bool of_attention) const {
+  const OpTable table = of_attention ? OpTable::kAttention : OpTable::kTiled;
   std::vector<const Stage*> found;
   for (const Stage& stage : stages) {
-    if (stage.op == op && belongs_to_attention(stage.kind) == of_attention) found.push_back(&stage);
+    if (stage.op == op && table_of(stage.kind) == table) found.push_back(&stage);
   }
   return found;
 }
@@ -31,7 +32,7 @@ std::vector<const Stage*> Program::instances(int op, bool of_attention) const {
 const Stage* Program::stage_of(const Task& task) const {
   const auto found = std::ranges::find_if(stages, [&](const Stage& stage) {
     return stage.op == task.op && stage.instance == task.instance &&
-           belongs_to_attention(stage.kind) == belongs_to_attention(task.kind);
+           table_of(stage.kind) == table_of(task.kind);
   });
   return found != stages.end() ? &*found : nullptr;
 }

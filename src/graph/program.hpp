@@ -48,10 +48,18 @@ struct TiledOp {
   bool operator==(const TiledOp&) const = default;
 };
 
+/// Which of a program's lists of operators a task's, or a stage's, is in.
+enum class OpTable : uint8_t { kTiled, kAttention, kRecurrent };
+
+constexpr OpTable table_of(TaskKind kind) {
+  if (kind == TaskKind::kRecur) return OpTable::kRecurrent;
+  return belongs_to_attention(kind) ? OpTable::kAttention : OpTable::kTiled;
+}
+
 inline constexpr int kNoAllReduce = -1;
 
 struct Stage {
-  TaskKind kind = TaskKind::kGemm;  ///< Its TiledOp's, or kAttend.
+  TaskKind kind = TaskKind::kGemm;  ///< Its TiledOp's, kAttend or kRecur.
   int op = 0;
   int instance = 0;
   int layer = 0;                    ///< As in Node.
@@ -64,6 +72,8 @@ struct Stage {
   Norm key_norm{};
   Tensor sinks{};        ///< As in op::Attention.
   Tensor choice_bias{};  ///< As in op::Experts.
+  /// Of kRecur, which also reads the operand of the GEMM before it.
+  op::DeltaNet recurrent{};
 
   [[nodiscard]] std::span<const Projection> parts_of(int expert, const Routing& routing) const {
     const size_t count = parts.size() / routing.all_experts();
@@ -74,6 +84,7 @@ struct Stage {
 struct Program {
   std::vector<TiledOp> ops;
   std::vector<AttentionSpec> attentions;
+  std::vector<DeltaNetSpec> recurrences{};
   std::vector<Stage> stages;
   int hidden = 0;
   int vocab = 0;

@@ -15,14 +15,20 @@ namespace {
 /// Ranks take the vocabulary in whole blocks of this many tokens.
 constexpr int kVocabularyBlock = 64;
 
+/// Where groups of heads share a key, a rank has whole groups, or a part of one.
+bool divides(int heads, int key_heads, int ranks) {
+  return heads % ranks == 0 && (key_heads % ranks == 0 || ranks % key_heads == 0);
+}
+
 bool divides(const Graph& graph, int ranks) {
   if (ranks < 1 || ranks > wave::kMaxRanks) return false;
   return std::ranges::all_of(graph.nodes, [&](const Node& node) {
     if (const auto* experts = node.as<op::Experts>()) return experts->channels() >= ranks;
+    if (const auto* recurrent = node.as<op::DeltaNet>())
+      return divides(recurrent->spec.value_heads, recurrent->spec.key_heads, ranks);
     const auto* attention = node.as<op::Attention>();
     if (attention == nullptr) return node.as<op::Gate>() == nullptr || node.width >= ranks;
-    const AttentionSpec& spec = attention->spec;
-    return spec.heads % ranks == 0 && (spec.kv_heads % ranks == 0 || ranks % spec.kv_heads == 0);
+    return divides(attention->spec.heads, attention->spec.kv_heads, ranks);
   });
 }
 
@@ -35,9 +41,12 @@ Tensor entries(const Tensor& vector, Range range) {
   return vector.present() ? vector.part(0, 1, range.first, range.count) : vector;
 }
 
+Tensor rows(const Tensor& matrix, Range range) {
+  return matrix.part(range.first, range.count, 0, matrix.cols);
+}
+
 Projection outputs(const Projection& part, Range range) {
-  return {part.weight.part(range.first, range.count, 0, part.weight.cols),
-          entries(part.bias, range)};
+  return {rows(part.weight, range), entries(part.bias, range)};
 }
 
 class Sharder {
@@ -61,6 +70,8 @@ class Sharder {
     Range kept{0, node.width};
     if (auto* attention = node.as<op::Attention>()) {
       kept = divide_heads(*attention, shard_.nodes[node.input]);
+    } else if (auto* recurrent = node.as<op::DeltaNet>()) {
+      kept = divide_heads(*recurrent, shard_.nodes[node.input]);
     } else if (node.as<op::Gate>() != nullptr) {
       kept = divide_channels(node.width, shard_.nodes[node.input]);
     }
@@ -146,6 +157,7 @@ class Sharder {
     std::vector<Projection>& parts = std::get<op::Linear>(qkv.op).parts;
     const std::vector<Projection> whole = parts;
     parts = {outputs(whole[0], queries), outputs(whole[1], keys), outputs(whole[2], keys)};
+    if (spec.gated) parts.push_back(outputs(whole[3], queries));
     if (spec.norm.scope == QkNorm::Scope::kProjection) {
       // Projecting the other heads again costs less than a third all-reduce in each layer would.
       spec.norm.other_queries = add_others(whole[0], queries, parts);
@@ -153,8 +165,29 @@ class Sharder {
       attention.query_norm.weight = entries(attention.query_norm.weight, queries);
       attention.key_norm.weight = entries(attention.key_norm.weight, keys);
     }
-    qkv.width = spec.qkv_width() + spec.norm.other_queries + spec.norm.other_keys;
+    qkv.width =
+        spec.qkv_width() + spec.gate_width() + spec.norm.other_queries + spec.norm.other_keys;
     return queries;
+  }
+
+  Range divide_heads(op::DeltaNet& recurrent, Node& projection) const {
+    DeltaNetSpec& spec = recurrent.spec;
+    const int first_key = spec.key_heads * rank_ / ranks_ * spec.key_dim;
+    spec.value_heads /= ranks_;
+    spec.key_heads = std::max(1, spec.key_heads / ranks_);
+    const Range heads{rank_ * spec.value_heads, spec.value_heads};
+    const Range keys{first_key, spec.key_width()};
+    const Range values{rank_ * spec.value_width(), spec.value_width()};
+    std::vector<Projection>& parts = std::get<op::Linear>(projection.op).parts;
+    for (size_t i = 0; i < parts.size(); ++i) parts[i] = outputs(parts[i], i < 2 ? keys : values);
+    for (size_t i = 0; i < recurrent.convolutions.size(); ++i)
+      recurrent.convolutions[i] = rows(recurrent.convolutions[i], i < 2 ? keys : values);
+    for (Tensor* matrix : {&recurrent.rate_weight, &recurrent.decay_weight})
+      *matrix = rows(*matrix, heads);
+    for (Tensor* vector : {&recurrent.decay_log, &recurrent.decay_bias})
+      *vector = entries(*vector, heads);
+    projection.width = spec.projected_width();
+    return values;
   }
 
   /// Adds the outputs either side of `own` to `parts`, and returns how many they are.
@@ -188,10 +221,14 @@ void check_divides(const Graph& graph, int ranks) {
     counts.replace(last, 1, " or");
   }
   const AttentionSpec spec = graph.attention_layers().front();
+  std::string heads =
+      std::to_string(spec.heads) + " heads and " + std::to_string(spec.kv_heads) + " KV heads";
+  if (const std::vector<DeltaNetSpec> recurrent = graph.recurrent_layers(); !recurrent.empty()) {
+    heads += ", with " + std::to_string(recurrent[0].value_heads) + " value heads and " +
+             std::to_string(recurrent[0].key_heads) + " key heads in its recurrent layers,";
+  }
   throw std::invalid_argument("tensor_parallel is " + std::to_string(ranks) +
-                              ", but for this model's " + std::to_string(spec.heads) +
-                              " heads and " + std::to_string(spec.kv_heads) +
-                              " KV heads it must be " + counts);
+                              ", but for this model's " + heads + " it must be " + counts);
 }
 
 Graph shard(const Graph& whole, int rank, int ranks) {

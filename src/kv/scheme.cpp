@@ -62,11 +62,13 @@ std::vector<Type> parse(std::string_view text, const Graph& graph, int protected
       named[layer] = type;
     }
   }
-  std::vector<Type> types(graph.layers, rest.value_or(Type::kBf16));
-  for (int layer = 0; layer < graph.layers; ++layer) {
-    const bool at_an_end = std::min(layer, graph.layers - 1 - layer) < protected_layers;
-    if (at_an_end && types[layer] != Type::kBf16) types[layer] = Type::kQ8;
-    types[layer] = named[layer].value_or(types[layer]);
+  const std::vector<int> layers = graph.cached_layers();
+  const auto count = static_cast<int>(layers.size());
+  std::vector<Type> types(count, rest.value_or(Type::kBf16));
+  for (int i = 0; i < count; ++i) {
+    const bool at_an_end = std::min(i, count - 1 - i) < protected_layers;
+    if (at_an_end && types[i] != Type::kBf16) types[i] = Type::kQ8;
+    types[i] = named[layers[i]].value_or(types[i]);
   }
   return types;
 }

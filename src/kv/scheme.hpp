@@ -32,8 +32,9 @@ struct Scheme {
   [[nodiscard]] int64_t bytes_per_slot(const Graph& graph, int step_rows) const;
 };
 
-/// Reads "turbo4" or "0-1:bf16,35:q8_0,turbo4" into a type for each layer. Where the part with no
-/// range is a turbo type, `protected_layers` at each end of the model get q8_0 in its place. Throws
+/// Reads "turbo4" or "0-1:bf16,35:q8_0,turbo4" into a type for each of the graph's
+/// attention_layers(). Ranges count all its layers. Where the part with no
+/// range is a turbo type, `protected_layers` at each end get q8_0 in its place. Throws
 /// std::invalid_argument, naming `option`.
 std::vector<Type> parse_layer_types(std::string_view option, std::string_view text,
                                     const Graph& graph, int protected_layers);

@@ -1,7 +1,7 @@
 # By pattern, so that a new family is its file and its line in families.cpp.
 file(GLOB families CONFIGURE_DEPENDS families/*.cpp)
 longwave_layer(longwave_models adapter.cpp builder.cpp config.cpp families.cpp model.cpp rope.cpp
-  expert_tensors.cpp rounding.cpp synthetic.cpp text_tensors.cpp quantisation/tensors.cpp)
+  delta_net_tensors.cpp expert_tensors.cpp rounding.cpp synthetic.cpp text_tensors.cpp quantisation/tensors.cpp)
 target_link_libraries(longwave_models PUBLIC longwave_checkpoint longwave_graph PRIVATE longwave_families)
 
 # They run once, so optimising them would only slow the build.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/heads.hpp"
+#include "models/delta_net_tensors.hpp"
 #include "models/rope.hpp"
 
 namespace longwave {
@@ -20,6 +21,7 @@ constexpr int kMaxVocab = 1 << 24;
 
 constexpr const char* kFull = "full_attention";
 constexpr const char* kSliding = "sliding_attention";
+constexpr const char* kLinear = "linear_attention";
 
 AttentionSpec read_heads(const Fields& fields, int hidden) {
   AttentionSpec spec;
@@ -39,14 +41,26 @@ AttentionSpec read_heads(const Fields& fields, int hidden) {
   return spec;
 }
 
-void check_layer_types(const Fields& fields) {
+void check_layer_types(const Fields& fields, const Family& family) {
   if (fields.has("layer_types") && !fields.raw("layer_types").is_array()) {
     fields.reject("layer_types", "; it must be a list");
   }
   for (const Json& type : fields.raw("layer_types")) {
-    if (type == kFull || type == kSliding) continue;
+    if (type == kFull || type == (family.recurrent ? kLinear : kSliding)) continue;
     fields.reject("layer_types", "; layers of type " + quote(type) + " are not supported");
   }
+}
+
+/// A checkpoint has each head's gate after its query.
+void move_gates_last(const AttentionSpec& spec, std::vector<Projection>& parts) {
+  const Projection both = parts[0];
+  const auto half = [&](int first) {
+    const std::vector<int32_t> places = runs(first, spec.head_dim, 2 * spec.head_dim, spec.heads);
+    return Projection{both.weight.select_rows(places),
+                      both.bias.present() ? both.bias.select_cols(places) : Tensor{}};
+  };
+  parts[0] = half(0);
+  parts.push_back(half(spec.head_dim));
 }
 
 }  // namespace
@@ -61,7 +75,7 @@ Builder::Builder(const Config& config, TensorSource source, int max_seq_length)
   graph_.hidden = fields_.integer("hidden_size", 1, kMaxWidth);
   graph_.vocab = fields_.integer("vocab_size", 1, kMaxVocab);
   graph_.max_positions = config_positions_;
-  check_layer_types(fields_);
+  check_layer_types(fields_, config.family());
 }
 
 AttentionSpec Builder::spec_with(const Fields& rope, double default_base, QkNorm::Scope qk_norm) {
@@ -110,13 +124,29 @@ int Builder::window() const {
 }
 
 bool Builder::slides(int layer, bool by_default) const {
+  return has_type(layer, kSliding, by_default);
+}
+
+bool Builder::recurs(int layer, bool by_default) const {
+  return has_type(layer, kLinear, by_default);
+}
+
+bool Builder::sparse(int layer) const {
+  const int period = fields_.integer("decoder_sparse_step", 1, kMaxPositions, 1);
+  const Json& dense_layers = fields_.raw("mlp_only_layers");
+  if (!dense_layers.is_array() || !std::ranges::all_of(dense_layers, &Json::is_number_integer))
+    fields_.reject("mlp_only_layers", "; it must be a list of layers");
+  return (layer + 1) % period == 0 && std::ranges::count(dense_layers, Json(layer)) == 0;
+}
+
+bool Builder::has_type(int layer, const char* type, bool by_default) const {
   if (!fields_.has("layer_types")) return by_default;
   const Json& types = fields_.raw("layer_types");
   if (layer >= std::ssize(types)) {
     fields_.reject("layer_types",
                    "; it must list all " + std::to_string(graph_.layers) + " layers");
   }
-  return types[layer] == kSliding;
+  return types[layer] == type;
 }
 
 Activation Builder::activation(const std::string& key) const {
@@ -209,10 +239,11 @@ Value Builder::norm(Value x, std::string_view name) {
 
 Value Builder::attention(Value x, const AttentionSpec& spec, Layout layout) {
   const Value qkv = linear_in(x, "QKV",
-                              {{"self_attn.q_proj", spec.query_width()},
+                              {{"self_attn.q_proj", spec.query_width() + spec.gate_width()},
                                {"self_attn.k_proj", spec.kv_width()},
                                {"self_attn.v_proj", spec.kv_width()}},
                               "self_attn.qkv_proj", layout);
+  if (spec.gated) move_gates_last(spec, std::get<op::Linear>(graph_.nodes[qkv].op).parts);
   op::Attention attention{.spec = spec};
   // A window changes nothing until a sequence outgrows it.
   if (spec.window >= (max_seq_length_ > 0 ? max_seq_length_ : graph_.max_positions)) {
@@ -228,6 +259,18 @@ Value Builder::attention(Value x, const AttentionSpec& spec, Layout layout) {
   return linear_out(attended, "out", "self_attn.o_proj", layout);
 }
 
+Value Builder::delta_net(Value x, Activation activation, bool fused) {
+  op::DeltaNet recurrent{.spec = read_delta_net(fields_, activation)};
+  const DeltaNetSpec spec = recurrent.spec;
+  op::Linear projection{
+      "QKV/gate", take_delta_net(source_, prefix_ + "linear_attn.", hidden(), fused, recurrent)};
+  // This norm has no offset, whatever the others have.
+  recurrent.norm = {source_.take(prefix_ + "linear_attn.norm.weight", {spec.value_dim}), epsilon_};
+  const Value projected = add_node(std::move(projection), x, spec.projected_width());
+  return linear_out(add_node(std::move(recurrent), projected, spec.value_width()), "out",
+                    "linear_attn.out_proj", {});
+}
+
 Value Builder::gated_mlp(Value x, Activation activation, Layout layout) {
   const int channels = fields_.integer("intermediate_size", 1, kMaxWidth);
   const Value gate_up =
@@ -240,9 +283,9 @@ Value Builder::gated_mlp(Value x, Activation activation, Layout layout) {
 Value Builder::experts(Value x, op::Experts mixture, const std::string& channels_key,
                        const ExpertLayout& layout) {
   const int channels = fields_.integer(channels_key, 1, kMaxWidth);
-  const Projection router = take_experts(source_, prefix_, hidden(), channels, layout, mixture);
-  const Value logits = add_node(op::Linear{"router", {router}, op::Linear::Sharding::kWhole}, x,
-                                mixture.routing.experts);
+  op::Linear router{"router", take_experts(source_, prefix_, hidden(), channels, layout, mixture),
+                    op::Linear::Sharding::kWhole};
+  const Value logits = add_node(std::move(router), x, mixture.routing.logits());
   const Value mixed = add_node(std::move(mixture), x, hidden());
   graph_.nodes[mixed].branch = logits;
   return mixed;
@@ -271,6 +314,8 @@ Value Builder::head(Value x) {
 }
 
 Graph Builder::finish() {
+  if (graph_.attention_layers().empty())
+    fields_.reject("num_hidden_layers", "; at least one of the layers must have full attention");
   assign_kv_groups(graph_);
   return std::move(graph_);
 }

@@ -41,6 +41,11 @@ class Builder {
   [[nodiscard]] int window() const;
   /// From `layer_types`, if the config has that.
   [[nodiscard]] bool slides(int layer, bool by_default) const;
+  /// The same for a recurrent layer.
+  [[nodiscard]] bool recurs(int layer, bool by_default) const;
+  /// Whether the layer's experts are not replaced by an MLP, as `mlp_only_layers` and
+  /// `decoder_sparse_step` say.
+  [[nodiscard]] bool sparse(int layer) const;
   [[nodiscard]] Activation activation(const std::string& key) const;
   /// Every later norm multiplies by this plus its weight.
   void offset_norms(float offset) { norm_offset_ = offset; }
@@ -52,6 +57,8 @@ class Builder {
   [[nodiscard]] Routing routing(int default_experts) const;
   /// The checkpoint may hold this many more layers, which are not run.
   void pass_over_layers(int count);
+  /// And any tensors whose whole names start so.
+  void pass_over(const std::string& start) const { source_.pass_over(start); }
 
   /// Calls `body(x, layer)` for each layer's new residual, and returns the last. Names within it
   /// are those of the layer's own tensors.
@@ -60,6 +67,8 @@ class Builder {
   Value embed();
   Value norm(Value x, std::string_view name);
   Value attention(Value x, const AttentionSpec& spec, Layout layout = {});
+  /// With `fused`, the projections of each key head lie together in two tensors.
+  Value delta_net(Value x, Activation activation, bool fused);
   Value gated_mlp(Value x, Activation activation, Layout layout = {});
   /// A router and its experts, whose tensors this fills in. `channels_key` gives their width.
   Value experts(Value x, op::Experts mixture, const std::string& channels_key,
@@ -82,6 +91,7 @@ class Builder {
   };
 
   AttentionSpec spec_with(const Fields& rope, double default_base, QkNorm::Scope qk_norm);
+  [[nodiscard]] bool has_type(int layer, const char* type, bool by_default) const;
   Norm take_norm(std::string_view name, int size);
   Projection take_projection(std::string_view name, int outputs, int inputs, bool has_bias);
   /// `fused_name` is for a Layout that is fused.

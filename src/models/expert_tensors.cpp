@@ -51,8 +51,10 @@ class ExpertReader {
   /// They are stored as one wide MLP, which is the sum of its slices.
   void take_shared(op::Experts& experts) const {
     const int width = experts.routing.shared * channels_;
+    const std::string mlp =
+        block_ + (experts.routing.gates_shared ? "shared_expert." : "shared_experts.");
     const auto weight = [&](const char* name, int outputs, int inputs) {
-      return source_.take(block_ + "shared_experts." + name + ".weight", {outputs, inputs});
+      return source_.take(mlp + name + ".weight", {outputs, inputs});
     };
     const Tensor gate = weight("gate_proj", width, hidden_);
     const Tensor up = weight("up_proj", width, hidden_);
@@ -117,13 +119,16 @@ class ExpertReader {
 
 }  // namespace
 
-Projection take_experts(const TensorSource& source, const std::string& layer, int hidden,
-                        int channels, const ExpertLayout& layout, op::Experts& experts) {
+std::vector<Projection> take_experts(const TensorSource& source, const std::string& layer,
+                                     int hidden, int channels, const ExpertLayout& layout,
+                                     op::Experts& experts) {
   const std::string name = find_router(source, layer, layout.router);
-  const ExpertReader reader(source, layer + name.substr(0, name.find('.') + 1), hidden, channels,
-                            layout);
+  const std::string block = layer + name.substr(0, name.find('.') + 1);
+  const ExpertReader reader(source, block, hidden, channels, layout);
   const Routing& routing = experts.routing;
-  Projection router = reader.projection(layer + name, routing.experts, hidden);
+  std::vector router{reader.projection(layer + name, routing.experts, hidden)};
+  if (routing.gates_shared)
+    router.push_back(reader.projection(block + "shared_expert_gate", 1, hidden));
   if (routing.scores == Routing::Scores::kSigmoid)
     experts.choice_bias = source.take(layer + name + ".e_score_correction_bias", {routing.experts});
   reader.take_routed(experts);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "graph/operators.hpp"
 #include "models/tensor_source.hpp"
@@ -16,9 +17,10 @@ struct ExpertLayout {
   bool transposed = false;
 };
 
-/// Fills in the tensors of `experts`, whose routing is set, and returns the router's. `layer`
+/// Fills in the tensors of `experts`, whose routing is set, and returns the router's parts. `layer`
 /// starts the names of the layer's tensors.
-Projection take_experts(const TensorSource& source, const std::string& layer, int hidden,
-                        int channels, const ExpertLayout& layout, op::Experts& experts);
+std::vector<Projection> take_experts(const TensorSource& source, const std::string& layer,
+                                     int hidden, int channels, const ExpertLayout& layout,
+                                     op::Experts& experts);
 
 }  // namespace longwave

@@ -14,6 +14,7 @@ struct Family {
   std::string_view defaults;
   void (*build)(Builder& model);
   bool has_experts = false;
+  bool recurrent = false;  ///< Whether its layers are of full and of linear attention.
 };
 
 /// A checkpoint whose config nests a family's, under `text_config`. Only that part is loaded.

@@ -38,6 +38,14 @@ constexpr std::array kConfigs{
       "num_experts_per_tok": 8, "norm_topk_prob": true, "num_attention_heads": 32,
       "num_key_value_heads": 4, "head_dim": 128, "vocab_size": 151936,
       "max_position_embeddings": 40960, "rope_theta": 1000000})"},
+    NamedConfig{"qwen3.5-9b", R"({
+      "model_type": "qwen3_5_text", "num_hidden_layers": 32, "hidden_size": 4096,
+      "intermediate_size": 12288, "num_attention_heads": 16, "num_key_value_heads": 4,
+      "vocab_size": 248320, "max_position_embeddings": 262144, "rope_theta": 10000000})"},
+    NamedConfig{"qwen3.5-35b-a3b", R"({
+      "model_type": "qwen3_5_moe_text", "num_hidden_layers": 40, "hidden_size": 2048,
+      "num_experts": 256, "num_attention_heads": 16, "num_key_value_heads": 2,
+      "vocab_size": 248320, "max_position_embeddings": 262144, "rope_theta": 10000000})"},
     NamedConfig{"gpt-oss-20b", R"({
       "model_type": "gpt_oss", "num_hidden_layers": 24, "hidden_size": 2880,
       "intermediate_size": 2880, "num_local_experts": 32, "num_attention_heads": 64,

@@ -9,6 +9,13 @@
 
 namespace longwave {
 
+/// For Tensor::select_rows(): `count` runs of `length` indices, which start `stride` apart.
+inline std::vector<int32_t> runs(int first, int length, int stride, int count) {
+  std::vector<int32_t> indices(static_cast<size_t>(length) * count);
+  for (int i = 0; i < length * count; ++i) indices[i] = first + i / length * stride + i % length;
+  return indices;
+}
+
 struct TensorSource {
   std::function<Tensor(const std::string& name, const Shape& shape)> take;
   /// With `tied`, the embedding's table, unless the checkpoint holds a head that differs from it.

@@ -35,7 +35,7 @@ ModuleNames names_of(const std::string& weight, bool multimodal) {
 
 Tensor seeded(const Config& config, const std::string& name, const Shape& shape) {
   Tensor tensor = synthetic_tensor(name, shape);
-  if (shape.size() == 1 || !config.quantisation().present()) return tensor;
+  if (shape.size() != 2 || !config.quantisation().present()) return tensor;
   const ModuleNames names = names_of(name, config.multimodal());
   const QuantisationScheme* scheme = config.quantisation().scheme_of(names);
   if (scheme == nullptr || config.quantisation().exempts(names)) return tensor;
@@ -55,7 +55,8 @@ TensorSource seeded_tensors(const Config& config) {
 
 TextTensors::TextTensors(Checkpoint& checkpoint, const Config& config)
     : checkpoint_(checkpoint), config_(config), prefix_(kTextPrefix) {
-  if (!config.multimodal()) return;
+  // A text model that was taken out of a multimodal one may keep its names.
+  if (!config.multimodal() && !checkpoint.has(std::string(kInside) + "norm.weight")) return;
   const bool outside = checkpoint.has(kOutside + prefix_ + "norm.weight");
   prefix_ = outside ? kOutside + prefix_ : kInside;
   if (outside) head_ = kOutside + head_;
@@ -78,7 +79,7 @@ TensorSource TextTensors::source() {
 }
 
 std::string TextTensors::stored_name(const std::string& name) const {
-  return prefix_ + name.substr(kTextPrefix.size());
+  return name.starts_with(kTextPrefix) ? prefix_ + name.substr(kTextPrefix.size()) : name;
 }
 
 std::vector<Tensor> TextTensors::take_blocks(const std::string& stored, const Shape& shape,
@@ -104,7 +105,7 @@ Tensor TextTensors::take(const std::string& name, const std::string& stored, con
   const std::string module = module_of(stored);
   if (shape.size() != 2 || !holds_quantised(checkpoint_, module))
     return checkpoint_.take(stored, shape);
-  if (const auto* scheme = config_.quantisation().scheme_of(names_of(name, config_.multimodal())))
+  if (const auto* scheme = config_.quantisation().scheme_of(names_of(name, prefix_ != kTextPrefix)))
     return take_quantised(checkpoint_, module, shape, *scheme);
   if (checkpoint_.has(stored)) return checkpoint_.take(stored, shape);  // Which names its type.
   throw std::invalid_argument("the weights hold " + module +

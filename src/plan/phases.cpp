@@ -61,6 +61,14 @@ std::vector<Phase> phases_of(const Program& program, const StepShape& shape,
       add_attention(program.attentions[stage.op], stage, shape, phases);
       continue;
     }
+    if (stage.kind == TaskKind::kRecur) {
+      const DeltaNetSpec& spec = program.recurrences[stage.op];
+      phases.push_back({.kind = stage.kind,
+                        .stage = &stage,
+                        .units = shape.rows * spec.value_heads,
+                        .bytes_per_unit = 2 * spec.head_state_bytes()});
+      continue;
+    }
     const TiledOp& op = program.ops[stage.op];
     const bool head = op.ending == Ending::kLogits;
     if (head && shape.outputs == 0) break;

@@ -91,8 +91,8 @@ std::vector<Plan> make_pieces(const Program& program, const StepShape& shape,
 
 std::string name_of(const Task& task, const Program& program) {
   static constexpr std::array<const char*, kTaskKinds> kNames = {
-      "",        "embedding", "input",     "",      "sum/",    "gather",
-      "QK norm", "KV append", "attention", "merge", "sampling"};
+      "",        "embedding", "input",     "",      "sum/",       "gather",
+      "QK norm", "KV append", "attention", "merge", "recurrence", "sampling"};
   std::string name = kNames.at(static_cast<size_t>(task.kind));
   if (!name.empty() && task.kind != TaskKind::kSum) return name;
   return name.append(task.op < program.ops.size() ? program.ops[task.op].name

@@ -23,6 +23,7 @@ enum Buffer : uint16_t {
   kSplitSums = 1U << 9,
   kOwnLogits = 1U << 10,
   kBranch = 1U << 11,  // with its squares
+  kStates = 1U << 12,
 };
 /// By Ending, and by Operand.
 constexpr std::array<unsigned, 5> kResults{kResidual | kNormed, kBranch, kProjected, kGated,
@@ -88,12 +89,17 @@ std::vector<Statement> sequential_program(const Program& program, const Plan& pl
       const bool whole_rows = spec.norm.scope == QkNorm::Scope::kProjection;
       if (whole_rows) {
         add(kProjectionNorm, 0, kProjected, kProjected);
-      } else {
+      } else if (!spec.gated) {
         statements.back().heads = &spec;
       }
       if (shape.append_apart) add(kAppend, 0, kProjected, kCache);
       add(kAttend, 0, kProjected | kCache, kCache | kPartials | kAttended).heads = &spec;
-      if (shape.splits_of(spec) > 1) add(kMerge, 0, kPartials, kAttended).heads = &spec;
+      const unsigned gates = spec.gated ? unsigned{kProjected} : 0;
+      if (shape.splits_of(spec) > 1) add(kMerge, 0, kPartials | gates, kAttended).heads = &spec;
+      continue;
+    }
+    if (stage.kind == kRecur) {
+      add(kRecur, 0, kNormed | kProjected | kStates, kStates | kAttended);
       continue;
     }
     const TiledOp& op = program.ops[stage.op];

@@ -9,7 +9,7 @@
 
 namespace longwave::proof {
 
-inline constexpr int kBuffers = 12;
+inline constexpr int kBuffers = 13;
 
 /// Its tasks write disjoint parts.
 struct Statement {

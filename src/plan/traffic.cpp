@@ -59,6 +59,11 @@ int64_t cache_bytes(const AttentionSpec& spec, int rows, int cached_tokens) {
   return 2 * kValueBytes * rows * std::min(cached_tokens, spec.window) * spec.kv_width();
 }
 
+/// Each row's state is read and written, and the weights of the rates and decays are read.
+int64_t recurrence_bytes(const DeltaNetSpec& spec, int rows, int hidden) {
+  return 2 * (rows * spec.head_state_bytes() + kValueBytes * hidden) * spec.value_heads;
+}
+
 /// The reads of one die in one operator.
 class DieModel {
  public:
@@ -129,7 +134,11 @@ class DieModel {
   [[nodiscard]] Reads share_reads(const Task& task) const {
     int64_t cache = 0;
     int64_t made = plan_.shape.outputs * kFloatBytes * program_.vocab / kTileRows;
-    if (task.kind != kSample) {
+    if (task.kind == kRecur) {
+      const DeltaNetSpec& spec = program_.recurrences[task.op];
+      made = kFloatBytes * plan_.shape.rows * spec.projected_width();
+      cache = recurrence_bytes(spec, plan_.shape.rows, program_.hidden);
+    } else if (task.kind != kSample) {
       const AttentionSpec& spec = program_.attentions[task.op];
       made = kFloatBytes * plan_.shape.rows * plan_.shape.splits_of(spec) * spec.query_width();
       if (task.kind == kAttend) cache = cache_bytes(spec, plan_.shape.rows, cached_tokens_);
@@ -192,6 +201,9 @@ Traffic model_traffic(const Plan& plan, const Program& program, int cached_token
     if (any.kind == kAttend) {
       traffic.compulsory_bytes +=
           cache_bytes(program.attentions[any.op], plan.shape.rows, cached_tokens);
+    } else if (any.kind == kRecur) {
+      traffic.compulsory_bytes +=
+          recurrence_bytes(program.recurrences[any.op], plan.shape.rows, program.hidden);
     }
     int64_t hbm_bytes = 0;
     std::vector<int64_t> worker_bytes(plan.workers());

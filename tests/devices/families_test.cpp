@@ -137,6 +137,12 @@ INSTANTIATE_TEST_SUITE_P(Experts, Family, Combine(Values("cpu"), ValuesIn(kExper
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Experts, FamilyWith, Combine(Values("cpu"), ValuesIn(kExpertCheckpoints)),
                          name_of);
+INSTANTIATE_TEST_SUITE_P(Recurrent, Family, Combine(Values("cpu"), ValuesIn(kRecurrentCheckpoints)),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Recurrent, FamilyWith,
+                         Combine(Values("cpu"), ValuesIn(kRecurrentCheckpoints)), name_of);
+INSTANTIATE_TEST_SUITE_P(Long, Family, Combine(Values("cpu"), Values("recurrent/qwen3_5_long")),
+                         name_of);
 
 }  // namespace
 }  // namespace longwave::test

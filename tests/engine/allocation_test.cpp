@@ -51,6 +51,26 @@ TEST(Allocation, NoneIsMadeForADraft) {
   EXPECT_GT(engine.stats().drafts.accepted_tokens, 0);
 }
 
+TEST(Allocation, NoneIsMadeForARecurrentState) {
+  EngineOptions options;
+  options.device = "cpu";
+  options.threads = 1;
+  options.speculate = "ngram";
+  options.enable_prefix_caching = true;
+  Engine engine(checkpoint_path("recurrent/qwen3_5"), options);
+  SamplingParams greedy;
+  greedy.temperature = 0;
+  greedy.max_tokens = 200;
+
+  int64_t before = 0;
+  for (greedy.cache_salt = 0; greedy.cache_salt < 2; ++greedy.cache_salt) {
+    engine.submit(std::array{1, 2, 3}, greedy);
+    before = allocations;
+    while (!engine.idle()) engine.step();
+  }
+  EXPECT_EQ(allocations, before);
+}
+
 TEST(Allocation, NoneIsMadeForATokenOnceThePlansAreCached) {
   EngineOptions options;
   options.device = "cpu";

@@ -175,6 +175,7 @@ TEST_P(FuzzedFolder, LoadsOrIsRefused) {
 INSTANTIATE_TEST_SUITE_P(Fuzz, FuzzedFolder, testing::ValuesIn(kCheckpoints));
 INSTANTIATE_TEST_SUITE_P(Quantised, FuzzedFolder, testing::ValuesIn(kQuantisedCheckpoints));
 INSTANTIATE_TEST_SUITE_P(Experts, FuzzedFolder, testing::ValuesIn(kExpertCheckpoints));
+INSTANTIATE_TEST_SUITE_P(Recurrent, FuzzedFolder, testing::ValuesIn(kRecurrentCheckpoints));
 
 }  // namespace
 }  // namespace longwave::test

@@ -1,6 +1,7 @@
 #include "kernels/scalar_model.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <numeric>
@@ -35,6 +36,11 @@ class ScalarModel {
   struct Cache {
     std::vector<Vector> keys;
     std::vector<Vector> values;
+  };
+
+  struct Recurrence {
+    std::vector<Vector> inputs;  // by position
+    std::vector<Vector> states;  // by value head and feature of the value; along the key
   };
 
   [[nodiscard]] double round(double value) const {
@@ -84,13 +90,77 @@ class ScalarModel {
     const auto values = keys + spec.kv_width();
     Cache& cache = caches_[node_];
     cache.keys.push_back(rope(normalise({keys, values}, op.key_norm), spec));
-    cache.values.emplace_back(values, x.end());
+    cache.values.emplace_back(values, values + spec.kv_width());
     Vector queries = rope(normalise({x.begin(), keys}, op.query_norm), spec);
     const int periods = position_ / spec.growth.period;
     for (double& value : queries)
       value = round(value * (1 + spec.growth.rate * std::log1p(periods)));
-    return attend(queries, cache, spec,
-                  op.sinks.present() ? values_of(op.sinks) : std::span<const float>{});
+    Vector y = attend(queries, cache, spec,
+                      op.sinks.present() ? values_of(op.sinks) : std::span<const float>{});
+    for (int i = 0; i < spec.gate_width(); ++i) y[i] *= sigmoid(x[spec.qkv_width() + i]);
+    return y;
+  }
+
+  static double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+  /// The queries, the keys and the values.
+  std::array<Vector, 3> convolve(const op::DeltaNet& op, const std::vector<Vector>& inputs) {
+    const int taps = op.spec.taps;
+    std::array<Vector, 3> parts;
+    size_t channel = 0;
+    for (size_t part = 0; part < parts.size(); ++part) {
+      const std::span<const float> weights = values_of(op.convolutions[part]);
+      for (size_t last = taps - 1; last < weights.size(); last += taps, ++channel) {
+        double sum = 0;
+        for (int back = 0; back < taps && back <= position_; ++back)
+          sum += weights[last - back] * inputs[position_ - back][channel];
+        parts[part].push_back(round(apply(op::Gate{op.spec.activation}, {sum, 1})[0]));
+      }
+    }
+    return parts;
+  }
+
+  Vector apply(const op::DeltaNet& op, const Vector& x) {
+    const DeltaNetSpec& spec = op.spec;
+    Recurrence& kept = recurrences_[node_];
+    kept.inputs.push_back(x);
+    kept.states.resize(spec.value_width(), Vector(spec.key_dim));
+    const auto [queries, keys, values] = convolve(op, kept.inputs);
+    const auto dot = [](const Vector& a, const Vector& b) {
+      return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+    };
+    const auto unit = [&](const Vector& all, int head) {
+      const auto first = all.begin() + ptrdiff_t{head / spec.group_heads()} * spec.key_dim;
+      Vector own(first, first + spec.key_dim);
+      const double length = std::sqrt(dot(own, own) + 1e-6);
+      for (double& value : own) value /= length;
+      return own;
+    };
+    const Vector& normed = results_[graph_.nodes[node_->input].input];
+    Vector y(spec.value_width());
+    for (int head = 0; head < spec.value_heads; ++head) {
+      const auto logit = [&](const Tensor& matrix) {
+        return std::inner_product(normed.begin(), normed.end(),
+                                  &values_of(matrix)[head * normed.size()], 0.0);
+      };
+      const double rate = sigmoid(logit(op.rate_weight));
+      const double decay =
+          std::pow(sigmoid(-logit(op.decay_weight) - values_of(op.decay_bias)[head]),
+                   std::exp(double{values_of(op.decay_log)[head]}));
+      const Vector query = unit(queries, head);
+      const Vector key = unit(keys, head);
+      for (int i = head * spec.value_dim; i < (head + 1) * spec.value_dim; ++i) {
+        Vector& state = kept.states[i];
+        for (double& value : state) value *= decay;
+        const double change = rate * (values[i] - dot(state, key));
+        for (size_t j = 0; j < key.size(); ++j) state[j] += change * key[j];
+        y[i] = dot(state, query) / std::sqrt(spec.key_dim);
+      }
+    }
+    y = normalise(y, op.norm);
+    const double* gates = &x[x.size() - y.size()];
+    for (size_t i = 0; i < y.size(); ++i) y[i] *= gates[i] * sigmoid(gates[i]);
+    return y;
   }
 
   static Vector apply(const op::Gate& op, const Vector& x) {
@@ -128,10 +198,12 @@ class ScalarModel {
 
   std::map<size_t, double> route(const op::Experts& op, Vector scores) {
     const Routing& routing = op.routing;
-    const bool sigmoid = routing.scores == Routing::Scores::kSigmoid;
+    const double shared_weight = routing.gates_shared ? sigmoid(scores.back()) : 1;
+    scores.resize(routing.experts);
+    const bool apart = routing.scores == Routing::Scores::kSigmoid;
     for (double& score : scores) score = std::exp(score);
     const double all = std::accumulate(scores.begin(), scores.end(), 0.0);
-    for (double& score : scores) score /= sigmoid ? 1 + score : all;
+    for (double& score : scores) score /= apart ? 1 + score : all;
     Vector keys = scores;
     for (int64_t i = 0; i < op.choice_bias.cols; ++i) keys[i] += values_of(op.choice_bias)[i];
 
@@ -152,7 +224,7 @@ class ScalarModel {
       total += weights[expert] = scores[expert];
     for (auto& [expert, weight] : weights)
       weight *= routing.factor / (routing.renormalises ? total : 1);
-    for (int i = 0; i < routing.shared; ++i) weights[routing.experts + i] = 1;
+    for (int i = 0; i < routing.shared; ++i) weights[routing.experts + i] = shared_weight;
     return weights;
   }
 
@@ -230,6 +302,7 @@ class ScalarModel {
   Precision precision_;
   std::vector<Vector> results_;  // by node
   std::map<const Node*, Cache> caches_;
+  std::map<const Node*, Recurrence> recurrences_;
   std::map<const Tensor*, std::vector<float>> tensors_;
   const Node* node_ = nullptr;
   int32_t token_ = 0;

@@ -1,1 +1,2 @@
-longwave_test(plan_test SOURCES experts_test.cpp placement_test.cpp plan_test.cpp verifier_test.cpp LIBRARIES longwave_models longwave_plan)
+longwave_test(plan_test SOURCES experts_test.cpp placement_test.cpp plan_test.cpp recurrent_test.cpp
+  verifier_test.cpp LIBRARIES longwave_models longwave_plan)

@@ -34,6 +34,9 @@ inline constexpr std::array kExpertCheckpoints{
     "experts/qwen3_moe",     "experts/qwen3_moe_fused", "experts/mixtral",
     "experts/mixtral_fused", "experts/granitemoe",      "experts/granitemoe_fused",
     "experts/gpt_oss",       "experts/gpt_oss_mxfp4",   "experts/glm4_moe"};
+/// With recurrent layers. One more, "recurrent/qwen3_5_long", has 4,096 tokens.
+inline constexpr std::array kRecurrentCheckpoints{"recurrent/qwen3_5", "recurrent/qwen3_5_moe",
+                                                  "recurrent/qwen3_next"};
 
 inline std::string checkpoint_path(const std::string& name) {
   return LONGWAVE_TEST_DATA "/" + name;

@@ -81,7 +81,12 @@ void write_attended(Workspace& work, const Layer& layer, int row, int head, std:
   const float scale =
       1 / (whole.total + (sinks.empty() ? 0 : std::exp(sinks[head] - whole.maximum)));
   for (float& value : sums) value *= scale;
-  work.attended.write(row, head * static_cast<int>(sums.size()), sums);
+  const int first = head * static_cast<int>(sums.size());
+  if (layer.spec.gated) {
+    const float* gates = work.projected[row] + layer.spec.qkv_width() + first;
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] *= sigmoid(gates[i]);
+  }
+  work.attended.write(row, first, sums);
 }
 
 /// Solves `whole` a dequantised page at a time. A run's rows share a page, so they agree on which
@@ -207,7 +212,7 @@ void run_projection_norm(const Task& task, Workspace& work, Scratch& /*scratch*/
   const auto [first, end] = share_of(task, static_cast<int>(work.rows.size()));
   for (int row = first; row < end; ++row) {
     float* queries = work.projected[row];
-    const float* others = queries + layer.spec.qkv_width();
+    const float* others = queries + layer.spec.qkv_width() + layer.spec.gate_width();
     normalise(queries, layer.weights.query_norm, others, norm.other_queries, norm.query_size);
     normalise(queries + layer.spec.query_width(), layer.weights.key_norm,
               others + norm.other_queries, norm.other_keys, norm.key_size);

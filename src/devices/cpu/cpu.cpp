@@ -12,6 +12,7 @@
 #include "devices/cpu/host.hpp"
 #include "devices/cpu/tasks.hpp"
 #include "distributed/collective/peers.hpp"
+#include "kv/state_pool.hpp"
 
 namespace longwave::cpu {
 namespace {
@@ -25,8 +26,8 @@ constexpr size_t kMaxCachedPlans = 256;
 /// In TaskKind's order.
 /// Only a GPU takes another part's input.
 constexpr std::array<void (*)(const Task&, Workspace&, Scratch&), kTaskKinds> kTaskFunctions{
-    run_gemm,   run_embed,  nullptr,   run_add_norm, run_sum, run_gather, run_projection_norm,
-    run_append, run_attend, run_merge, run_sample};
+    run_gemm,   run_embed,  nullptr,   run_add_norm, run_sum,   run_gather, run_projection_norm,
+    run_append, run_attend, run_merge, run_recur,    run_sample};
 
 std::vector<kv::Group> pools_that_fit(const Graph& graph, const BackendOptions& options,
                                       int max_rows, int64_t weight_bytes, int64_t available_bytes) {
@@ -50,21 +51,51 @@ std::vector<kv::Group> pools_that_fit(const Graph& graph, const BackendOptions& 
                     " is available, but the weights take " + format_bytes(weight_bytes) + problem);
 }
 
+/// Of what the weights and the least KV cache leave.
+kv::StateRoom states_that_fit(const Graph& graph, const BackendOptions& options, int max_rows,
+                              const kv::StateDemand& demand, int64_t room_bytes) {
+  std::vector<kv::Group> groups = KvCache::groups_of(graph, options.kv);
+  kv::size_pools(groups, demand_of(options, max_rows), 0);
+  room_bytes -= kv::pool_bytes(groups);
+  // With no room at all, the states are not to blame.
+  if (room_bytes < 0) return {demand.slots, 0};
+  const kv::StateRoom room = kv::size_states(demand, room_bytes);
+  if (room.states * demand.state_bytes <= room_bytes) return room;
+  const int64_t fit = room_bytes / (demand.per_slot * demand.state_bytes);
+  throw OutOfMemory("not enough memory: the weights and the KV cache leave " +
+                    format_bytes(room_bytes) + ", but the recurrent states of " +
+                    std::to_string(room.slots) + " sequences take " +
+                    format_bytes(room.states * demand.state_bytes) +
+                    (fit > 0 ? "; lower max_num_batched_requests to " + std::to_string(fit)
+                             : "; free some, or choose a smaller model"));
+}
+
 BackendInfo make_info(const Graph& graph, const Program& program, const BackendOptions& options,
                       const Host& host) {
   const WeightBytes weights = weight_bytes(program);
   const int max_rows = options.max_rows > 0 ? std::min(options.max_rows, kMaxRows) : kMaxRows;
-  const int slots = std::min(options.slots > 0 ? options.slots : kDefaultSlots, kMaxRows);
   const int64_t slot_bytes = options.kv.bytes_per_slot(graph, max_rows);
+  const kv::StateDemand demand{
+      .state_bytes = static_cast<int64_t>(state_floats(program) * sizeof(float)),
+      .slots = std::min(options.slots > 0 ? options.slots : kDefaultSlots, kMaxRows),
+      .may_cut_slots = options.slots == 0 && options.spare_states,
+      .per_slot = options.states_per_slot,
+      .wants_spares = options.spare_states};
+  const auto [slots, states] = states_that_fit(
+      graph, options, max_rows, demand,
+      host.available_bytes - kSpareBytes - weights.total - demand.slots * slot_bytes);
+  const int64_t beside_bytes = slots * slot_bytes + states * demand.state_bytes;
   BackendInfo info{.device = "cpu",
                    .device_name = host.name,
                    .max_rows = max_rows,
                    .slots = slots,
                    .kv_groups = pools_that_fit(graph, options, max_rows, weights.total,
-                                               host.available_bytes - slots * slot_bytes),
+                                               host.available_bytes - beside_bytes),
                    .kv_bytes_per_sequence = slot_bytes,
                    .first_pages = options.kv.first_pages,
                    .recent_pages = options.kv.recent_pages,
+                   .states = states,
+                   .state_bytes = demand.state_bytes,
                    .weight_bytes = weights.total,
                    .weight_bytes_per_step = weights.per_step,
                    .expert_bytes = weights.expert,
@@ -73,6 +104,16 @@ BackendInfo make_info(const Graph& graph, const Program& program, const BackendO
                    .notes = {}};
   for (const TiledOp& op : program.ops)
     info.experts_per_token = std::max(info.experts_per_token, op.routing.top_k);
+  if (slots < demand.slots) {
+    info.notes.push_back("max_num_batched_requests is " + std::to_string(slots) +
+                         ", since each sequence's recurrent state takes " +
+                         format_bytes(demand.state_bytes));
+  }
+  if (states == slots && options.spare_states) {
+    info.notes.emplace_back(
+        "memory holds no spare recurrent state, so the prefix cache and speculation work only "
+        "while fewer requests run than may");
+  }
   if (!built_with_highway()) {
     info.notes.emplace_back(
         "Longwave was built without Highway, so its CPU kernels are slower, most of all on "
@@ -122,7 +163,8 @@ class CpuBackend final : public Backend, public ResidualSource {
       }
     }
     info_.weight_bytes -= weights.packed_away.total;
-    info_.held_bytes = info_.weight_bytes + kv::pool_bytes(info_.kv_groups);
+    info_.held_bytes =
+        info_.weight_bytes + kv::pool_bytes(info_.kv_groups) + info_.states * info_.state_bytes;
     info_.sync_points = static_cast<int>(program_.stages.size());
     if (options.weights == WeightFormat::kPacked) info_.notes.push_back(describe(weights.packing));
     scratch_.reserve(team_.workers());

@@ -96,11 +96,7 @@ void run_experts(const Task& task, Workspace& work, Scratch& scratch) {
   const Job job(task, work);
   const auto rows = static_cast<int>(work.rows.size());
   scratch.routes.choose(job.op.routing, job.weights.choice_bias, work.projected, rows);
-  for (int row = 0; row < rows; ++row) {
-    scratch.row_scales[row] =
-        job.op.factor *
-        (job.op.normalises ? norm_scale(work, work.squares[row], job.op.epsilon) : 1);
-  }
+  for (int row = 0; row < rows; ++row) scratch.row_scales[row] = input_scale(work, job.op, row);
   if (job.op.ending != Ending::kGated) return multiply_and_mix(job, work, scratch);
   if (task.first == 0) count_experts(job.op.routing, scratch.routes, work.expert_stats);
   multiply_gated(job, work, scratch);

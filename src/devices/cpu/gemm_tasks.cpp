@@ -15,11 +15,8 @@ std::span<const std::byte* const> inputs_of(const Job& job, const Workspace& wor
                                             Scratch& scratch) {
   const bool head = job.op.ending == Ending::kLogits;
   const size_t count = head ? work.outputs.size() : work.rows.size();
-  for (size_t i = 0; i < count; ++i) {
-    const float* squares = work.squares[head ? work.outputs[i].row : i];
-    scratch.scales[i] =
-        job.op.factor * (job.op.normalises ? norm_scale(work, squares, job.op.epsilon) : 1);
-  }
+  for (size_t i = 0; i < count; ++i)
+    scratch.scales[i] = input_scale(work, job.op, head ? work.outputs[i].row : static_cast<int>(i));
   const std::span<const std::byte* const> inputs =
       head ? std::span(work.output_rows).first(count) : work.operand(job.op).rows().first(count);
   if (is_integer(job.op.quantised.format)) sum_inputs(inputs, job.op.inputs, scratch.input_sums);

@@ -42,6 +42,10 @@ float norm_scale(const Workspace& work, const float* squares, float epsilon) {
                      hidden, epsilon);
 }
 
+float input_scale(const Workspace& work, const TiledOp& op, int row) {
+  return op.factor * (op.normalises ? norm_scale(work, work.squares[row], op.epsilon) : 1);
+}
+
 void sum_inputs(std::span<const std::byte* const> inputs, int cols, Buffer<float>& sums) {
   constexpr int kCols = QuantisedStrips::kSummedCols;
   for (size_t i = 0; i < inputs.size(); ++i) {

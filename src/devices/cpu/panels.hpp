@@ -35,6 +35,9 @@ struct Job {
 /// Of one row of the residual or the branch, from its tiles' squares.
 float norm_scale(const Workspace& work, const float* squares, float epsilon);
 
+/// What multiplies a GEMM's results for one row of the step.
+float input_scale(const Workspace& work, const TiledOp& op, int row);
+
 /// The input_sums that a matrix of an integer format needs.
 void sum_inputs(std::span<const std::byte* const> inputs, int cols, Buffer<float>& sums);
 

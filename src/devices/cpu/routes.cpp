@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "devices/cpu/tasks.hpp"
+
 namespace longwave::cpu {
 namespace {
 
@@ -42,7 +44,7 @@ void Routes::choose(const Routing& routing, std::span<const float> bias,
     count_up(candidates_, routing.experts);
     if (routing.top_groups < routing.groups) keep_best_groups(routing);
     keep_best(candidates_, routing.top_k, keys_);
-    add_row(routing, row);
+    add_row(routing, row, routing.gates_shared ? sigmoid(logits[row][routing.experts]) : 1);
   }
 }
 
@@ -50,7 +52,7 @@ void Routes::score(const Routing& routing, std::span<const float> bias,
                    std::span<const float> logits) {
   if (routing.scores == Routing::Scores::kSigmoid) {
     for (size_t i = 0; i < logits.size(); ++i) {
-      scores_[i] = 1 / (1 + std::exp(-logits[i]));
+      scores_[i] = sigmoid(logits[i]);
       keys_[i] = ordered(scores_[i] + (bias.empty() ? 0 : bias[i]));
     }
     return;
@@ -83,7 +85,7 @@ void Routes::keep_best_groups(const Routing& routing) {
   });
 }
 
-void Routes::add_row(const Routing& routing, int row) {
+void Routes::add_row(const Routing& routing, int row, float shared_weight) {
   float total = 1e-20F;  // Sigmoids may all be 0.
   for (const int expert : candidates_) total += scores_[expert];
   const float scale = routing.renormalises ? routing.factor / total : routing.factor;
@@ -92,7 +94,8 @@ void Routes::add_row(const Routing& routing, int row) {
     choices_[expert][counts_[expert]++] = {row, place++, weight};
   };
   for (const int expert : candidates_) add(expert, scores_[expert] * scale);
-  for (int expert = routing.experts; expert < routing.all_experts(); ++expert) add(expert, 1);
+  for (int expert = routing.experts; expert < routing.all_experts(); ++expert)
+    add(expert, shared_weight);
 }
 
 }  // namespace longwave::cpu

@@ -33,7 +33,7 @@ class Routes {
  private:
   void score(const Routing& routing, std::span<const float> bias, std::span<const float> logits);
   void keep_best_groups(const Routing& routing);
-  void add_row(const Routing& routing, int row);
+  void add_row(const Routing& routing, int row, float shared_weight);
 
   Buffer<Choice> choices_;  // [expert][choice]
   std::vector<size_t> counts_;

@@ -29,6 +29,11 @@ void run_append(const Task& task, Workspace& work, Scratch& scratch);
 void run_attend(const Task& task, Workspace& work, Scratch& scratch);
 void run_merge(const Task& task, Workspace& work, Scratch& scratch);
 
+// recurrent_tasks.cpp
+void run_recur(const Task& task, Workspace& work, Scratch& scratch);
+
+inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+
 /// The sum of term(0) to term(count - 1), in a fixed order that vectorises.
 template <class Term>
 float sum_over(int count, const Term& term) {

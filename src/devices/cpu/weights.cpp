@@ -94,7 +94,12 @@ class Loader {
   Weights load() {
     weights_.tiled.resize(program_.ops.size());
     weights_.attentions.resize(program_.attentions.size());
+    weights_.recurrences.resize(program_.recurrences.size());
     for (const Stage& stage : program_.stages) {
+      if (stage.kind == TaskKind::kRecur) {
+        weights_.recurrences[stage.op].push_back(recurrent(stage));
+        continue;
+      }
       StageWeights loaded{.stage = &stage,
                           .branch_norm = factors(stage.branch_norm),
                           .next_norm = factors(stage.next_norm),
@@ -133,6 +138,22 @@ class Loader {
     std::vector<float> values(vector.elements());
     if (vector.present()) read_f32(vector, 0, values);
     return values;
+  }
+
+  StageWeights recurrent(const Stage& stage) {
+    const op::DeltaNet& layer = stage.recurrent;
+    StageWeights loaded{.stage = &stage, .recurrent = {layer, state_floats_}};
+    state_floats_ += layer.spec.value_heads * HeadState(layer.spec).size;
+    for (const Tensor& tensor : layer.tensors()) {
+      if (tensor != layer.rate_weight && tensor != layer.decay_weight)
+        done_bytes_ += held_bytes(tensor);
+    }
+    for (const Tensor& matrix : {layer.rate_weight, layer.decay_weight}) {
+      loaded.parts.push_back({layer.spec.value_heads, static_cast<int>(matrix.cols),
+                              copy_of(matrix), std::vector<float>(matrix.rows)});
+      weights_.all_bf16 = weights_.all_bf16 && matrix.dtype == DType::kBf16;
+    }
+    return loaded;
   }
 
   std::vector<Matrix> matrices(const Stage& stage, const Fused& fused) {
@@ -221,6 +242,7 @@ class Loader {
   const std::function<void(int64_t, int64_t)>& on_progress_;
   Weights weights_;
   Tensor embedding_;
+  size_t state_floats_ = 0;  // of the layers so far
 };
 
 }  // namespace
@@ -233,6 +255,7 @@ WeightBytes weight_bytes(const Program& program) {
          {&stage.branch_norm, &stage.next_norm, &stage.query_norm, &stage.key_norm}) {
       vectors += held_bytes(norm->weight);
     }
+    for (const Tensor& tensor : stage.recurrent.tensors()) vectors += held_bytes(tensor);
     bytes.per_step += vectors;
     bytes.total += vectors;
     for (const Fused& fused : matrices_of(program, stage)) {

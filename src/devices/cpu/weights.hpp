@@ -9,6 +9,7 @@
 
 #include "devices/cpu/buffer.hpp"
 #include "devices/cpu/packed_matrix.hpp"
+#include "devices/cpu/recurrent_layer.hpp"
 #include "devices/cpu/strip_matrix.hpp"
 #include "devices/cpu/team.hpp"
 #include "formats/packed.hpp"
@@ -33,6 +34,7 @@ struct StageWeights {
   std::vector<float> late_bias{};  ///< Follows the sum over the ranks; the part's is then zeros.
   std::vector<float> branch_norm{}, next_norm{}, query_norm{}, key_norm{};
   std::vector<float> sinks{}, choice_bias{};
+  RecurrentWeights recurrent{};  ///< Of kRecur, whose parts give its rates and its decays.
 };
 
 /// Some weights' bytes. A step reads those of a mixture only in part.
@@ -44,14 +46,15 @@ struct WeightBytes {
 };
 
 struct Weights {
-  /// [op][instance], for the tiled operators and for attention's.
-  std::vector<std::vector<StageWeights>> tiled, attentions;
+  /// [op][instance], for each OpTable.
+  std::vector<std::vector<StageWeights>> tiled, attentions, recurrences;
   bool all_bf16 = true;  ///< Of the GEMMs' matrices; a quantised one is not.
   PackingReport packing;
   WeightBytes packed_away;  ///< What packing has taken off weight_bytes().
   std::vector<Allocation> memory;
 
   [[nodiscard]] const StageWeights& of(const Task& task) const {
+    if (task.kind == TaskKind::kRecur) return recurrences[task.op][task.instance];
     return (belongs_to_attention(task.kind) ? attentions : tiled)[task.op][task.instance];
   }
 };

@@ -64,6 +64,16 @@ void Activations::write(int row, int first, std::span<const float> values) {
   }
 }
 
+RecurrentScratch::RecurrentScratch(const Program& program)
+    : state(1,
+            most(program.recurrences,
+                 [](const DeltaNetSpec& spec) { return static_cast<int>(HeadState(spec).size); })),
+      inputs(most(program.recurrences,
+                  [](const DeltaNetSpec& spec) { return HeadState(spec).channels; })),
+      convolved(inputs.size()),
+      ones(inputs.size(), 1),
+      result(inputs.size()) {}
+
 Scratch::Scratch(const Program& program, int max_rows, const Kernels& kernels)
     : panel(max_rows, 2 * kPanelRows),
       up_panel(max_rows, kPanelRows),
@@ -88,7 +98,8 @@ Scratch::Scratch(const Program& program, int max_rows, const Kernels& kernels)
       routes(max_rows, most_experts(program)),
       row_scales(max_rows),
       expert_inputs(max_rows),
-      mixed(most_experts(program) > 0 ? max_rows : 0, program.hidden) {}
+      mixed(most_experts(program) > 0 ? max_rows : 0, program.hidden),
+      recurrent(program) {}
 
 Workspace::Workspace(const Graph& graph, const Program& fused, Weights loaded,
                      const Kernels& chosen, const BackendInfo& limits,
@@ -99,6 +110,7 @@ Workspace::Workspace(const Graph& graph, const Program& fused, Weights loaded,
       bf16_inputs(weights.all_bf16 && kernels.bf16_gemm != nullptr),
       cache(graph.attention_layers(), options.kv, limits.kv_groups, limits.slots,
             options.max_seq_length, limits.max_rows),
+      states(limits.states, state_floats(program)),
       last_sampled(limits.slots),
       penalised(limits.slots, most_penalised(program.vocab, options.max_seq_length)),
       penalised_counts(limits.slots),
@@ -110,8 +122,10 @@ Workspace::Workspace(const Graph& graph, const Program& fused, Weights loaded,
       branch_squares(limits.max_rows, ceil_div(program.hidden, kTileRows)),
       projected(limits.max_rows, widest_result(program, Ending::kProjected)),
       normed(limits.max_rows, program.hidden, bf16_inputs, kernels),
-      attended(limits.max_rows, most(program.attentions, &AttentionSpec::query_width), bf16_inputs,
-               kernels),
+      attended(limits.max_rows,
+               std::max(most(program.attentions, &AttentionSpec::query_width),
+                        most(program.recurrences, &DeltaNetSpec::value_width)),
+               bf16_inputs, kernels),
       gated(limits.max_rows, most_channels(program, false), bf16_inputs, kernels),
       expert_gated(limits.max_rows * most_choices(program), most_channels(program, true),
                    bf16_inputs, kernels),

@@ -43,6 +43,14 @@ class Activations {
   std::vector<const std::byte*> starts_;
 };
 
+/// For one head of a recurrent layer.
+struct RecurrentScratch {
+  explicit RecurrentScratch(const Program& program);
+
+  Buffer<float> state;                                 ///< Between rows that keep none.
+  std::vector<float> inputs, convolved, ones, result;  ///< Each has HeadState::channels.
+};
+
 /// What one worker keeps to itself.
 struct Scratch {
   Scratch(const Program& program, int max_rows, const Kernels& kernels);
@@ -65,6 +73,7 @@ struct Scratch {
   std::vector<float> row_scales;                ///< By row of the step; an expert takes some.
   std::vector<const std::byte*> expert_inputs;  ///< Of the rows that chose one expert.
   Buffer<float> mixed;                          ///< [row, hidden]: the experts' weighted sum.
+  RecurrentScratch recurrent;
 };
 
 /// One split's share of one head's attention, as Attention leaves it.
@@ -88,6 +97,7 @@ struct Workspace {
   Kernels kernels;
   bool bf16_inputs;
   KvCache cache;
+  Buffer<float> states;               ///< [state, state_floats()]
   std::vector<int32_t> last_sampled;  ///< By slot.
   Buffer<PenalisedToken> penalised;   ///< [slot, mark]
   std::vector<int> penalised_counts;

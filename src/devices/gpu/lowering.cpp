@@ -7,6 +7,7 @@
 
 #include "abi/prefill_launch.hpp"
 #include "devices/gpu/arena.hpp"
+#include "devices/gpu/cpu_only.hpp"
 #include "graph/heads.hpp"
 
 namespace longwave::gpu {
@@ -95,6 +96,8 @@ std::string too_many_ops(const Program& program) {
 }  // namespace
 
 std::string unsupported(const Graph& graph) {
+  if (std::string part = cpu_only_part(graph); !part.empty())
+    return "this model has " + part + ", which only the CPU runs";
   if (graph.has_experts()) return "this model is a mixture of experts, which only the CPU runs";
   if (std::string reason = unsupported_heads(graph); !reason.empty()) return reason;
   if (graph.hidden > kernels::kMostFeatures) {

@@ -39,6 +39,7 @@ class ThreadedRanks final : public Backend {
       for (size_t i = 0; i < other.kv_groups.size(); ++i)
         info_.kv_groups[i].bytes_per_token += other.kv_groups[i].bytes_per_token;
       info_.kv_bytes_per_sequence += other.kv_bytes_per_sequence;
+      info_.state_bytes += other.state_bytes;
     }
   }
 
@@ -121,6 +122,8 @@ std::unique_ptr<Backend> make_backend(Drivers drivers, const Links& links, const
 }
 
 void join_limits(BackendInfo& first, const BackendInfo& other) {
+  first.slots = std::min(first.slots, other.slots);
+  first.states = std::min(first.states, other.states);
   for (size_t i = 0; i < first.kv_groups.size(); ++i) {
     first.kv_groups[i].pages = std::min(first.kv_groups[i].pages, other.kv_groups[i].pages);
   }

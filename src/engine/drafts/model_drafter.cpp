@@ -123,12 +123,23 @@ void ModelDrafter::add_unread(Reader& reader, std::span<const TokenId> tokens) {
   }
 }
 
+void ModelDrafter::route_states() {
+  for (size_t i = 0; i < rows_.size(); ++i) {
+    Row& row = rows_[i];
+    const int ring = row.slot * kStatesPerSlot;
+    const bool last = i + 1 == rows_.size() || rows_[i + 1].slot != row.slot;
+    row.from_state = ring + row.position % kStatesPerSlot;
+    row.to_state = last ? ring + (row.position + 1) % kStatesPerSlot : kNoState;
+  }
+}
+
 // Leaves no more unread than can share a step with the other sequences.
 void ModelDrafter::catch_up(Reader& reader, std::span<const TokenId> tokens) {
   const size_t chunk = backend_->info().max_rows;
   while (std::ssize(tokens) - reader.read > kUsualUnread) {
     rows_.clear();
     add_unread(reader, tokens.first(std::min(reader.read + chunk, tokens.size() - 1)));
+    route_states();
     backend_->submit(rows_, {});
     backend_->collect();
   }
@@ -149,6 +160,7 @@ void ModelDrafter::submit_draft_step(std::span<const Draft> drafts, int index) {
                         .row = static_cast<int32_t>(rows_.size()) - 1,
                         .token_only = true});
   }
+  route_states();
   backend_->submit(rows_, outputs_);
 }
 

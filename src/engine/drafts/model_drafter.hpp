@@ -22,6 +22,10 @@ class ModelDrafter final : public Drafter {
   /// How often a model is taken to be right, until it has shown otherwise.
   static constexpr float kHopedRate = 0.75F;
 
+  /// A recurrent draft model keeps its state at each of a sequence's last positions, in a ring, so
+  /// that it can go back past wrong draft tokens.
+  static constexpr int kStatesPerSlot = kMaxDraftTokens + 1;
+
   struct Limits {
     int slots;    ///< The target's; `backend` has no fewer.
     int context;  ///< The draft model's. Its pool must hold that much.
@@ -59,6 +63,7 @@ class ModelDrafter final : public Drafter {
   [[nodiscard]] int longest_draft(const Reader& reader, int length) const;
   void make_room(Reader& reader, Draft& draft);
   void add_unread(Reader& reader, std::span<const TokenId> tokens);
+  void route_states();
   void catch_up(Reader& reader, std::span<const TokenId> tokens);
   void submit_draft_step(std::span<const Draft> drafts, int index);
   void collect_draft_step(std::span<Draft> drafts, int index);

@@ -54,6 +54,8 @@ void Speculation::load_draft(const Device& device, int threads, BackendOptions& 
       std::min(target.wanted_pages, pages_for(std::max(options.max_seq_length, kDraftPoolTokens)));
   options.needed_pages = 1;
   options.window_sequences = 0;
+  options.states_per_slot = ModelDrafter::kStatesPerSlot;
+  options.spare_states = false;
   try {
     draft_backend_ = make_backend(device, *draft_model_, options);
   } catch (const std::invalid_argument& error) {

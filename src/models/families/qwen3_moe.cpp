@@ -1,6 +1,4 @@
 // Qwen3-MoE: Qwen3, with experts in place of the MLP in some layers or in all.
-#include <algorithm>
-
 #include "models/builder.hpp"
 
 namespace longwave {
@@ -13,17 +11,12 @@ void build(Builder& model) {
   const bool bias = config.flag("attention_bias", false);
   op::Experts experts{.routing = model.routing(128), .activation = model.activation("hidden_act")};
   experts.routing.renormalises = config.flag("norm_topk_prob", false);
-  const int period = config.integer("decoder_sparse_step", 1, kMaxPositions, 1);
-  const Json& dense_layers = config.raw("mlp_only_layers");
-  if (!dense_layers.is_array() || !std::ranges::all_of(dense_layers, &Json::is_number_integer))
-    config.reject("mlp_only_layers", "; it must be a list of layers");
   model.head(model.layers(model.embed(), [&](Value x, int layer) {
     x = model.add(x, model.attention(model.norm(x, "input_layernorm"), spec, {bias, bias}));
     const Value normed = model.norm(x, "post_attention_layernorm");
-    const bool dense =
-        (layer + 1) % period != 0 || std::ranges::count(dense_layers, Json(layer)) > 0;
-    return model.add(x, dense ? model.gated_mlp(normed, experts.activation)
-                              : model.experts(normed, experts, "moe_intermediate_size"));
+    return model.add(x, model.sparse(layer)
+                            ? model.experts(normed, experts, "moe_intermediate_size")
+                            : model.gated_mlp(normed, experts.activation));
   }));
 }
 

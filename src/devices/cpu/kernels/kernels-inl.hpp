@@ -21,6 +21,7 @@
 // clang-format off
 #include "devices/cpu/kernels/elementwise-inl.hpp"
 #include "devices/cpu/kernels/attention-inl.hpp"
+#include "devices/cpu/kernels/delta_rule-inl.hpp"
 #include "devices/cpu/kernels/gemm-inl.hpp"
 #include "devices/cpu/kernels/quantised_gemm-inl.hpp"
 // clang-format on
@@ -36,6 +37,7 @@ inline Kernels make_kernels(const char* target) {
                               multiply_quantised<WeightFormat::kInt4>,
                               multiply_quantised<WeightFormat::kFp4>},
           .attend = attend,
+          .delta_rule = apply_delta_rule,
           .gate = apply_gate,
           .soft_cap = apply_soft_cap,
           .narrow = narrow,

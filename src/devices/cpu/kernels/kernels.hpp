@@ -105,6 +105,20 @@ struct Attention {
   float* totals = nullptr;  ///< [queries]: the sum of exp(score - maximum).
 };
 
+/// One row of one head of a DeltaNetSpec.
+struct DeltaRule {
+  int key_dim = 0;
+  int stride = 0;  ///< The value's size, padded to kMaxLanes.
+  const float* query = nullptr;
+  const float* key = nullptr;
+  const float* value = nullptr;  ///< Padded with zeros.
+  float decay = 0;
+  float rate = 0;
+  const float* before = nullptr;  ///< S, as [key_dim, stride].
+  float* after = nullptr;         ///< It may be the same.
+  float* result = nullptr;        ///< [stride]
+};
+
 inline constexpr int kUnpackedRows = 8;
 
 using GemmKernel = void (*)(const Gemm&);
@@ -122,6 +136,7 @@ struct Kernels {
   std::array<void (*)(const Gemm&, const QuantisedStrips&), 4> quantised_gemms{};
   int lanes = 0;  ///< Of its vectors.
   void (*attend)(const Attention&) = nullptr;
+  void (*delta_rule)(const DeltaRule&) = nullptr;
   /// gate = activation(gate) * up. Both are padded.
   void (*gate)(std::span<float> gate, const float* up, Activation activation) = nullptr;
   /// values = cap tanh(values / cap). They are padded.
