@@ -15,6 +15,9 @@ enum class Ending : uint8_t {
   kProjected,  ///< Kept for attention, a recurrent layer or routing.
   kGated,      ///< Outputs come in pairs: the activation of a gate, times its up.
   kLogits,
+  /// Of kEmbed: a table's row joins a projection, and is kept for all the layers' gates.
+  kLayerInputs,
+  kLayerGated,  ///< Their activation, times the layer's own part of that.
 };
 
 /// x sigmoid(x (linear + cubic x^2)). That is SiLU, and also the tanh form of GELU, which written

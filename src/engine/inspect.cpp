@@ -12,6 +12,7 @@
 #include "engine/checks.hpp"
 #include "engine/load.hpp"
 #include "formats/matrix_bytes.hpp"
+#include "graph/heads.hpp"
 #include "graph/shard.hpp"
 #include "models/model.hpp"
 
@@ -92,6 +93,8 @@ RanksReport model_ranks(const Plan& plan, const Program& share, const Traffic& t
 int64_t weight_bytes(const Program& program) {
   int64_t bytes = program.tied() ? 0 : Bf16Format::bytes(program.vocab, program.hidden);
   for (const Stage& stage : program.stages) {
+    if (stage.kind == TaskKind::kEmbed && &stage != &program.stages.front())
+      bytes += Bf16Format::bytes(program.vocab, program.ops[stage.op].outputs);
     if (stage.kind != TaskKind::kGemm) continue;
     const TiledOp& op = program.ops[stage.op];
     bytes +=
@@ -134,7 +137,7 @@ PlanReport report_plan(const std::string& model, const EngineOptions& options,
   check_step(opened, batch, cached_tokens);
   // What no GPU kernel runs can still be planned.
   const bool cpu_only = opened.has_experts() || !gpu::cpu_only_part(opened).empty();
-  Graph graph = cpu_only ? gpu::with_padded_heads(opened) : gpu::with_kernel_heads(opened);
+  Graph graph = cpu_only ? round_heads_up(opened) : gpu::with_kernel_heads(opened);
   if (options.tensor_parallel != 1) graph = shard(graph, 0, options.tensor_parallel);
   const Program program = fuse(graph);
   const Topology topology = named_topology(target);

@@ -9,6 +9,7 @@
 #include "devices/gpu/lowering.hpp"
 #include "devices/hybrid/hybrid.hpp"
 #include "engine/ranks.hpp"
+#include "graph/heads.hpp"
 #include "graph/program.hpp"
 #include "graph/shard.hpp"
 #include "kv/key_means.hpp"
@@ -82,6 +83,11 @@ void note_dequantised(const Graph& graph, int ranks, std::vector<std::string>& n
 
 }  // namespace
 
+Graph with_heads_for(const Graph& graph, bool on_gpu, const kv::Scheme& scheme) {
+  if (on_gpu) return gpu::with_kernel_heads(graph);
+  return scheme.compresses() ? round_heads_up(graph) : graph;
+}
+
 ModelOptions model_options(const EngineOptions& options) {
   return {.overrides = options.hf_overrides,
           .max_seq_length = options.max_seq_length,
@@ -135,10 +141,7 @@ std::unique_ptr<Backend> load_backend(const Device& device, const Model& model,
         "batch_invariant cannot be had with a compressed KV cache on a GPU, where a prompt and a "
         "decode step read different forms of it; drop one of the two");
   }
-  // The compressed types take the head sizes that the GPU kernels do.
-  const Graph graph = cpu_layers < model.layers || on_cpu.kv.compresses()
-                          ? gpu::with_padded_heads(model)
-                          : Graph(model);
+  const Graph graph = with_heads_for(model, cpu_layers < model.layers, on_cpu.kv);
   std::unique_ptr<Backend> loaded;
   if (cpu_layers == model.layers) {
     loaded = make_ranks({}, graph, options.tensor_parallel, on_cpu);

@@ -12,6 +12,9 @@
 
 namespace longwave {
 
+/// Padded to sizes that the GPU kernels take, or else that the CPU's cache of this scheme does.
+Graph with_heads_for(const Graph& graph, bool on_gpu, const kv::Scheme& scheme);
+
 ModelOptions model_options(const EngineOptions& options);
 
 /// With seeded weights, so that a folder needs only its config.

@@ -9,7 +9,6 @@
 #include <string>
 #include <utility>
 
-#include "devices/gpu/lowering.hpp"
 #include "distributed/ranks/communicators.hpp"
 #include "distributed/ranks/orders.hpp"
 #include "distributed/ranks/parallel.hpp"
@@ -184,9 +183,9 @@ void check_same_model(Mpi& mpi, const Graph& graph) {
 
 parallel::Shard load_on_every_rank(Mpi& mpi, Graph graph, Load load) {
   // As rank 0 has done already.
-  if (load.device.kind != DeviceKind::kCpu || load.options.kv.compresses()) {
-    on_every_rank(mpi, [&] { graph = gpu::with_padded_heads(graph); });
-  }
+  on_every_rank(mpi, [&] {
+    graph = with_heads_for(graph, load.device.kind != DeviceKind::kCpu, load.options.kv);
+  });
   check_same_model(mpi, graph);
   const Seat seat = find_seat(mpi, load.device);
   BackendOptions& options = load.options;

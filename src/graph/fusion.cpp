@@ -52,7 +52,11 @@ class Fuser {
     const Node& node = graph_.nodes[++last_];
     const bool first = last_ == 0;
     if (const auto* experts = node.as<op::Experts>()) return fuse_experts(*experts, node);
+    if (const auto* norm = node.as<op::RmsNorm>(); norm != nullptr && node.input == residual_)
+      return add_view(norm->norm);
     if (node.input != (first ? kNoValue : last_ - 1)) reject();
+    if (const auto* inputs = node.as<op::LayerInputs>()) return fuse_layer_inputs(*inputs, node);
+    if (const auto* sum = node.as<op::NormedSum>()) return fuse_normed_sum(*sum, node);
     Stage stage{.layer = node.layer};
     TiledOp tiled{.name = {}, .outputs = node.width};
     if (const auto* attention = node.as<op::Attention>()) return fuse_attention(*attention, stage);
@@ -79,29 +83,76 @@ class Fuser {
     add_tiled(tiled, std::move(stage));
   }
 
-  /// Two stages, after the router's. The first reads what that read, and both read its logits.
+  /// A further norm of the residual costs no stage, since whoever writes that applies each weight.
+  void add_view(const Norm& norm) {
+    std::vector<Norm>& norms = program_.stages[residual_stage_].more_norms;
+    norms.push_back(norm);
+    view_ = static_cast<int>(norms.size());
+    operand_ = Operand::kNormed;
+  }
+
+  void read_view(TiledOp& tiled) const {
+    const Stage& writer = program_.stages[residual_stage_];
+    const Norm& norm = view_ == 0 ? writer.next_norm : writer.more_norms[view_ - 1];
+    tiled.view = view_;
+    tiled.normalises = norm.present();
+    tiled.epsilon = norm.epsilon;
+  }
+
+  void fuse_layer_inputs(const op::LayerInputs& inputs, const Node& node) {
+    add_tiled(
+        {.kind = TaskKind::kEmbed,
+         .name = "layer inputs",
+         .outputs = node.width,
+         .ending = Ending::kLayerInputs,
+         .epsilon = inputs.norm.epsilon,
+         .factor = inputs.factor,
+         .table_factor = inputs.table_factor},
+        {.layer = node.layer, .parts = {{.weight = inputs.table}}, .branch_norm = inputs.norm});
+  }
+
+  void fuse_normed_sum(const op::NormedSum& sum, const Node& node) {
+    if (reader<op::RmsNorm>() == nullptr || sum.input_norm.epsilon != sum.branch_norm.epsilon)
+      reject();
+    add_tiled({.kind = TaskKind::kAddNorm,
+               .name = "branches' sum",
+               .outputs = node.width,
+               .ending = Ending::kBranch,
+               .normalises = true,
+               .epsilon = sum.input_norm.epsilon},
+              {.layer = node.layer, .branch_norm = sum.branch_norm, .second_norm = sum.input_norm});
+  }
+
+  /// Two stages, after the router's, which both read its logits. The first reads the latest view of
+  /// the residual: the router's, or one of its own.
   void fuse_experts(const op::Experts& experts, const Node& node) {
-    if (node.branch != last_ - 1 || node.input != graph_.nodes[node.branch].input) reject();
+    const bool own_view = std::exchange(operand_, Operand::kNone) == Operand::kNormed;
+    if (node.branch != last_ - (own_view ? 2 : 1) ||
+        node.input != (own_view ? last_ - 1 : graph_.nodes[node.branch].input))
+      reject();
     const TiledOp router = program_.ops[program_.stages.back().op];
     if (router.operand != Operand::kNormed || router.outputs != experts.routing.logits()) reject();
-    add_tiled({.name = "experts' gate/up",
-               .outputs = 2 * experts.channels(),
-               .inputs = router.inputs,
-               .operand = Operand::kNormed,
-               .ending = Ending::kGated,
-               .normalises = router.normalises,
-               .epsilon = router.epsilon,
-               .activation = experts.activation,
-               .routing = experts.routing,
-               .clamp = experts.clamp},
-              {.layer = node.layer, .parts = experts.gate_up, .choice_bias = experts.choice_bias});
+    TiledOp gate_up{.name = "experts' gate/up",
+                    .outputs = 2 * experts.channels(),
+                    .inputs = router.inputs,
+                    .operand = Operand::kNormed,
+                    .ending = Ending::kGated,
+                    .activation = experts.activation,
+                    .routing = experts.routing,
+                    .clamp = experts.clamp};
+    read_view(gate_up);
+    Stage stage{.layer = node.layer,
+                .parts = experts.gate_up,
+                .choice_bias = experts.choice_bias,
+                .expert_scales = experts.scales};
+    add_tiled(gate_up, stage);
 
     TiledOp down{.name = "experts' down",
                  .outputs = node.width,
                  .inputs = experts.channels(),
                  .operand = Operand::kGated,
                  .routing = experts.routing};
-    Stage stage{.layer = node.layer, .parts = experts.down, .choice_bias = experts.choice_bias};
+    stage.parts = experts.down;
     absorb_exchange(down, stage);
     end_stage(false, down, stage);
     if (down.ending != Ending::kResidual && down.ending != Ending::kBranch) reject();
@@ -141,7 +192,7 @@ class Fuser {
   void fuse_attention(const op::Attention& attention, Stage& stage) {
     stage.kind = TaskKind::kAttend;
     stage.op = index_in(program_.attentions, attention.spec);
-    stage.kv_layer = kv_layers_++;
+    stage.kv_layer = attention.spec.borrows ? attention.lender : kv_layers_++;
     stage.query_norm = attention.query_norm;
     stage.key_norm = attention.key_norm;
     stage.sinks = attention.sinks;
@@ -166,11 +217,7 @@ class Fuser {
     tiled.name = linear.name;
     tiled.inputs = inputs;
     tiled.operand = std::exchange(operand_, Operand::kNone);
-    if (tiled.operand == Operand::kNormed) {
-      const Norm& norm = program_.stages.back().next_norm;
-      tiled.normalises = norm.present();
-      tiled.epsilon = norm.epsilon;
-    }
+    if (tiled.operand == Operand::kNormed) read_view(tiled);
     stage.parts = linear.parts;
     absorb_exchange(tiled, stage);
   }
@@ -183,7 +230,11 @@ class Fuser {
   void end_stage(bool first, TiledOp& tiled, Stage& stage) {
     while (const auto* scale = absorb<op::Scale>()) tiled.factor *= scale->factor;
     if (first || absorb_add()) {
+      if (const auto* rescale = first ? nullptr : absorb<op::Rescale>())
+        stage.residual_factor = rescale->factor;
       residual_ = last_;
+      residual_stage_ = program_.stages.size();
+      view_ = 0;
       operand_ = Operand::kNormed;
       if (const auto* norm = absorb<op::RmsNorm>()) stage.next_norm = norm->norm;
       return;
@@ -193,9 +244,16 @@ class Fuser {
       tiled.ending = Ending::kGated;
       tiled.activation = gate->activation;
       operand_ = Operand::kGated;
+    } else if (const auto* layer_gate = absorb<op::LayerGate>()) {
+      tiled.ending = Ending::kLayerGated;
+      tiled.activation = layer_gate->activation;
+      operand_ = Operand::kGated;
     } else if (reader<op::Attention>() != nullptr || reader<op::DeltaNet>() != nullptr ||
-               routes()) {
+               reader<op::LayerInputs>() != nullptr || is_branch_of<op::Experts>()) {
       tiled.ending = Ending::kProjected;
+    } else if (is_branch_of<op::NormedSum>() || reader<op::NormedSum>() != nullptr) {
+      tiled.ending = Ending::kBranch;
+      tiled.branch = reader<op::NormedSum>() != nullptr ? 2 : 1;
     } else if (reader<op::RmsNorm>() != nullptr) {
       tiled.ending = Ending::kBranch;
     } else {
@@ -220,10 +278,14 @@ class Fuser {
     return found;
   }
 
-  /// Whether the last node's result is a router's logits.
-  [[nodiscard]] bool routes() const {
-    return last_ + 1 < std::ssize(graph_.nodes) &&
-           graph_.nodes[last_ + 1].as<op::Experts>() != nullptr;
+  /// Whether a later Op has the last node's result as its branch.
+  template <class Op>
+  [[nodiscard]] bool is_branch_of() const {
+    for (const Node& node : std::span(graph_.nodes).subspan(last_ + 1)) {
+      if (node.layer != graph_.nodes[last_].layer) break;
+      if (node.branch == last_) return node.as<Op>() != nullptr;
+    }
+    return false;
   }
 
   bool absorb_add() {
@@ -252,6 +314,8 @@ class Fuser {
   Program program_;
   Value last_ = kNoValue;  // of those fused so far
   Value residual_ = kNoValue;
+  size_t residual_stage_ = 0;         // that wrote it
+  int view_ = 0;                      // its latest, as in TiledOp
   Operand operand_ = Operand::kNone;  // what the last stage left for a GEMM
   int kv_layers_ = 0;
   int all_reduces_ = 0;

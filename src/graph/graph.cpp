@@ -5,6 +5,14 @@
 #include <utility>
 
 namespace longwave {
+namespace {
+
+bool caches(const Node& node) {
+  const auto* attention = node.as<op::Attention>();
+  return attention != nullptr && !attention->spec.borrows;
+}
+
+}  // namespace
 
 std::vector<float> Norm::factors() const {
   std::vector<float> values(weight.elements());
@@ -33,7 +41,7 @@ bool Graph::has_experts() const {
 std::vector<AttentionSpec> Graph::attention_layers() const {
   std::vector<AttentionSpec> specs;
   for (const Node& node : nodes) {
-    if (const auto* attention = node.as<op::Attention>()) specs.push_back(attention->spec);
+    if (caches(node)) specs.push_back(node.as<op::Attention>()->spec);
   }
   return specs;
 }
@@ -41,7 +49,7 @@ std::vector<AttentionSpec> Graph::attention_layers() const {
 std::vector<int> Graph::cached_layers() const {
   std::vector<int> cached;
   for (const Node& node : nodes) {
-    if (node.as<op::Attention>() != nullptr) cached.push_back(node.layer);
+    if (caches(node)) cached.push_back(node.layer);
   }
   return cached;
 }
@@ -80,7 +88,17 @@ std::vector<Tensor> Graph::tensors() const {
       keep(experts->choice_bias);
       keep_parts(experts->gate_up);
       keep_parts(experts->down);
+      keep(experts->scales);
     }
+    if (const auto* sum = node.as<op::NormedSum>()) {
+      keep(sum->input_norm.weight);
+      keep(sum->branch_norm.weight);
+    }
+    if (const auto* inputs = node.as<op::LayerInputs>()) {
+      keep(inputs->table);
+      keep(inputs->norm.weight);
+    }
+    if (const auto* rescale = node.as<op::Rescale>()) keep(rescale->factor);
   }
   return all;
 }

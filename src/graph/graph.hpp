@@ -15,8 +15,9 @@ inline constexpr Value kNoValue = -1;
 struct Node {
   Operator op;
   Value input = kNoValue;
-  Value branch = kNoValue;  ///< What an Add adds, or the router's logits for Experts.
-  int width = 0;            ///< Of its result.
+  /// What an Add or a NormedSum adds, the router's logits for Experts, or a LayerGate's inputs.
+  Value branch = kNoValue;
+  int width = 0;  ///< Of its result.
   int layer =
       0;  ///< In the whole model. The embedding is in the first, and the head past the last.
 
@@ -50,7 +51,7 @@ struct Graph {
   /// Whether any of its matrices is.
   [[nodiscard]] bool quantised() const;
   [[nodiscard]] bool has_experts() const;
-  /// In order. The KV cache numbers its layers so.
+  /// In order, less those that borrow. The KV cache numbers its layers so.
   [[nodiscard]] std::vector<AttentionSpec> attention_layers() const;
   /// Which of the model's layers each of those is in.
   [[nodiscard]] std::vector<int> cached_layers() const;
@@ -63,7 +64,7 @@ struct Graph {
 void assign_kv_groups(Graph& graph);
 
 /// The nodes of layers [first, end), where the head is layer `graph.layers`. Unless it starts at
-/// the embedding, it starts with an Input.
+/// the embedding, it starts with an Input. Only the residual may cross the cuts.
 Graph layer_range(const Graph& graph, int first, int end);
 
 }  // namespace longwave

@@ -1,9 +1,10 @@
 #include "graph/heads.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <numeric>
 #include <ranges>
-#include <span>
 #include <vector>
 
 namespace longwave {
@@ -36,7 +37,7 @@ void rearrange_queries_and_keys(Graph& graph, Value value, const Features& featu
   auto& attention = std::get<op::Attention>(graph.nodes[value].op);
   const int head_dim = attention.spec.head_dim;
   auto& qkv = std::get<op::Linear>(graph.nodes[graph.nodes[value].input].op);
-  for (Projection& part : std::span(qkv.parts).first(2))
+  for (Projection& part : qkv.parts | std::views::take(2))
     rearrange_outputs(part, features, head_dim);
   rearrange_vector(attention.query_norm.weight, features, head_dim);
   rearrange_vector(attention.key_norm.weight, features, head_dim);
@@ -89,6 +90,18 @@ Graph pad_heads(Graph graph, int head_dim) {
     const auto* attention = graph.nodes[value].as<op::Attention>();
     if (attention != nullptr && attention->spec.head_dim < head_dim)
       pad_attention(graph, value, head_dim);
+  }
+  return graph;
+}
+
+Graph round_heads_up(Graph graph) {
+  constexpr unsigned kLeast = 64;
+  for (Value value = 0; value < std::ssize(graph.nodes); ++value) {
+    const auto* attention = graph.nodes[value].as<op::Attention>();
+    if (attention == nullptr) continue;
+    const unsigned size = attention->spec.head_dim;
+    if (const unsigned padded = std::max(kLeast, std::bit_ceil(size)); padded > size)
+      pad_attention(graph, value, static_cast<int>(padded));
   }
   return graph;
 }

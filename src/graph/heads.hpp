@@ -12,4 +12,7 @@ void spread_rope(Graph& graph, Value attention);
 /// Pads every smaller head with zeros to `head_dim`, for kernels that take only some sizes.
 Graph pad_heads(Graph graph, int head_dim);
 
+/// Pads each head to a power of two of its own, and to 64 at least.
+Graph round_heads_up(Graph graph);
+
 }  // namespace longwave

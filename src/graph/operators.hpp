@@ -70,11 +70,16 @@ struct AttentionSpec {
   int kv_group = 0;  ///< Its window's place in Graph::kv_windows.
   /// Whether the values are followed by a gate for each result, whose sigmoid multiplies it.
   bool gated = false;
+  bool normalises_values = false;  ///< As it does a head's keys, but with no weight.
+  /// Whether it projects queries alone, and reads the keys and values that an earlier layer cached.
+  bool borrows = false;
 
   [[nodiscard]] int query_width() const { return heads * head_dim; }
   [[nodiscard]] int kv_width() const { return kv_heads * head_dim; }
-  [[nodiscard]] int qkv_width() const { return query_width() + 2 * kv_width(); }
+  [[nodiscard]] int qkv_width() const { return query_width() + (borrows ? 0 : 2 * kv_width()); }
   [[nodiscard]] int gate_width() const { return gated ? query_width() : 0; }
+  /// Whether it reads queries, keys, values and no more.
+  [[nodiscard]] bool reads_qkv() const { return !gated && !borrows; }
   [[nodiscard]] int group_heads() const { return heads / kv_heads; }
 
   bool operator==(const AttentionSpec&) const = default;
@@ -169,6 +174,7 @@ struct Attention {
   Norm query_norm{};
   Norm key_norm{};
   Tensor sinks{};  ///< If present, one more score for each head, which has no value.
+  int lender = 0;  ///< If it borrows: from which of Graph::attention_layers().
 };
 
 /// [queries; keys; values; gates] -> norm(each head's result) * silu(gate)
@@ -205,8 +211,34 @@ struct Experts {
   Tensor choice_bias{};  ///< If present, it is added to sigmoid scores to choose, but not to weigh.
   std::vector<Projection> gate_up{};  ///< Each expert's gate, and then its up.
   std::vector<Projection> down{};
+  Tensor scales{};  ///< If present, each multiplies its expert's weight, last of all.
 
   [[nodiscard]] int channels() const { return static_cast<int>(down[0].weight.cols); }
+};
+
+/// The sum of two branches, each normalised.
+struct NormedSum {
+  Norm input_norm;
+  Norm branch_norm;
+};
+
+/// An input for each layer, end to end: (norm(x) + table_factor * the token's row) * factor. The
+/// norm takes each layer's part of x by itself.
+struct LayerInputs {
+  Tensor table;
+  Norm norm;
+  float table_factor = 1;
+  float factor = 1;
+};
+
+/// activation(x) * its own layer's part of the LayerInputs
+struct LayerGate {
+  Activation activation;
+};
+
+/// The residual, times a weight of one value.
+struct Rescale {
+  Tensor factor;
 };
 
 struct Scale {
@@ -229,8 +261,9 @@ struct AllGather {};
 
 }  // namespace op
 
-using Operator = std::variant<op::Embedding, op::Input, op::RmsNorm, op::Linear, op::Attention,
-                              op::DeltaNet, op::Gate, op::Experts, op::Scale, op::SoftCap, op::Add,
-                              op::AllReduce, op::AllGather>;
+using Operator =
+    std::variant<op::Embedding, op::Input, op::RmsNorm, op::Linear, op::Attention, op::DeltaNet,
+                 op::Gate, op::Experts, op::NormedSum, op::LayerInputs, op::LayerGate, op::Rescale,
+                 op::Scale, op::SoftCap, op::Add, op::AllReduce, op::AllGather>;
 
 }  // namespace longwave

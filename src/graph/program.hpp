@@ -44,6 +44,13 @@ struct TiledOp {
   /// are one expert's, and `quantised` leaves out the shared experts.
   Routing routing{};
   GateClamp clamp{};  ///< With routing and Ending::kGated.
+  /// With Operand::kNormed: 0 reads the residual under Stage::next_norm, and i under the i-th of
+  /// Stage::more_norms.
+  int view = 0;
+  /// With Ending::kBranch: 0, or 1 or 2 for the sides of a NormedSum. That is a kAddNorm which ends
+  /// as branch 0.
+  int branch = 0;
+  float table_factor = 1;  ///< With Ending::kLayerInputs.
 
   bool operator==(const TiledOp&) const = default;
 };
@@ -66,12 +73,16 @@ struct Stage {
   int kv_layer = 0;                 ///< Of attention: its place in Graph::attention_layers().
   int all_reduce = kNoAllReduce;    ///< Its place among a step's.
   std::vector<Projection> parts{};  ///< A GEMM's, expert by expert, or the embedding's table.
-  Norm branch_norm{};               ///< Of kAddNorm.
+  Norm branch_norm{};               ///< Of kAddNorm, or of LayerInputs.
   Norm next_norm{};                 ///< Of the residual that it writes.
   Norm query_norm{};                ///< Of attention, as is the next.
   Norm key_norm{};
   Tensor sinks{};        ///< As in op::Attention.
   Tensor choice_bias{};  ///< As in op::Experts.
+  Tensor expert_scales{};
+  Norm second_norm{};              ///< Of a NormedSum's branch 2; `branch_norm` is of branch 1.
+  std::vector<Norm> more_norms{};  ///< Of the residual that it writes, for other views of it.
+  Tensor residual_factor{};        ///< If present, it multiplies that residual.
   /// Of kRecur, which also reads the operand of the GEMM before it.
   op::DeltaNet recurrent{};
 

@@ -156,8 +156,8 @@ class Sharder {
     const Range keys{first_key, spec.kv_width()};
     std::vector<Projection>& parts = std::get<op::Linear>(qkv.op).parts;
     const std::vector<Projection> whole = parts;
-    parts = {outputs(whole[0], queries), outputs(whole[1], keys), outputs(whole[2], keys)};
-    if (spec.gated) parts.push_back(outputs(whole[3], queries));
+    for (size_t i = 0; i < parts.size(); ++i)
+      parts[i] = outputs(whole[i], i == 1 || i == 2 ? keys : queries);
     if (spec.norm.scope == QkNorm::Scope::kProjection) {
       // Projecting the other heads again costs less than a third all-reduce in each layer would.
       spec.norm.other_queries = add_others(whole[0], queries, parts);

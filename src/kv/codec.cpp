@@ -117,7 +117,7 @@ void check_head_dim(Type type, int head_dim) {
       std::has_single_bit(static_cast<unsigned>(head_dim)))
     return;
   throw std::invalid_argument(std::string(name_of(type)) +
-                              " takes head sizes 32, 64, 128 and 256, not " +
+                              " takes head sizes 32, 64, 128, 256 and 512, not " +
                               std::to_string(head_dim) + "; use bf16");
 }
 

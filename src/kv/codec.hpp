@@ -11,7 +11,7 @@
 
 namespace longwave::kv {
 
-inline constexpr int kMostHeadDim = 256;
+inline constexpr int kMostHeadDim = 512;
 
 /// Throws std::invalid_argument for a name that is no type. "f16" is taken as bf16.
 Type parse_type(std::string_view name);

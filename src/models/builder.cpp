@@ -79,8 +79,13 @@ Builder::Builder(const Config& config, TensorSource source, int max_seq_length)
 }
 
 AttentionSpec Builder::spec_with(const Fields& rope, double default_base, QkNorm::Scope qk_norm) {
-  AttentionSpec spec = read_heads(fields_, graph_.hidden);
-  if (!partial_rope_ && rope.positive("partial_rotary_factor", 1) != 1) {
+  Json heads = amended_heads_;
+  for (const char* key : {"num_attention_heads", "num_key_value_heads", "head_dim"}) {
+    if (!heads.contains(key) && fields_.has(key)) heads[key] = fields_.raw(key);
+  }
+  AttentionSpec spec = read_heads(fields_.with(heads), graph_.hidden);
+  if (!partial_rope_ && rope.raw("rope_type") != "proportional" &&
+      rope.positive("partial_rotary_factor", 1) != 1) {
     rope.reject("partial_rotary_factor", "; this family turns the whole of each head");
   }
   ResolvedRope resolved =
@@ -108,7 +113,7 @@ AttentionSpec Builder::attention_spec(QkNorm::Scope qk_norm) {
 AttentionSpec Builder::full_attention_spec(QkNorm::Scope qk_norm) {
   const Fields rope = fields_.object("rope_parameters");
   // Fields beside the entries can only be overrides, so they win.
-  Json merged = rope.raw(kFull).is_object() ? rope.raw(kFull) : Json::object();
+  Json merged = rope.raw(kFull).is_object() ? rope.raw(kFull) : assumed_rope_;
   merged.update(fields_.raw("rope_parameters"));
   return spec_with(rope.with(merged), fields_.positive("rope_theta"), qk_norm);
 }
@@ -156,7 +161,7 @@ Activation Builder::activation(const std::string& key) const {
   fields_.reject(key, "; only silu and gelu_pytorch_tanh are supported");
 }
 
-Routing Builder::routing(int default_experts) const {
+Routing Builder::routing(int default_experts, const char* top_k_key) const {
   Routing routing{.experts = default_experts};
   const char* named = nullptr;
   for (const char* key : kExpertCountKeys) {
@@ -168,7 +173,7 @@ Routing Builder::routing(int default_experts) const {
     named = key;
     routing.experts = count;
   }
-  routing.top_k = fields_.integer("num_experts_per_tok", 1, routing.experts);
+  routing.top_k = fields_.integer(top_k_key, 1, routing.experts);
   return routing;
 }
 
@@ -186,14 +191,20 @@ Value Builder::layers(Value x, const std::function<Value(Value x, int layer)>& b
   return x;
 }
 
-Value Builder::add_node(Operator op, Value input, int width) {
-  return graph_.add({.op = std::move(op), .input = input, .width = width, .layer = layer_});
+Value Builder::add_node(Operator op, Value input, int width, Value branch) {
+  return graph_.add(
+      {.op = std::move(op), .input = input, .branch = branch, .width = width, .layer = layer_});
+}
+
+Tensor Builder::take_factors(const std::string& name, int size, float mean) {
+  Tensor factors = source_.take(prefix_ + name, {size});
+  factors.recipe.mean = mean;
+  return factors;
 }
 
 Norm Builder::take_norm(std::string_view name, int size) {
-  Norm norm{source_.take(prefix_ + std::string(name) + ".weight", {size}), epsilon_, norm_offset_};
-  norm.weight.recipe.mean -= norm_offset_;  // A synthetic norm stays near one.
-  return norm;
+  return {take_factors(std::string(name) + ".weight", size, 1 - norm_offset_), epsilon_,
+          norm_offset_};
 }
 
 Projection Builder::take_projection(std::string_view name, int outputs, int inputs, bool has_bias) {
@@ -237,21 +248,37 @@ Value Builder::norm(Value x, std::string_view name) {
   return add_node(op::RmsNorm{take_norm(name, hidden())}, x, hidden());
 }
 
-Value Builder::attention(Value x, const AttentionSpec& spec, Layout layout) {
+Value Builder::project_heads(Value x, const AttentionSpec& spec, Layout layout) {
+  if (spec.borrows) {
+    // Checkpoints may hold these, though nothing reads them.
+    for (const char* name : {"k_proj.", "v_proj.", "k_norm."})
+      pass_over(prefix_ + "self_attn." + name);
+    return linear_in(x, "queries", {{"self_attn.q_proj", spec.query_width()}}, nullptr, layout);
+  }
+  const char* values = layout.keys_as_values ? "self_attn.k_proj" : "self_attn.v_proj";
   const Value qkv = linear_in(x, "QKV",
                               {{"self_attn.q_proj", spec.query_width() + spec.gate_width()},
                                {"self_attn.k_proj", spec.kv_width()},
-                               {"self_attn.v_proj", spec.kv_width()}},
+                               {values, spec.kv_width()}},
                               "self_attn.qkv_proj", layout);
   if (spec.gated) move_gates_last(spec, std::get<op::Linear>(graph_.nodes[qkv].op).parts);
+  return qkv;
+}
+
+Value Builder::attention(Value x, const AttentionSpec& spec, Layout layout) {
+  const Value qkv = project_heads(x, spec, layout);
   op::Attention attention{.spec = spec};
+  if (spec.borrows) {
+    const std::vector<int> cached = graph_.cached_layers();
+    attention.lender = static_cast<int>(std::ranges::find(cached, layout.lender) - cached.begin());
+  }
   // A window changes nothing until a sequence outgrows it.
   if (spec.window >= (max_seq_length_ > 0 ? max_seq_length_ : graph_.max_positions)) {
     attention.spec.window = kNoWindow;
   }
   if (spec.norm.scope != QkNorm::Scope::kNone) {
     attention.query_norm = take_norm("self_attn.q_norm", spec.norm.query_size);
-    attention.key_norm = take_norm("self_attn.k_norm", spec.norm.key_size);
+    if (!spec.borrows) attention.key_norm = take_norm("self_attn.k_norm", spec.norm.key_size);
   }
   if (layout.sinks) attention.sinks = source_.take(prefix_ + "self_attn.sinks", {spec.heads});
   const Value attended = add_node(std::move(attention), qkv, spec.query_width());
@@ -272,7 +299,7 @@ Value Builder::delta_net(Value x, Activation activation, bool fused) {
 }
 
 Value Builder::gated_mlp(Value x, Activation activation, Layout layout) {
-  const int channels = fields_.integer("intermediate_size", 1, kMaxWidth);
+  const int channels = fields_.integer("intermediate_size", 1, kMaxWidth) * layout.widening;
   const Value gate_up =
       linear_in(x, "gate/up", {{"mlp.gate_proj", channels}, {"mlp.up_proj", channels}},
                 "mlp.gate_up_proj", layout);
@@ -286,15 +313,60 @@ Value Builder::experts(Value x, op::Experts mixture, const std::string& channels
   op::Linear router{"router", take_experts(source_, prefix_, hidden(), channels, layout, mixture),
                     op::Linear::Sharding::kWhole};
   const Value logits = add_node(std::move(router), x, mixture.routing.logits());
-  const Value mixed = add_node(std::move(mixture), x, hidden());
-  graph_.nodes[mixed].branch = logits;
-  return mixed;
+  return add_node(std::move(mixture), x, hidden(), logits);
+}
+
+Value Builder::normed_experts(Value residual, std::string_view norm_name, op::Experts mixture,
+                              const std::string& channels_key) {
+  const int channels = fields_.integer(channels_key, 1, kMaxWidth);
+  const int count = mixture.routing.experts;
+  const ExpertLayout layout{.router = "router.proj", .in_block = false};
+  op::Linear router{"router", take_experts(source_, prefix_, hidden(), channels, layout, mixture),
+                    op::Linear::Sharding::kWhole};
+  mixture.scales = take_factors("router.per_expert_scale", count);
+  const Value routed =
+      add_node(op::RmsNorm{{take_factors("router.scale", hidden()), epsilon_}}, residual, hidden());
+  const Value logits = scale(add_node(std::move(router), routed, count), 1 / std::sqrt(hidden()));
+  return add_node(std::move(mixture), norm(residual, norm_name), hidden(), logits);
+}
+
+Value Builder::normed_sum(Value first, std::string_view first_norm, Value second,
+                          std::string_view second_norm) {
+  return add_node(op::NormedSum{take_norm(second_norm, hidden()), take_norm(first_norm, hidden())},
+                  second, hidden(), first);
+}
+
+Value Builder::whole_linear(Value x, std::string_view name, const char* tensor, int outputs) {
+  const Projection part = take_projection(tensor, outputs, graph_.nodes[x].width, false);
+  return add_node(op::Linear{name, {part}, op::Linear::Sharding::kWhole}, x, outputs);
+}
+
+Value Builder::layer_inputs(Value embedded, int size) {
+  const int width = graph_.layers * size;
+  const int tokens = fields_.integer("vocab_size_per_layer_input", graph_.vocab, kMaxVocab);
+  const Value projected =
+      whole_linear(embedded, "layers' projection", "per_layer_model_projection", width);
+  return add_node(
+      op::LayerInputs{.table = source_.take("model.embed_tokens_per_layer.weight", {tokens, width}),
+                      .norm = take_norm("per_layer_projection_norm", size),
+                      .table_factor = std::sqrt(static_cast<float>(size)),
+                      .factor = std::sqrt(0.5F)},
+      scale(projected, 1 / std::sqrt(hidden())), width);
+}
+
+Value Builder::layer_input_mlp(Value x, Value inputs, Activation activation) {
+  const int size = graph_.nodes[inputs].width / graph_.layers;
+  const Value gate = whole_linear(x, "input gate", "per_layer_input_gate", size);
+  return whole_linear(add_node(op::LayerGate{activation}, gate, size, inputs), "input down",
+                      "per_layer_projection", hidden());
+}
+
+Value Builder::rescale(Value residual, std::string_view name) {
+  return add_node(op::Rescale{take_factors(std::string(name), 1)}, residual, hidden());
 }
 
 Value Builder::add(Value residual, Value branch) {
-  const Value sum = add_node(op::Add{}, residual, hidden());
-  graph_.nodes[sum].branch = branch;
-  return sum;
+  return add_node(op::Add{}, residual, hidden(), branch);
 }
 
 Value Builder::scale(Value x, double factor) {

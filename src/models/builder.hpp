@@ -5,6 +5,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "graph/graph.hpp"
@@ -18,8 +19,11 @@ namespace longwave {
 struct Layout {
   bool input_bias = false;
   bool output_bias = false;
-  bool fused = false;  ///< Whether the first GEMM's parts are stacked in one tensor.
-  bool sinks = false;  ///< Whether attention has them.
+  bool fused = false;           ///< Whether the first GEMM's parts are stacked in one tensor.
+  bool sinks = false;           ///< Whether attention has them.
+  bool keys_as_values = false;  ///< Whether one projection gives both.
+  int lender = 0;               ///< The layer whose keys and values an attention borrows.
+  int widening = 1;             ///< An MLP has this many times `intermediate_size` channels.
 };
 
 class Builder {
@@ -51,10 +55,14 @@ class Builder {
   void offset_norms(float offset) { norm_offset_ = offset; }
   /// Later specs honour `partial_rotary_factor`, which is otherwise refused.
   void allow_partial_rope() { partial_rope_ = true; }
-  /// attention_spec() takes these `rope_parameters`, a JSON object, where the config has none.
+  /// Later specs take these fields for their heads, in place of the config's.
+  void amend_heads(Json fields) { amended_heads_ = std::move(fields); }
+  /// The specs of full attention take these `rope_parameters`, a JSON object, where the config has
+  /// none.
   void assume_rope(std::string_view parameters) { assumed_rope_ = Json::parse(parameters); }
   /// The count of experts, under any of its names, and of those that a row chooses.
-  [[nodiscard]] Routing routing(int default_experts) const;
+  [[nodiscard]] Routing routing(int default_experts,
+                                const char* top_k_key = "num_experts_per_tok") const;
   /// The checkpoint may hold this many more layers, which are not run.
   void pass_over_layers(int count);
   /// And any tensors whose whole names start so.
@@ -73,6 +81,16 @@ class Builder {
   /// A router and its experts, whose tensors this fills in. `channels_key` gives their width.
   Value experts(Value x, op::Experts mixture, const std::string& channels_key,
                 const ExpertLayout& layout = {});
+  /// The same on the residual. The router has a norm of its own, and a scale for each expert.
+  Value normed_experts(Value residual, std::string_view norm_name, op::Experts mixture,
+                       const std::string& channels_key);
+  Value normed_sum(Value first, std::string_view first_norm, Value second,
+                   std::string_view second_norm);
+  /// `size` more values of input for each layer, from the token and its embedding.
+  Value layer_inputs(Value embedded, int size);
+  /// An MLP whose up is its layer's part of those.
+  Value layer_input_mlp(Value x, Value inputs, Activation activation);
+  Value rescale(Value residual, std::string_view name);
   Value add(Value residual, Value branch);
   Value scale(Value x, double factor);
   /// With the cap that `key` gives, if any.
@@ -92,13 +110,18 @@ class Builder {
 
   AttentionSpec spec_with(const Fields& rope, double default_base, QkNorm::Scope qk_norm);
   [[nodiscard]] bool has_type(int layer, const char* type, bool by_default) const;
+  /// A vector whose synthetic values are near `mean`.
+  Tensor take_factors(const std::string& name, int size, float mean = 1);
   Norm take_norm(std::string_view name, int size);
   Projection take_projection(std::string_view name, int outputs, int inputs, bool has_bias);
   /// `fused_name` is for a Layout that is fused.
   Value linear_in(Value x, std::string_view name, const std::vector<Part>& parts,
                   const char* fused_name, Layout layout);
   Value linear_out(Value x, std::string_view name, const char* tensor, Layout layout);
-  Value add_node(Operator op, Value input, int width);
+  Value project_heads(Value x, const AttentionSpec& spec, Layout layout);
+  /// One that every rank has whole.
+  Value whole_linear(Value x, std::string_view name, const char* tensor, int outputs);
+  Value add_node(Operator op, Value input, int width, Value branch = kNoValue);
 
   Fields fields_;
   TensorSource source_;
@@ -110,6 +133,7 @@ class Builder {
   float norm_offset_ = 0;
   bool partial_rope_ = false;
   Json assumed_rope_ = Json::object();
+  Json amended_heads_ = Json::object();
   int layer_ = 0;
   std::string prefix_ = "model.";
   std::vector<std::string> notes_;

@@ -23,7 +23,10 @@ void refuse_missing_features(const Fields& fields) {
                   "; MLX's weights are not supported, so choose another checkpoint");
   }
   if (!fields.flag("is_causal", true)) fields.reject("is_causal", "; attention must be causal");
-  if (fields.flag("use_bidirectional_attention", false)) {
+  // Text is causal where only images' tokens see ahead.
+  if (fields.raw("use_bidirectional_attention") != "vision" &&
+      (fields.raw("use_bidirectional_attention") == "all" ||
+       fields.flag("use_bidirectional_attention", false))) {
     fields.reject("use_bidirectional_attention", "; attention must be causal");
   }
 }

@@ -123,7 +123,7 @@ std::vector<Projection> take_experts(const TensorSource& source, const std::stri
                                      int hidden, int channels, const ExpertLayout& layout,
                                      op::Experts& experts) {
   const std::string name = find_router(source, layer, layout.router);
-  const std::string block = layer + name.substr(0, name.find('.') + 1);
+  const std::string block = layout.in_block ? layer + name.substr(0, name.find('.') + 1) : layer;
   const ExpertReader reader(source, block, hidden, channels, layout);
   const Routing& routing = experts.routing;
   std::vector router{reader.projection(layer + name, routing.experts, hidden)};

@@ -15,6 +15,7 @@ struct ExpertLayout {
   bool biases = false;              ///< Of the router, and of each matrix.
   /// Whether a stack of floats is [expert, inputs, outputs], and gates alternate with ups.
   bool transposed = false;
+  bool in_block = true;  ///< Whether the experts' names start as the router's does.
 };
 
 /// Fills in the tensors of `experts`, whose routing is set, and returns the router's parts. `layer`

@@ -7,6 +7,7 @@ namespace longwave {
 
 extern const Family kGemma2;
 extern const Family kGemma3;
+extern const Family kGemma4;
 extern const Family kGlm4Moe;
 extern const Family kGptOss;
 extern const Family kGranite;
@@ -29,6 +30,7 @@ extern const Family kQwen3VlText;
 extern const Family kSmolLm3;
 
 extern const Multimodal kGemma3Multimodal;
+extern const Multimodal kGemma4Multimodal;
 extern const Multimodal kMistral3;
 extern const Multimodal kQwen35;
 extern const Multimodal kQwen35Moe;
@@ -36,17 +38,17 @@ extern const Multimodal kQwen3Vl;
 
 std::span<const Family* const> families() {
   static constexpr std::array kFamilies{
-      &kGemma2,   &kGemma3,    &kGlm4Moe,     &kGptOss,  &kGranite,       &kGraniteMoe,
-      &kLlama,    &kMinistral, &kMinistral3,  &kMistral, &kMixtral,       &kOlmo2,
-      &kOlmo3,    &kPhi3,      &kQwen2,       &kQwen3,   &kQwen35MoeText, &kQwen35Text,
-      &kQwen3Moe, &kQwen3Next, &kQwen3VlText, &kSmolLm3,
+      &kGemma2,     &kGemma3,   &kGemma4,    &kGlm4Moe,     &kGptOss,  &kGranite,
+      &kGraniteMoe, &kLlama,    &kMinistral, &kMinistral3,  &kMistral, &kMixtral,
+      &kOlmo2,      &kOlmo3,    &kPhi3,      &kQwen2,       &kQwen3,   &kQwen35MoeText,
+      &kQwen35Text, &kQwen3Moe, &kQwen3Next, &kQwen3VlText, &kSmolLm3,
   };
   return kFamilies;
 }
 
 std::span<const Multimodal* const> multimodal_families() {
-  static constexpr std::array kFamilies{&kGemma3Multimodal, &kMistral3, &kQwen35, &kQwen35Moe,
-                                        &kQwen3Vl};
+  static constexpr std::array kFamilies{&kGemma3Multimodal, &kGemma4Multimodal, &kMistral3,
+                                        &kQwen35,           &kQwen35Moe,        &kQwen3Vl};
   return kFamilies;
 }
 

@@ -96,6 +96,17 @@ void scale_longrope(const Fields& parameters, int max_seq_length, ResolvedRope& 
   }
 }
 
+/// Unlike a partial RoPE, it pairs features and spaces frequencies over the whole head.
+Rope proportional(const Fields& parameters, int head_dim, double base) {
+  const double share = parameters.positive("partial_rotary_factor", 1);
+  if (share > 1) parameters.reject("partial_rotary_factor", "; it must be at most 1");
+  const double factor = parameters.positive("factor", 1);
+  Rope rope{std::vector<double>(head_dim / 2)};
+  for (int i = 0; i < static_cast<int>(share * head_dim / 2); ++i)
+    rope.inverse_frequencies[i] = std::pow(base, -2.0 * i / head_dim) / factor;
+  return rope;
+}
+
 }  // namespace
 
 void gather_rope_parameters(Json& config, const std::string& origin) {
@@ -119,20 +130,22 @@ void gather_rope_parameters(Json& config, const std::string& origin) {
 }
 
 ResolvedRope resolve_rope(const Fields& parameters, const RopeSetting& setting) {
+  const double base = parameters.positive("rope_theta", setting.default_base);
+  if (base <= 1) parameters.reject("rope_theta", "; it must be more than 1");
+  const std::string type = parameters.text("rope_type", "default");
+  if (type == "proportional")
+    return {proportional(parameters, setting.head_dim, base), setting.max_positions};
   const double turning = parameters.positive("partial_rotary_factor", 1) * setting.head_dim;
   if (turning < 2 || turning > setting.head_dim || static_cast<int>(turning) % 2 != 0) {
     parameters.reject("partial_rotary_factor", "; it must leave an even number of a head's " +
                                                    std::to_string(setting.head_dim) + " features");
   }
   const int pairs = static_cast<int>(turning) / 2;
-  const double base = parameters.positive("rope_theta", setting.default_base);
-  if (base <= 1) parameters.reject("rope_theta", "; it must be more than 1");
   ResolvedRope resolved{.rope = {}, .max_positions = setting.max_positions};
   for (int i = 0; i < pairs; ++i) {
     resolved.rope.inverse_frequencies.push_back(std::pow(base, -1.0 * i / pairs));
   }
 
-  const std::string type = parameters.text("rope_type", "default");
   // Older configs give longrope's factors under other names for it.
   if (type == "longrope" || type == "su" || (type == "yarn" && parameters.has("long_factor"))) {
     scale_longrope(parameters, setting.max_seq_length, resolved);
@@ -144,8 +157,9 @@ ResolvedRope resolve_rope(const Fields& parameters, const RopeSetting& setting) 
   } else if (type == "yarn") {
     scale_yarn(parameters, base, resolved);
   } else if (type != "default") {
-    parameters.reject("rope_type",
-                      "; the supported types are default, linear, llama3, yarn and longrope");
+    parameters.reject(
+        "rope_type",
+        "; the supported types are default, linear, llama3, yarn, longrope and proportional");
   }
   return resolved;
 }

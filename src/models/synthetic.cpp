@@ -59,6 +59,19 @@ constexpr std::array kConfigs{
       "intermediate_size": 21504, "num_attention_heads": 32, "num_key_value_heads": 16,
       "head_dim": 128, "vocab_size": 262208, "query_pre_attn_scalar": 168, "sliding_window": 1024,
       "rope_scaling": {"rope_type": "linear", "factor": 8}})"},
+    NamedConfig{"gemma-4-31b", R"({
+      "model_type": "gemma4_text", "num_hidden_layers": 60, "hidden_size": 5376,
+      "intermediate_size": 21504, "num_attention_heads": 32, "num_key_value_heads": 16,
+      "num_global_key_value_heads": 4, "attention_k_eq_v": true, "sliding_window": 1024,
+      "hidden_size_per_layer_input": 0, "final_logit_softcapping": 30,
+      "max_position_embeddings": 262144})"},
+    NamedConfig{"gemma-4-26b-a4b", R"({
+      "model_type": "gemma4_text", "num_hidden_layers": 30, "hidden_size": 2816,
+      "intermediate_size": 2112, "enable_moe_block": true, "num_experts": 128, "top_k_experts": 8,
+      "moe_intermediate_size": 704, "num_attention_heads": 16, "num_key_value_heads": 8,
+      "num_global_key_value_heads": 2, "attention_k_eq_v": true, "sliding_window": 1024,
+      "hidden_size_per_layer_input": 0, "final_logit_softcapping": 30,
+      "max_position_embeddings": 262144})"},
     NamedConfig{"llama-3.2-1b", R"({
       "model_type": "llama", "num_hidden_layers": 16, "hidden_size": 2048,
       "intermediate_size": 8192, "num_attention_heads": 32, "num_key_value_heads": 8,

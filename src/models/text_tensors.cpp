@@ -24,9 +24,9 @@ ModuleNames names_of(const std::string& weight, bool multimodal) {
   using enum ModuleNames::Kind;
   const std::string module = module_of(weight);
   ModuleNames names{{module},
-                    weight == kHeadName        ? kHead
-                    : weight == kEmbeddingName ? kEmbedding
-                                               : kLinear};
+                    weight == kHeadName                             ? kHead
+                    : weight.starts_with(module_of(kEmbeddingName)) ? kEmbedding
+                                                                    : kLinear};
   if (!multimodal) return names;
   names.spellings.push_back(kOutside + module);
   if (names.kind != kHead) names.spellings.push_back(kInside + module.substr(kTextPrefix.size()));

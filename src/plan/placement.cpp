@@ -84,7 +84,7 @@ class Placer {
 
  private:
   [[nodiscard]] bool dies_can_own(const AttentionSpec& heads) const {
-    return owns_weights_ && !append_apart_ && !heads.gated &&
+    return owns_weights_ && !append_apart_ && heads.reads_qkv() &&
            heads.norm.scope != QkNorm::Scope::kProjection &&
            heads.kv_heads % topology_.dies() == 0 && heads.group_heads() <= kShareHeads &&
            heads.head_dim % (kWideTiles * kTileRows) == 0;

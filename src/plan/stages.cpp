@@ -13,7 +13,7 @@ using enum TaskKind;
 enum Buffer : uint16_t {
   kTokens = 1U << 0,
   kResidual = 1U << 1,
-  kNormed = 1U << 2,  // with its squares
+  kNormed = 1U << 2,  // with its squares, in every view
   kProjected = 1U << 3,
   kCache = 1U << 4,
   kPartials = 1U << 5,
@@ -24,13 +24,21 @@ enum Buffer : uint16_t {
   kOwnLogits = 1U << 10,
   kBranch = 1U << 11,  // with its squares
   kStates = 1U << 12,
+  kSides = 1U << 13,  // the two branches of a sum
+  kLayerInputs = 1U << 14,
 };
 /// By Ending, and by Operand.
-constexpr std::array<unsigned, 5> kResults{kResidual | kNormed, kBranch, kProjected, kGated,
-                                           kLogits};
+constexpr std::array<unsigned, 7> kResults{
+    kResidual | kNormed, kBranch, kProjected, kGated, kLogits, kLayerInputs, kGated};
 constexpr std::array<unsigned, 4> kOperands{0, kNormed, kAttended, kGated};
 
 constexpr unsigned kByHead = kProjected | kCache | kPartials | kAttended;
+
+/// What an operator that is no GEMM reads.
+unsigned inputs_of(const TiledOp& op) {
+  if (op.kind == kAddNorm) return op.ending == Ending::kBranch ? int{kSides} : kBranch | kResidual;
+  return op.ending == Ending::kLayerInputs ? kTokens | kProjected : int{kTokens};
+}
 
 /// Which of queries, keys and values a row of their matrix is in, and for which KV head.
 std::pair<int, int> section_and_head(int row, const AttentionSpec& c) {
@@ -89,10 +97,10 @@ std::vector<Statement> sequential_program(const Program& program, const Plan& pl
       const bool whole_rows = spec.norm.scope == QkNorm::Scope::kProjection;
       if (whole_rows) {
         add(kProjectionNorm, 0, kProjected, kProjected);
-      } else if (!spec.gated) {
+      } else if (spec.reads_qkv()) {
         statements.back().heads = &spec;
       }
-      if (shape.append_apart) add(kAppend, 0, kProjected, kCache);
+      if (shape.append_apart && !spec.borrows) add(kAppend, 0, kProjected, kCache);
       add(kAttend, 0, kProjected | kCache, kCache | kPartials | kAttended).heads = &spec;
       const unsigned gates = spec.gated ? unsigned{kProjected} : 0;
       if (shape.splits_of(spec) > 1) add(kMerge, 0, kPartials | gates, kAttended).heads = &spec;
@@ -106,15 +114,16 @@ std::vector<Statement> sequential_program(const Program& program, const Plan& pl
     const bool head = op.ending == Ending::kLogits;
     if (head && shape.outputs == 0) break;
     const unsigned adds_to = op.ending == Ending::kResidual ? kResidual : 0;
-    const unsigned result = kResults.at(static_cast<size_t>(op.ending));
+    const unsigned result =
+        op.branch > 0 ? unsigned{kSides} : kResults.at(static_cast<size_t>(op.ending));
     if (stage.kind != kGemm) {
-      add(stage.kind, op.outputs, stage.kind == kAddNorm ? kBranch | adds_to : int{kTokens},
-          result);
+      add(stage.kind, op.outputs, inputs_of(op), result);
       continue;
     }
     // Whichever experts the router's logits choose, a task writes only its own tiles.
     const unsigned logits = op.routing.present() ? unsigned{kProjected} : 0;
-    const unsigned operand = kOperands.at(static_cast<size_t>(op.operand)) | logits;
+    unsigned operand = kOperands.at(static_cast<size_t>(op.operand)) | logits;
+    if (op.ending == Ending::kLayerGated) operand |= kLayerInputs;
     const int k_splits = plan.k_splits.at(stage.op);
     const bool finishes = k_splits == 1 && !op.exchanged;
     const unsigned partial = head ? kOwnLogits : kSplitSums;

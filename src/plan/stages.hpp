@@ -9,7 +9,7 @@
 
 namespace longwave::proof {
 
-inline constexpr int kBuffers = 13;
+inline constexpr int kBuffers = 15;
 
 /// Its tasks write disjoint parts.
 struct Statement {

@@ -81,6 +81,7 @@ def clear_cut_tokens(model, count):
     """Tokens whose experts survive small errors. Where rounding may choose others, a right engine
     can be far from fp32, and so can bf16, whose error would then hide a wrong one."""
     close = torch.zeros(count, dtype=torch.bool)
+    vocab = model.config.get_text_config().vocab_size
 
     def watch(router, inputs, _outputs):
         def chosen(x):
@@ -94,14 +95,14 @@ def clear_cut_tokens(model, count):
 
     routers = [each for each in model.modules() if type(each).__name__.endswith("Router")]
     hooks = [router.register_forward_hook(watch) for router in routers]
-    tokens = torch.randint(model.config.vocab_size, (count,))
+    tokens = torch.randint(vocab, (count,))
     settled = 0
     while settled < count:
         close.zero_()
         model(tokens[None])
         close[:settled] = False
         settled = int(close.nonzero()[0]) if close.any() else count
-        tokens[close] = torch.randint(model.config.vocab_size, (int(close.sum()),))
+        tokens[close] = torch.randint(vocab, (int(close.sum()),))
     for hook in hooks:
         hook.remove()
     return tokens

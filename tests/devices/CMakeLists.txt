@@ -4,7 +4,7 @@ target_link_libraries(longwave_test_references PUBLIC longwave_models)
 
 longwave_test(cpu_test
   SOURCES cpu/backend_test.cpp cpu/executor_test.cpp cpu/host_test.cpp cpu/kernels_test.cpp
-          cpu/experts_test.cpp cpu/packed_test.cpp cpu/quantised_test.cpp cpu/recurrent_test.cpp
+          cpu/experts_test.cpp cpu/gemma4_test.cpp cpu/packed_test.cpp cpu/quantised_test.cpp cpu/recurrent_test.cpp
           cpu/sampler_test.cpp
   LIBRARIES longwave_engine_core longwave_test_references)
 

@@ -141,6 +141,10 @@ INSTANTIATE_TEST_SUITE_P(Recurrent, Family, Combine(Values("cpu"), ValuesIn(kRec
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Recurrent, FamilyWith,
                          Combine(Values("cpu"), ValuesIn(kRecurrentCheckpoints)), name_of);
+INSTANTIATE_TEST_SUITE_P(Gemma4, Family, Combine(Values("cpu"), ValuesIn(kGemma4Checkpoints)),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Gemma4, FamilyWith, Combine(Values("cpu"), ValuesIn(kGemma4Checkpoints)),
+                         name_of);
 INSTANTIATE_TEST_SUITE_P(Long, Family, Combine(Values("cpu"), Values("recurrent/qwen3_5_long")),
                          name_of);
 

@@ -176,6 +176,7 @@ INSTANTIATE_TEST_SUITE_P(Fuzz, FuzzedFolder, testing::ValuesIn(kCheckpoints));
 INSTANTIATE_TEST_SUITE_P(Quantised, FuzzedFolder, testing::ValuesIn(kQuantisedCheckpoints));
 INSTANTIATE_TEST_SUITE_P(Experts, FuzzedFolder, testing::ValuesIn(kExpertCheckpoints));
 INSTANTIATE_TEST_SUITE_P(Recurrent, FuzzedFolder, testing::ValuesIn(kRecurrentCheckpoints));
+INSTANTIATE_TEST_SUITE_P(Gemma4, FuzzedFolder, testing::ValuesIn(kGemma4Checkpoints));
 
 }  // namespace
 }  // namespace longwave::test

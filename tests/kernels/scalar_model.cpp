@@ -87,10 +87,16 @@ class ScalarModel {
   Vector apply(const op::Attention& op, const Vector& x) {
     const AttentionSpec& spec = op.spec;
     const auto keys = x.begin() + spec.query_width();
-    const auto values = keys + spec.kv_width();
-    Cache& cache = caches_[node_];
-    cache.keys.push_back(rope(normalise({keys, values}, op.key_norm), spec));
-    cache.values.emplace_back(values, values + spec.kv_width());
+    Cache& cache = caches_[spec.borrows ? graph_.cached_layers()[op.lender] : node_->layer];
+    if (!spec.borrows) {
+      const auto values = keys + spec.kv_width();
+      cache.keys.push_back(rope(normalise({keys, values}, op.key_norm), spec));
+      Vector own(values, values + spec.kv_width());
+      // No weight is one of zeros, with an offset.
+      if (spec.normalises_values)
+        own = normalise(own, std::vector<float>(spec.head_dim), 1, spec.norm.epsilon);
+      cache.values.push_back(own);
+    }
     Vector queries = rope(normalise({x.begin(), keys}, op.query_norm), spec);
     const int periods = position_ / spec.growth.period;
     for (double& value : queries)
@@ -222,10 +228,38 @@ class ScalarModel {
     double total = 0;
     for (const size_t expert : best_of(allowed, routing.top_k))
       total += weights[expert] = scores[expert];
-    for (auto& [expert, weight] : weights)
+    for (auto& [expert, weight] : weights) {
       weight *= routing.factor / (routing.renormalises ? total : 1);
+      if (op.scales.present()) weight *= values_of(op.scales)[expert];
+    }
     for (int i = 0; i < routing.shared; ++i) weights[routing.experts + i] = shared_weight;
     return weights;
+  }
+
+  Vector apply(const op::NormedSum& op, const Vector& x) {
+    Vector y = normalise(x, op.input_norm);
+    std::ranges::transform(y, normalise(results_[node_->branch], op.branch_norm), y.begin(),
+                           std::plus{});
+    return y;
+  }
+
+  Vector apply(const op::LayerInputs& op, const Vector& x) {
+    Vector y = normalise(x, op.norm);
+    const float* row = &values_of(op.table)[token_ * y.size()];
+    for (size_t i = 0; i < y.size(); ++i)
+      y[i] = (y[i] + double{op.table_factor} * row[i]) * op.factor;
+    return y;
+  }
+
+  Vector apply(const op::LayerGate& op, Vector x) {
+    const auto size = std::ssize(x);
+    const auto own = results_[node_->branch].begin() + node_->layer * size;
+    x.insert(x.end(), own, own + size);
+    return apply(op::Gate{op.activation}, x);
+  }
+
+  Vector apply(const op::Rescale& op, const Vector& x) {
+    return apply(op::Scale{values_of(op.factor)[0]}, x);
   }
 
   static Vector apply(const op::Scale& op, Vector x) {
@@ -244,15 +278,17 @@ class ScalarModel {
   }
 
   /// Of each run of x that is as long as the weight. With no weight, it changes nothing.
-  Vector normalise(Vector x, const Norm& norm) {
-    if (!norm.present()) return x;
-    const std::span<const float> weights = values_of(norm.weight);
+  Vector normalise(const Vector& x, const Norm& norm) {
+    return norm.present() ? normalise(x, values_of(norm.weight), norm.offset, norm.epsilon) : x;
+  }
+
+  [[nodiscard]] Vector normalise(Vector x, std::span<const float> weights, double offset,
+                                 double epsilon) const {
     for (size_t first = 0; first < x.size(); first += weights.size()) {
       const std::span run = std::span(x).subspan(first, weights.size());
       const double squares = std::inner_product(run.begin(), run.end(), run.begin(), 0.0);
-      const double rms = std::sqrt(squares / static_cast<double>(run.size()) + norm.epsilon);
-      for (size_t i = 0; i < run.size(); ++i)
-        run[i] = round(run[i] / rms * (double{norm.offset} + weights[i]));
+      const double rms = std::sqrt(squares / static_cast<double>(run.size()) + epsilon);
+      for (size_t i = 0; i < run.size(); ++i) run[i] = round(run[i] / rms * (offset + weights[i]));
     }
     return x;
   }
@@ -301,7 +337,7 @@ class ScalarModel {
   const Graph& graph_;
   Precision precision_;
   std::vector<Vector> results_;  // by node
-  std::map<const Node*, Cache> caches_;
+  std::map<int, Cache> caches_;  // by layer
   std::map<const Node*, Recurrence> recurrences_;
   std::map<const Tensor*, std::vector<float>> tensors_;
   const Node* node_ = nullptr;

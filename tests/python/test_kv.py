@@ -88,7 +88,7 @@ def test_bad_input_is_named(call, message):
     [
         (["-ctk", "q4_0"], "cache_type_k is 'q4_0'"),
         (["-ctv-cpu", "30-80:turbo3"], "'80' is no layer of this model"),
-        (["--kv-cache-dtype", "turbo4", "--hf-overrides", '{"head_dim": 320}'], "not 320"),
+        (["--kv-cache-dtype", "turbo4", "--hf-overrides", '{"head_dim": 640}'], "not 640"),
     ],
 )
 def test_a_bad_type_is_refused_before_any_weight_loads(flags, message):

@@ -37,6 +37,8 @@ inline constexpr std::array kExpertCheckpoints{
 /// With recurrent layers. One more, "recurrent/qwen3_5_long", has 4,096 tokens.
 inline constexpr std::array kRecurrentCheckpoints{"recurrent/qwen3_5", "recurrent/qwen3_5_moe",
                                                   "recurrent/qwen3_next"};
+inline constexpr std::array kGemma4Checkpoints{"gemma4/gemma4", "gemma4/gemma4_moe",
+                                               "gemma4/gemma4_small"};
 
 inline std::string checkpoint_path(const std::string& name) {
   return LONGWAVE_TEST_DATA "/" + name;

@@ -39,6 +39,11 @@ Run run_from(std::span<const Row> rows, int first) {
   return {.first_row = first, .rows = end - first};
 }
 
+/// The buffer is sized for the largest head, but the kernel packs a layer's by its own size.
+float* of_query(Buffer<float>& buffer, size_t query, HeadLayout layout) {
+  return buffer[0] + query * layout.stride();
+}
+
 /// One head of a row's queries or keys, with any norm of its own and RoPE, times `scale`.
 void rotate_head(const Workspace& work, const Layer& layer, int row, int head, float scale,
                  float* out) {
@@ -60,6 +65,18 @@ void rotate_head(const Workspace& work, const Layer& layer, int row, int head, f
     out[i] = low * cosines[i] - high * sines[i];
     out[half + i] = high * cosines[i] + low * sines[i];
   }
+}
+
+/// One head of a row's values, in the projection or, with a norm, in `room`.
+const float* value_head(const Workspace& work, const AttentionSpec& spec, int row, int kv_head,
+                        float* room) {
+  const int size = spec.head_dim;
+  const float* value = work.projected[row] + ptrdiff_t{spec.heads + spec.kv_heads + kv_head} * size;
+  if (!spec.normalises_values) return value;
+  const float scale =
+      inverse_rms(sum_of_squares(value, size), spec.norm.key_size, spec.norm.epsilon);
+  for (int i = 0; i < size; ++i) room[i] = value[i] * scale;
+  return room;
 }
 
 float query_scale(const AttentionSpec& spec, int position) {
@@ -86,7 +103,7 @@ void write_attended(Workspace& work, const Layer& layer, int row, int head, std:
     const float* gates = work.projected[row] + layer.spec.qkv_width() + first;
     for (size_t i = 0; i < sums.size(); ++i) sums[i] *= sigmoid(gates[i]);
   }
-  work.attended.write(row, first, sums);
+  work.attended.of(layer.spec.query_width()).write(row, first, sums);
 }
 
 /// Solves `whole` a dequantised page at a time. A run's rows share a page, so they agree on which
@@ -96,8 +113,9 @@ void attend_compressed(Workspace& work, Scratch& scratch, const Attention& whole
   const size_t queries = whole.last_page_lengths.size();
   const size_t size = whole.layout.head_dim;
   for (size_t query = 0; query < queries; ++query) {
-    if (work.cache.rotated(layer, kv::kKeys)) kv::rotate({scratch.queries[query], size});
-    std::fill_n(scratch.sums[query], size, 0.0F);
+    if (work.cache.rotated(layer, kv::kKeys))
+      kv::rotate({of_query(scratch.queries, query, whole.layout), size});
+    std::fill_n(of_query(scratch.sums, query, whole.layout), size, 0.0F);
     whole.maxima[query] = -INFINITY;
     whole.totals[query] = 0;
   }
@@ -126,18 +144,20 @@ void attend_compressed(Workspace& work, Scratch& scratch, const Attention& whole
       const float added = std::exp(scratch.page_maxima[query] - maximum);
       whole.maxima[query] = maximum;
       whole.totals[query] = whole.totals[query] * earlier + scratch.page_totals[query] * added;
-      float* sums = scratch.sums[query];
+      float* sums = of_query(scratch.sums, query, whole.layout);
       for (size_t i = 0; i < size; ++i)
-        sums[i] = sums[i] * earlier + scratch.page_sums[query][i] * added;
+        sums[i] = sums[i] * earlier + of_query(scratch.page_sums, query, whole.layout)[i] * added;
     }
   }
   if (!work.cache.rotated(layer, kv::kValues)) return;
-  for (size_t query = 0; query < queries; ++query) kv::unrotate({scratch.sums[query], size});
+  for (size_t query = 0; query < queries; ++query)
+    kv::unrotate({of_query(scratch.sums, query, whole.layout), size});
 }
 
 void attend_split(Workspace& work, Scratch& scratch, const Layer& layer, Run run, int kv_head,
                   int split) {
   const AttentionSpec& spec = layer.spec;
+  const HeadLayout layout{spec.head_dim};
   const int group = spec.group_heads();
   const int queries = run.rows * group;
   const Row& leader = work.rows[run.first_row];
@@ -153,14 +173,14 @@ void attend_split(Workspace& work, Scratch& scratch, const Layer& layer, Run run
   for (int query = 0; query < queries; ++query) {
     const int position = work.rows[row_of(query)].position;
     rotate_head(work, layer, row_of(query), head_of(query), query_scale(spec, position),
-                scratch.queries[query]);
-    scratch.shifts[query] = centring_shift(work, layer, kv_head, scratch.queries[query]);
+                of_query(scratch.queries, query, layout));
+    scratch.shifts[query] =
+        centring_shift(work, layer, kv_head, of_query(scratch.queries, query, layout));
     scratch.lengths[query] = split + 1 < splits ? kPageTokens : position % kPageTokens + 1;
     scratch.unseen[query] = std::max(0, position + 1 - spec.window - first_page * kPageTokens);
   }
   const int32_t* table = work.cache.page_table(spec.kv_group, leader.slot);
-  const Attention problem{.layout = {spec.head_dim},
-
+  const Attention problem{.layout = layout,
                           .head = work.cache.head(0, layer.index, kv_head),
                           .page_stride = work.cache.page_stride(layer.index),
                           .pages = {table + first_page, table + page_of(split + 1)},
@@ -182,12 +202,12 @@ void attend_split(Workspace& work, Scratch& scratch, const Layer& layer, Run run
                           .total = scratch.totals[query]};
     if (splits == 1) {
       write_attended(work, layer, row_of(query), head_of(query),
-                     std::span(scratch.sums[query], spec.head_dim), partial);
+                     std::span(of_query(scratch.sums, query, layout), spec.head_dim), partial);
       continue;
     }
     const int pair = row_of(query) * spec.heads + head_of(query);
     work.partials[pair][split] = partial;
-    std::copy_n(scratch.sums[query], spec.head_dim,
+    std::copy_n(of_query(scratch.sums, query, layout), spec.head_dim,
                 work.partial_sums[pair] + static_cast<ptrdiff_t>(split) * spec.head_dim);
   }
 }
@@ -238,7 +258,7 @@ void run_append(const Task& task, Workspace& work, Scratch& scratch) {
     float* key = scratch.queries[0];
     rotate_head(work, layer, row, spec.heads + kv_head, 1, key);
     const size_t size = spec.head_dim;
-    const float* value = work.projected[row] + (spec.heads + spec.kv_heads + kv_head) * size;
+    const float* value = value_head(work, spec, row, kv_head, scratch.sums[0]);
     if (!work.cache.plain(layer.index)) {
       work.cache.append(work.rows[row], layer.index, kv_head, kv::kKeys, {key, size});
       std::copy_n(value, size, key);

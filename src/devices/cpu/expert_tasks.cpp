@@ -15,7 +15,7 @@ std::span<const std::byte* const> inputs_of(const Job& job, const Workspace& wor
   for (size_t i = 0; i < choices.size(); ++i) {
     const Choice& choice = choices[i];
     scratch.expert_inputs[i] = job.op.operand == Operand::kNormed
-                                   ? work.normed.rows()[choice.row]
+                                   ? work.normed[job.op.view].rows()[choice.row]
                                    : work.expert_gated.rows()[choice.place];
     scratch.scales[i] = scratch.row_scales[choice.row];
   }
@@ -95,7 +95,8 @@ void count_experts(const Routing& routing, const Routes& routes, ExpertStats& st
 void run_experts(const Task& task, Workspace& work, Scratch& scratch) {
   const Job job(task, work);
   const auto rows = static_cast<int>(work.rows.size());
-  scratch.routes.choose(job.op.routing, job.weights.choice_bias, work.projected, rows);
+  scratch.routes.choose(job.op.routing, job.weights.choice_bias, work.projected, rows,
+                        job.weights.expert_scales);
   for (int row = 0; row < rows; ++row) scratch.row_scales[row] = input_scale(work, job.op, row);
   if (job.op.ending != Ending::kGated) return multiply_and_mix(job, work, scratch);
   if (task.first == 0) count_experts(job.op.routing, scratch.routes, work.expert_stats);

@@ -31,9 +31,26 @@ void multiply_gated(const Job& job, Workspace& work, Scratch& scratch) {
     for (int row = 0; row < std::ssize(work.rows); ++row) {
       const std::span values(scratch.panel[row], count);
       work.kernels.gate(values, scratch.up_panel[row], job.op.activation);
-      work.gated.write(row, first, values);
+      work.gated.of(job.op.outputs / 2).write(row, first, values);
     }
   });
+}
+
+/// `embedded` are some of the table's values. A task sums the squares of every layer that it
+/// touches.
+void set_layer_inputs(const Job& job, Workspace& work, int row, int first,
+                      std::span<const float> embedded) {
+  const std::vector<float>& norm = job.weights.branch_norm;
+  const auto size = static_cast<int>(norm.size());
+  const float* projected = work.projected[row];
+  float scale = 0;
+  for (int at = first; at < first + std::ssize(embedded); ++at) {
+    if (at == first || at % size == 0)
+      scale = inverse_rms(sum_of_squares(projected + at - at % size, size), size, job.op.epsilon);
+    work.layer_inputs[row][at] =
+        (projected[at] * scale * norm[at % size] + embedded[at - first] * job.op.table_factor) *
+        job.op.factor;
+  }
 }
 
 }  // namespace
@@ -42,11 +59,12 @@ void run_embed(const Task& task, Workspace& work, Scratch& scratch) {
   const Job job(task, work);
   const auto& table = std::get<Tensor>(job.weights.parts[0].values);
   for (int row = 0; row < std::ssize(work.rows); ++row) {
-    int64_t token = work.rows[row].token;
-    if (token == kLastSampled) token = std::max(work.last_sampled[work.rows[row].slot], 0);
+    const int64_t token = work.token_of(row);
     for_each_panel(task, kTileRows, job.op.outputs, [&](int first, int count) {
       const std::span values(scratch.panel[0], count);
       read_f32(table, token * table.cols + first, values);
+      if (job.op.ending == Ending::kLayerInputs)
+        return set_layer_inputs(job, work, row, first, values);
       for (float& value : values) value *= job.op.factor;
       set_residual(job, work, row, first, values);
     });
@@ -73,15 +91,22 @@ void run_gemm(const Task& task, Workspace& work, Scratch& scratch) {
 
 void run_add_norm(const Task& task, Workspace& work, Scratch& scratch) {
   const Job job(task, work);
+  const bool sums_two = job.op.ending == Ending::kBranch;
+  const Branch& branch = work.branches[sums_two ? 1 : 0];
+  const Branch& second = work.branches.back();
   for (size_t row = 0; row < work.rows.size(); ++row) {
-    scratch.scales[row] =
-        job.op.factor * norm_scale(work, work.branch_squares[row], job.op.epsilon);
+    scratch.scales[row] = job.op.factor * norm_scale(work, branch.squares[row], job.op.epsilon);
+    if (sums_two) scratch.row_scales[row] = norm_scale(work, second.squares[row], job.op.epsilon);
   }
   for_each_panel(task, kTileRows, job.op.outputs, [&](int first, int count) {
     for (size_t row = 0; row < work.rows.size(); ++row) {
       for (int i = 0; i < count; ++i) {
-        scratch.panel[row][i] =
-            work.branch[row][first + i] * scratch.scales[row] * job.weights.branch_norm[first + i];
+        scratch.panel[row][i] = branch.values[row][first + i] * scratch.scales[row] *
+                                job.weights.branch_norm[first + i];
+      }
+      for (int i = 0; sums_two && i < count; ++i) {
+        scratch.panel[row][i] += second.values[row][first + i] * scratch.row_scales[row] *
+                                 job.weights.second_norm[first + i];
       }
     }
     finish_hidden(job, first, count, work, scratch.panel);

@@ -85,19 +85,28 @@ void project(const Workspace& work, const Matrix& matrix, int first, int count,
 
 void set_residual(const Job& job, Workspace& work, int row, int first, std::span<float> values) {
   keep_with_squares(values, first, work.residual[row], work.squares[row]);
-  for (size_t i = 0; i < values.size(); ++i) values[i] *= job.weights.next_norm[first + i];
-  work.normed.write(row, first, values);
+  const float* residual = work.residual[row] + first;
+  for (size_t view = 0; view <= job.weights.more_norms.size(); ++view) {
+    const float* norm =
+        &(view == 0 ? job.weights.next_norm : job.weights.more_norms[view - 1])[first];
+    for (size_t i = 0; i < values.size(); ++i) values[i] = residual[i] * norm[i];
+    work.normed[view].write(row, first, values);
+  }
 }
 
 void finish_hidden(const Job& job, int first, int count, Workspace& work, Buffer<float>& panel) {
   for (int row = 0; row < std::ssize(work.rows); ++row) {
     const std::span values(panel[row], count);
     if (job.op.ending == Ending::kBranch) {
-      keep_with_squares(values, first, work.branch[row], work.branch_squares[row]);
+      Branch& branch = work.branches[job.op.branch];
+      keep_with_squares(values, first, branch.values[row], branch.squares[row]);
       continue;
     }
     const float* residual = work.residual[row] + first;
     for (int i = 0; i < count; ++i) values[i] += residual[i];
+    for (const float factor : job.weights.residual_factor) {
+      for (float& value : values) value *= factor;
+    }
     set_residual(job, work, row, first, values);
   }
 }
@@ -116,6 +125,11 @@ void finish_panel(const Job& job, Workspace& work, int first, int count, int row
   for (int row = 0; row < rows; ++row) {
     if (job.op.ending == Ending::kLogits) {
       write_logits(job, work, row, first, std::span(panel[row], count));
+    } else if (job.op.ending == Ending::kLayerGated) {
+      const std::span values(panel[row], count);
+      const int own = job.weights.stage->layer * job.op.outputs;
+      work.kernels.gate(values, work.layer_inputs[row] + own + first, job.op.activation);
+      work.gated.of(job.op.outputs).write(row, first, values);
     } else {
       std::copy_n(panel[row], count, work.projected[row] + first);
     }

@@ -115,7 +115,7 @@ class RecurrentHead {
     const std::span gates(own_.inputs.data(), size);
     std::copy_n(values_of(row) + spec_.value_width(), size, gates.begin());
     work_.kernels.gate(gates, result, kSilu);
-    work_.attended.write(row, head_ * size, gates);
+    work_.attended.of(spec_.value_width()).write(row, head_ * size, gates);
   }
 
   [[nodiscard]] const float* values_of(int row) const {

@@ -37,14 +37,14 @@ Routes::Routes(int max_rows, int max_experts)
       groups_(max_experts) {}
 
 void Routes::choose(const Routing& routing, std::span<const float> bias,
-                    const Buffer<float>& logits, int rows) {
+                    const Buffer<float>& logits, int rows, std::span<const float> scales) {
   std::ranges::fill(counts_, 0);
   for (int row = 0; row < rows; ++row) {
     score(routing, bias, std::span(logits[row], routing.experts));
     count_up(candidates_, routing.experts);
     if (routing.top_groups < routing.groups) keep_best_groups(routing);
     keep_best(candidates_, routing.top_k, keys_);
-    add_row(routing, row, routing.gates_shared ? sigmoid(logits[row][routing.experts]) : 1);
+    add_row(routing, row, routing.gates_shared ? sigmoid(logits[row][routing.experts]) : 1, scales);
   }
 }
 
@@ -85,7 +85,8 @@ void Routes::keep_best_groups(const Routing& routing) {
   });
 }
 
-void Routes::add_row(const Routing& routing, int row, float shared_weight) {
+void Routes::add_row(const Routing& routing, int row, float shared_weight,
+                     std::span<const float> scales) {
   float total = 1e-20F;  // Sigmoids may all be 0.
   for (const int expert : candidates_) total += scores_[expert];
   const float scale = routing.renormalises ? routing.factor / total : routing.factor;
@@ -93,7 +94,8 @@ void Routes::add_row(const Routing& routing, int row, float shared_weight) {
   const auto add = [&](int expert, float weight) {
     choices_[expert][counts_[expert]++] = {row, place++, weight};
   };
-  for (const int expert : candidates_) add(expert, scores_[expert] * scale);
+  for (const int expert : candidates_)
+    add(expert, scores_[expert] * scale * (scales.empty() ? 1 : scales[expert]));
   for (int expert = routing.experts; expert < routing.all_experts(); ++expert)
     add(expert, shared_weight);
 }

@@ -20,10 +20,10 @@ class Routes {
  public:
   Routes(int max_rows, int max_experts);
 
-  /// `bias` is op::Experts::choice_bias, or empty. A row's choices depend on its own logits alone,
-  /// and are distinct experts even if those are NaN.
+  /// `bias` and `scales` are as in op::Experts, or empty. A row's choices depend on its own logits
+  /// alone, and are distinct experts even if those are NaN.
   void choose(const Routing& routing, std::span<const float> bias, const Buffer<float>& logits,
-              int rows);
+              int rows, std::span<const float> scales = {});
 
   /// In the order of the rows.
   [[nodiscard]] std::span<const Choice> of(int expert) const {
@@ -33,7 +33,7 @@ class Routes {
  private:
   void score(const Routing& routing, std::span<const float> bias, std::span<const float> logits);
   void keep_best_groups(const Routing& routing);
-  void add_row(const Routing& routing, int row, float shared_weight);
+  void add_row(const Routing& routing, int row, float shared_weight, std::span<const float> scales);
 
   Buffer<Choice> choices_;  // [expert][choice]
   std::vector<size_t> counts_;

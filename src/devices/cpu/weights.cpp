@@ -106,7 +106,11 @@ class Loader {
                           .query_norm = factors(stage.query_norm),
                           .key_norm = factors(stage.key_norm),
                           .sinks = values_of(stage.sinks),
-                          .choice_bias = values_of(stage.choice_bias)};
+                          .choice_bias = values_of(stage.choice_bias),
+                          .expert_scales = values_of(stage.expert_scales),
+                          .second_norm = factors(stage.second_norm),
+                          .residual_factor = values_of(stage.residual_factor)};
+      for (const Norm& norm : stage.more_norms) loaded.more_norms.push_back(factors(norm));
       if (!stage.next_norm.present()) loaded.next_norm.assign(program_.hidden, 1);
       const bool routed = stage.kind == TaskKind::kGemm && program_.ops[stage.op].routing.present();
       for (const Fused& fused : matrices_of(program_, stage))
@@ -207,7 +211,9 @@ class Loader {
     const Tensor& weight = part.weight;
     Matrix result{static_cast<int>(weight.rows), static_cast<int>(weight.cols), {}, {}};
     if (stage.kind == TaskKind::kEmbed) {
-      result.values = embedding_ = copy_of(weight);
+      const Tensor table = copy_of(weight);
+      if (&stage == &program_.stages.front()) embedding_ = table;
+      result.values = table;
       return result;
     }
     result.bias.resize(weight.rows);
@@ -250,9 +256,11 @@ class Loader {
 WeightBytes weight_bytes(const Program& program) {
   WeightBytes bytes;
   for (const Stage& stage : program.stages) {
-    int64_t vectors = held_bytes(stage.sinks) + held_bytes(stage.choice_bias);
-    for (const Norm* norm :
-         {&stage.branch_norm, &stage.next_norm, &stage.query_norm, &stage.key_norm}) {
+    int64_t vectors = held_bytes(stage.sinks) + held_bytes(stage.choice_bias) +
+                      held_bytes(stage.expert_scales) + held_bytes(stage.residual_factor);
+    for (const Norm& norm : stage.more_norms) vectors += held_bytes(norm.weight);
+    for (const Norm* norm : {&stage.branch_norm, &stage.second_norm, &stage.next_norm,
+                             &stage.query_norm, &stage.key_norm}) {
       vectors += held_bytes(norm->weight);
     }
     for (const Tensor& tensor : stage.recurrent.tensors()) vectors += held_bytes(tensor);
@@ -261,7 +269,7 @@ WeightBytes weight_bytes(const Program& program) {
     for (const Fused& fused : matrices_of(program, stage)) {
       const int64_t size = fused.bytes();
       if (stage.kind == TaskKind::kEmbed) {
-        bytes.total += program.tied() ? 0 : size;
+        bytes.total += program.tied() && &stage == &program.stages.front() ? 0 : size;
         continue;
       }
       fused.count(size, bytes);

@@ -34,6 +34,8 @@ struct StageWeights {
   std::vector<float> late_bias{};  ///< Follows the sum over the ranks; the part's is then zeros.
   std::vector<float> branch_norm{}, next_norm{}, query_norm{}, key_norm{};
   std::vector<float> sinks{}, choice_bias{};
+  std::vector<float> expert_scales{}, second_norm{}, residual_factor{};
+  std::vector<std::vector<float>> more_norms{};
   RecurrentWeights recurrent{};  ///< Of kRecur, whose parts give its rates and its decays.
 };
 

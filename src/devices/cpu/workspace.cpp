@@ -43,9 +43,9 @@ int most_choices(const Program& program) {
   return most(program.ops, [](const TiledOp& op) { return op.routing.experts_per_row(); });
 }
 
-int most_channels(const Program& program, bool of_experts) {
+int most_expert_channels(const Program& program) {
   return most(program.ops, [&](const TiledOp& op) {
-    return op.ending == Ending::kGated && op.routing.present() == of_experts ? op.outputs / 2 : 0;
+    return op.ending == Ending::kGated && op.routing.present() ? op.outputs / 2 : 0;
   });
 }
 
@@ -61,6 +61,14 @@ void Activations::write(int row, int first, std::span<const float> values) {
     narrow_(values, reinterpret_cast<uint16_t*>(bytes_[row]) + first);
   } else {
     std::memcpy(bytes_[row] + first * sizeof(float), values.data(), values.size_bytes());
+  }
+}
+
+ActivationsByWidth::ActivationsByWidth(const Program& program, Operand operand, int rows, bool bf16,
+                                       const Kernels& kernels) {
+  for (const TiledOp& op : program.ops) {
+    if (op.operand == operand && !op.routing.present())
+      buffers_.try_emplace(op.inputs, rows, op.inputs, bf16, kernels);
   }
 }
 
@@ -118,16 +126,11 @@ Workspace::Workspace(const Graph& graph, const Program& fused, Weights loaded,
       output_rows(limits.max_rows),
       residual(limits.max_rows, program.hidden),
       squares(limits.max_rows, ceil_div(program.hidden, kTileRows)),
-      branch(limits.max_rows, program.hidden),
-      branch_squares(limits.max_rows, ceil_div(program.hidden, kTileRows)),
       projected(limits.max_rows, widest_result(program, Ending::kProjected)),
-      normed(limits.max_rows, program.hidden, bf16_inputs, kernels),
-      attended(limits.max_rows,
-               std::max(most(program.attentions, &AttentionSpec::query_width),
-                        most(program.recurrences, &DeltaNetSpec::value_width)),
-               bf16_inputs, kernels),
-      gated(limits.max_rows, most_channels(program, false), bf16_inputs, kernels),
-      expert_gated(limits.max_rows * most_choices(program), most_channels(program, true),
+      layer_inputs(limits.max_rows, widest_result(program, Ending::kLayerInputs) + kMaxLanes),
+      attended(program, Operand::kAttended, limits.max_rows, bf16_inputs, kernels),
+      gated(program, Operand::kGated, limits.max_rows, bf16_inputs, kernels),
+      expert_gated(limits.max_rows * most_choices(program), most_expert_channels(program),
                    bf16_inputs, kernels),
       partials(
           static_cast<size_t>(limits.max_rows) * most(program.attentions, &AttentionSpec::heads),
@@ -140,17 +143,28 @@ Workspace::Workspace(const Graph& graph, const Program& fused, Weights loaded,
       logprobs(limits.max_rows) {
   for (const AttentionSpec& spec : program.attentions)
     rotations.emplace_back(limits.max_rows, spec.head_dim);
+  for (int view = 0; view <= most(program.ops, &TiledOp::view); ++view)
+    normed.emplace_back(limits.max_rows, program.hidden, bf16_inputs, kernels);
+  for (int branch = 0; branch <= most(program.ops, &TiledOp::branch); ++branch) {
+    branches.push_back({Buffer<float>(limits.max_rows, program.hidden),
+                        Buffer<float>(limits.max_rows, squares.stride())});
+  }
+}
+
+int32_t Workspace::token_of(int row) const {
+  const Row& own = rows[row];
+  return own.token == kLastSampled ? std::max(last_sampled[own.slot], 0) : own.token;
 }
 
 const Activations& Workspace::operand(const TiledOp& op) const {
-  if (op.operand == Operand::kNormed) return normed;
-  return op.operand == Operand::kAttended ? attended : gated;
+  if (op.operand == Operand::kNormed) return normed[op.view];
+  return (op.operand == Operand::kAttended ? attended : gated).of(op.inputs);
 }
 
 void Workspace::begin_step(std::span<const Row> step_rows, std::span<const Output> step_outputs) {
   rows = step_rows;
   outputs = step_outputs;
-  for (size_t i = 0; i < outputs.size(); ++i) output_rows[i] = normed.rows()[outputs[i].row];
+  for (size_t i = 0; i < outputs.size(); ++i) output_rows[i] = normed[0].rows()[outputs[i].row];
 
   for (size_t op = 0; op < rotations.size(); ++op) {
     const Rope& rope = program.attentions[op].rope;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -41,6 +42,25 @@ class Activations {
   decltype(Kernels::narrow) narrow_;
   Buffer<std::byte> bytes_;
   std::vector<const std::byte*> starts_;
+};
+
+/// Activations of each width that a program's GEMMs read as one operand. With one buffer for all, a
+/// narrow GEMM would find a wide one's values in its padding.
+class ActivationsByWidth {
+ public:
+  ActivationsByWidth(const Program& program, Operand operand, int rows, bool bf16,
+                     const Kernels& kernels);
+
+  [[nodiscard]] Activations& of(int width) { return buffers_.at(width); }
+  [[nodiscard]] const Activations& of(int width) const { return buffers_.at(width); }
+
+ private:
+  std::map<int, Activations> buffers_;
+};
+
+/// A branch that waits for its norm.
+struct Branch {
+  Buffer<float> values, squares;
 };
 
 /// For one head of a recurrent layer.
@@ -89,6 +109,8 @@ struct Workspace {
 
   [[nodiscard]] const Activations& operand(const TiledOp& op) const;
 
+  [[nodiscard]] int32_t token_of(int row) const;
+
   /// Sets what the tasks read of the step. The spans must outlive it.
   void begin_step(std::span<const Row> step_rows, std::span<const Output> step_outputs);
 
@@ -108,8 +130,10 @@ struct Workspace {
   std::vector<Buffer<float>> rotations;  ///< For each attention operator: [row, cosines then sines]
   std::vector<const std::byte*> output_rows;  ///< Of `normed`.
 
-  Buffer<float> residual, squares, branch, branch_squares, projected;
-  Activations normed, attended, gated;
+  Buffer<float> residual, squares, projected, layer_inputs;
+  std::vector<Branch> branches;     ///< By TiledOp::branch.
+  std::vector<Activations> normed;  ///< By TiledOp::view.
+  ActivationsByWidth attended, gated;
   Activations expert_gated;     ///< By Choice::place.
   Buffer<Partial> partials;     ///< [row * heads + head, split]
   Buffer<float> partial_sums;   ///< [row * heads + head, split * head_dim]
