@@ -109,7 +109,7 @@ def add_unused(folder, extras):
 
 @torch.no_grad()
 def main():
-    for seed, (name, (config, tokens)) in enumerate(CONFIGS.items()):
+    for seed, (name, (config, tokens)) in enumerate(CONFIGS.items(), start=3):
         torch.manual_seed(seed)
         folder = Path(__file__).parent / "recurrent" / name
         write_model(folder, config, slow_decays)

@@ -42,8 +42,8 @@ TEST(LayerTypes, ThatMakeNoSenseAreRefusedByName) {
     EXPECT_THAT(attempt, testing::ThrowsMessage<std::invalid_argument>(testing::AllOf(
                              testing::HasSubstr("cache_type_k"), testing::HasSubstr(reason))));
   }
-  EXPECT_THAT([] { parse("turbo4", 1, 320); },
-              testing::ThrowsMessage<std::invalid_argument>(testing::HasSubstr("not 320")));
+  EXPECT_THAT([] { parse("turbo4", 1, 640); },
+              testing::ThrowsMessage<std::invalid_argument>(testing::HasSubstr("not 640")));
 }
 
 TEST(Scheme, CountsPagesAndExactRings) {

@@ -61,6 +61,14 @@ def test_processes_divide_experts_and_count_them(mpirun):
     assert json.loads(done.stdout)["distinct_experts"] == 2
 
 
+@pytest.mark.parametrize("name", ["recurrent/qwen3_5", "gemma4/gemma4"])
+def test_processes_divide_recurrent_layers_and_heads_of_two_sizes(mpirun, name):
+    flags = ["generate", DATA / name, *GENERATE[2:], *PROMPTS, "-ctk", "q8_0"]
+    done = finished(mpirun(2, *flags, "--tensor-parallel", 2, "--json"))
+    assert done.returncode == 0, done.stderr
+    assert tokens_of(map(json.loads, done.stdout.splitlines())) == tokens_of(records(*flags))
+
+
 def test_real_weights_under_mpirun(mpirun, real_model):
     flags = ["--device", "cpu", "--temperature", 0, "--max-new-tokens", 8, "-tp", 3]
     question = "What is the capital of France?"

@@ -172,12 +172,6 @@ std::string unsupported(const Graph& graph) {
 Graph with_kernel_heads(const Graph& graph) {
   if (const std::string reason = unsupported(graph); !reason.empty())
     throw std::invalid_argument(reason);
-  return with_padded_heads(graph);
-}
-
-Graph with_padded_heads(const Graph& graph) {
-  if (const std::string reason = unsupported_heads(graph); !reason.empty())
-    throw std::invalid_argument(reason);
   return pad_heads(graph, kernels::kernel_head_dim(largest_head(graph)));
 }
 

@@ -11,10 +11,8 @@ namespace longwave::gpu {
 /// Why the kernels cannot run this model; empty if they can.
 std::string unsupported(const Graph& graph);
 
-/// With its heads padded to a size that has kernels. Throws std::invalid_argument if none is as
-/// large.
-Graph with_padded_heads(const Graph& graph);
-/// The same, but it throws for any model that is unsupported.
+/// With its heads padded to a size that has kernels. Throws std::invalid_argument for a model that
+/// is unsupported.
 Graph with_kernel_heads(const Graph& graph);
 
 /// How many splits attention to one row's context may have.
