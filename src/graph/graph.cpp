@@ -5,6 +5,14 @@
 #include <utility>
 
 namespace longwave {
+namespace {
+
+bool caches(const Node& node) {
+  const auto* attention = node.as<op::Attention>();
+  return attention != nullptr && !attention->spec.borrows;
+}
+
+}  // namespace
 
 std::vector<float> Norm::factors() const {
   std::vector<float> values(weight.elements());
@@ -33,7 +41,23 @@ bool Graph::has_experts() const {
 std::vector<AttentionSpec> Graph::attention_layers() const {
   std::vector<AttentionSpec> specs;
   for (const Node& node : nodes) {
-    if (const auto* attention = node.as<op::Attention>()) specs.push_back(attention->spec);
+    if (caches(node)) specs.push_back(node.as<op::Attention>()->spec);
+  }
+  return specs;
+}
+
+std::vector<int> Graph::cached_layers() const {
+  std::vector<int> cached;
+  for (const Node& node : nodes) {
+    if (caches(node)) cached.push_back(node.layer);
+  }
+  return cached;
+}
+
+std::vector<DeltaNetSpec> Graph::recurrent_layers() const {
+  std::vector<DeltaNetSpec> specs;
+  for (const Node& node : nodes) {
+    if (const auto* recurrent = node.as<op::DeltaNet>()) specs.push_back(recurrent->spec);
   }
   return specs;
 }
@@ -57,12 +81,24 @@ std::vector<Tensor> Graph::tensors() const {
       keep(attention->key_norm.weight);
       keep(attention->sinks);
     }
+    if (const auto* recurrent = node.as<op::DeltaNet>())
+      std::ranges::for_each(recurrent->tensors(), keep);
     if (const auto* linear = node.as<op::Linear>()) keep_parts(linear->parts);
     if (const auto* experts = node.as<op::Experts>()) {
       keep(experts->choice_bias);
       keep_parts(experts->gate_up);
       keep_parts(experts->down);
+      keep(experts->scales);
     }
+    if (const auto* sum = node.as<op::NormedSum>()) {
+      keep(sum->input_norm.weight);
+      keep(sum->branch_norm.weight);
+    }
+    if (const auto* inputs = node.as<op::LayerInputs>()) {
+      keep(inputs->table);
+      keep(inputs->norm.weight);
+    }
+    if (const auto* rescale = node.as<op::Rescale>()) keep(rescale->factor);
   }
   return all;
 }

@@ -1,8 +1,10 @@
 #include "graph/heads.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <numeric>
-#include <span>
+#include <ranges>
 #include <vector>
 
 namespace longwave {
@@ -35,7 +37,7 @@ void rearrange_queries_and_keys(Graph& graph, Value value, const Features& featu
   auto& attention = std::get<op::Attention>(graph.nodes[value].op);
   const int head_dim = attention.spec.head_dim;
   auto& qkv = std::get<op::Linear>(graph.nodes[graph.nodes[value].input].op);
-  for (Projection& part : std::span(qkv.parts).first(2))
+  for (Projection& part : qkv.parts | std::views::take(2))
     rearrange_outputs(part, features, head_dim);
   rearrange_vector(attention.query_norm.weight, features, head_dim);
   rearrange_vector(attention.key_norm.weight, features, head_dim);
@@ -52,7 +54,8 @@ void pad_attention(Graph& graph, Value value, int head_dim) {
   Features in_order(head_dim, kZeros);
   std::iota(in_order.begin(), in_order.begin() + spec.head_dim, 0);
   Node& qkv = graph.nodes[graph.nodes[value].input];
-  rearrange_outputs(std::get<op::Linear>(qkv.op).parts[2], in_order, spec.head_dim);
+  for (Projection& part : std::get<op::Linear>(qkv.op).parts | std::views::drop(2))
+    rearrange_outputs(part, in_order, spec.head_dim);
   for (Node& reader : graph.nodes) {
     if (reader.input != value) continue;
     for (Projection& part : std::get<op::Linear>(reader.op).parts) {
@@ -60,7 +63,7 @@ void pad_attention(Graph& graph, Value value, int head_dim) {
     }
   }
 
-  qkv.width += (spec.heads + 2 * spec.kv_heads) * (head_dim - spec.head_dim);
+  qkv.width = qkv.width / spec.head_dim * head_dim;
   spec.head_dim = head_dim;
   spec.rope.inverse_frequencies.resize(head_dim / 2);
   graph.nodes[value].width = spec.query_width();
@@ -87,6 +90,18 @@ Graph pad_heads(Graph graph, int head_dim) {
     const auto* attention = graph.nodes[value].as<op::Attention>();
     if (attention != nullptr && attention->spec.head_dim < head_dim)
       pad_attention(graph, value, head_dim);
+  }
+  return graph;
+}
+
+Graph round_heads_up(Graph graph) {
+  constexpr unsigned kLeast = 64;
+  for (Value value = 0; value < std::ssize(graph.nodes); ++value) {
+    const auto* attention = graph.nodes[value].as<op::Attention>();
+    if (attention == nullptr) continue;
+    const unsigned size = attention->spec.head_dim;
+    if (const unsigned padded = std::max(kLeast, std::bit_ceil(size)); padded > size)
+      pad_attention(graph, value, static_cast<int>(padded));
   }
   return graph;
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/heads.hpp"
+#include "models/delta_net_tensors.hpp"
 #include "models/rope.hpp"
 
 namespace longwave {
@@ -20,6 +21,7 @@ constexpr int kMaxVocab = 1 << 24;
 
 constexpr const char* kFull = "full_attention";
 constexpr const char* kSliding = "sliding_attention";
+constexpr const char* kLinear = "linear_attention";
 
 AttentionSpec read_heads(const Fields& fields, int hidden) {
   AttentionSpec spec;
@@ -39,14 +41,26 @@ AttentionSpec read_heads(const Fields& fields, int hidden) {
   return spec;
 }
 
-void check_layer_types(const Fields& fields) {
+void check_layer_types(const Fields& fields, const Family& family) {
   if (fields.has("layer_types") && !fields.raw("layer_types").is_array()) {
     fields.reject("layer_types", "; it must be a list");
   }
   for (const Json& type : fields.raw("layer_types")) {
-    if (type == kFull || type == kSliding) continue;
+    if (type == kFull || type == (family.recurrent ? kLinear : kSliding)) continue;
     fields.reject("layer_types", "; layers of type " + quote(type) + " are not supported");
   }
+}
+
+/// A checkpoint has each head's gate after its query.
+void move_gates_last(const AttentionSpec& spec, std::vector<Projection>& parts) {
+  const Projection both = parts[0];
+  const auto half = [&](int first) {
+    const std::vector<int32_t> places = runs(first, spec.head_dim, 2 * spec.head_dim, spec.heads);
+    return Projection{both.weight.select_rows(places),
+                      both.bias.present() ? both.bias.select_cols(places) : Tensor{}};
+  };
+  parts[0] = half(0);
+  parts.push_back(half(spec.head_dim));
 }
 
 }  // namespace
@@ -61,12 +75,17 @@ Builder::Builder(const Config& config, TensorSource source, int max_seq_length)
   graph_.hidden = fields_.integer("hidden_size", 1, kMaxWidth);
   graph_.vocab = fields_.integer("vocab_size", 1, kMaxVocab);
   graph_.max_positions = config_positions_;
-  check_layer_types(fields_);
+  check_layer_types(fields_, config.family());
 }
 
 AttentionSpec Builder::spec_with(const Fields& rope, double default_base, QkNorm::Scope qk_norm) {
-  AttentionSpec spec = read_heads(fields_, graph_.hidden);
-  if (!partial_rope_ && rope.positive("partial_rotary_factor", 1) != 1) {
+  Json heads = amended_heads_;
+  for (const char* key : {"num_attention_heads", "num_key_value_heads", "head_dim"}) {
+    if (!heads.contains(key) && fields_.has(key)) heads[key] = fields_.raw(key);
+  }
+  AttentionSpec spec = read_heads(fields_.with(heads), graph_.hidden);
+  if (!partial_rope_ && rope.raw("rope_type") != "proportional" &&
+      rope.positive("partial_rotary_factor", 1) != 1) {
     rope.reject("partial_rotary_factor", "; this family turns the whole of each head");
   }
   ResolvedRope resolved =
@@ -94,7 +113,7 @@ AttentionSpec Builder::attention_spec(QkNorm::Scope qk_norm) {
 AttentionSpec Builder::full_attention_spec(QkNorm::Scope qk_norm) {
   const Fields rope = fields_.object("rope_parameters");
   // Fields beside the entries can only be overrides, so they win.
-  Json merged = rope.raw(kFull).is_object() ? rope.raw(kFull) : Json::object();
+  Json merged = rope.raw(kFull).is_object() ? rope.raw(kFull) : assumed_rope_;
   merged.update(fields_.raw("rope_parameters"));
   return spec_with(rope.with(merged), fields_.positive("rope_theta"), qk_norm);
 }
@@ -110,13 +129,29 @@ int Builder::window() const {
 }
 
 bool Builder::slides(int layer, bool by_default) const {
+  return has_type(layer, kSliding, by_default);
+}
+
+bool Builder::recurs(int layer, bool by_default) const {
+  return has_type(layer, kLinear, by_default);
+}
+
+bool Builder::sparse(int layer) const {
+  const int period = fields_.integer("decoder_sparse_step", 1, kMaxPositions, 1);
+  const Json& dense_layers = fields_.raw("mlp_only_layers");
+  if (!dense_layers.is_array() || !std::ranges::all_of(dense_layers, &Json::is_number_integer))
+    fields_.reject("mlp_only_layers", "; it must be a list of layers");
+  return (layer + 1) % period == 0 && std::ranges::count(dense_layers, Json(layer)) == 0;
+}
+
+bool Builder::has_type(int layer, const char* type, bool by_default) const {
   if (!fields_.has("layer_types")) return by_default;
   const Json& types = fields_.raw("layer_types");
   if (layer >= std::ssize(types)) {
     fields_.reject("layer_types",
                    "; it must list all " + std::to_string(graph_.layers) + " layers");
   }
-  return types[layer] == kSliding;
+  return types[layer] == type;
 }
 
 Activation Builder::activation(const std::string& key) const {
@@ -126,7 +161,7 @@ Activation Builder::activation(const std::string& key) const {
   fields_.reject(key, "; only silu and gelu_pytorch_tanh are supported");
 }
 
-Routing Builder::routing(int default_experts) const {
+Routing Builder::routing(int default_experts, const char* top_k_key) const {
   Routing routing{.experts = default_experts};
   const char* named = nullptr;
   for (const char* key : kExpertCountKeys) {
@@ -138,7 +173,7 @@ Routing Builder::routing(int default_experts) const {
     named = key;
     routing.experts = count;
   }
-  routing.top_k = fields_.integer("num_experts_per_tok", 1, routing.experts);
+  routing.top_k = fields_.integer(top_k_key, 1, routing.experts);
   return routing;
 }
 
@@ -156,14 +191,20 @@ Value Builder::layers(Value x, const std::function<Value(Value x, int layer)>& b
   return x;
 }
 
-Value Builder::add_node(Operator op, Value input, int width) {
-  return graph_.add({.op = std::move(op), .input = input, .width = width, .layer = layer_});
+Value Builder::add_node(Operator op, Value input, int width, Value branch) {
+  return graph_.add(
+      {.op = std::move(op), .input = input, .branch = branch, .width = width, .layer = layer_});
+}
+
+Tensor Builder::take_factors(const std::string& name, int size, float mean) {
+  Tensor factors = source_.take(prefix_ + name, {size});
+  factors.recipe.mean = mean;
+  return factors;
 }
 
 Norm Builder::take_norm(std::string_view name, int size) {
-  Norm norm{source_.take(prefix_ + std::string(name) + ".weight", {size}), epsilon_, norm_offset_};
-  norm.weight.recipe.mean -= norm_offset_;  // A synthetic norm stays near one.
-  return norm;
+  return {take_factors(std::string(name) + ".weight", size, 1 - norm_offset_), epsilon_,
+          norm_offset_};
 }
 
 Projection Builder::take_projection(std::string_view name, int outputs, int inputs, bool has_bias) {
@@ -207,20 +248,37 @@ Value Builder::norm(Value x, std::string_view name) {
   return add_node(op::RmsNorm{take_norm(name, hidden())}, x, hidden());
 }
 
-Value Builder::attention(Value x, const AttentionSpec& spec, Layout layout) {
+Value Builder::project_heads(Value x, const AttentionSpec& spec, Layout layout) {
+  if (spec.borrows) {
+    // Checkpoints may hold these, though nothing reads them.
+    for (const char* name : {"k_proj.", "v_proj.", "k_norm."})
+      pass_over(prefix_ + "self_attn." + name);
+    return linear_in(x, "queries", {{"self_attn.q_proj", spec.query_width()}}, nullptr, layout);
+  }
+  const char* values = layout.keys_as_values ? "self_attn.k_proj" : "self_attn.v_proj";
   const Value qkv = linear_in(x, "QKV",
-                              {{"self_attn.q_proj", spec.query_width()},
+                              {{"self_attn.q_proj", spec.query_width() + spec.gate_width()},
                                {"self_attn.k_proj", spec.kv_width()},
-                               {"self_attn.v_proj", spec.kv_width()}},
+                               {values, spec.kv_width()}},
                               "self_attn.qkv_proj", layout);
+  if (spec.gated) move_gates_last(spec, std::get<op::Linear>(graph_.nodes[qkv].op).parts);
+  return qkv;
+}
+
+Value Builder::attention(Value x, const AttentionSpec& spec, Layout layout) {
+  const Value qkv = project_heads(x, spec, layout);
   op::Attention attention{.spec = spec};
+  if (spec.borrows) {
+    const std::vector<int> cached = graph_.cached_layers();
+    attention.lender = static_cast<int>(std::ranges::find(cached, layout.lender) - cached.begin());
+  }
   // A window changes nothing until a sequence outgrows it.
   if (spec.window >= (max_seq_length_ > 0 ? max_seq_length_ : graph_.max_positions)) {
     attention.spec.window = kNoWindow;
   }
   if (spec.norm.scope != QkNorm::Scope::kNone) {
     attention.query_norm = take_norm("self_attn.q_norm", spec.norm.query_size);
-    attention.key_norm = take_norm("self_attn.k_norm", spec.norm.key_size);
+    if (!spec.borrows) attention.key_norm = take_norm("self_attn.k_norm", spec.norm.key_size);
   }
   if (layout.sinks) attention.sinks = source_.take(prefix_ + "self_attn.sinks", {spec.heads});
   const Value attended = add_node(std::move(attention), qkv, spec.query_width());
@@ -228,8 +286,20 @@ Value Builder::attention(Value x, const AttentionSpec& spec, Layout layout) {
   return linear_out(attended, "out", "self_attn.o_proj", layout);
 }
 
+Value Builder::delta_net(Value x, Activation activation, bool fused) {
+  op::DeltaNet recurrent{.spec = read_delta_net(fields_, activation)};
+  const DeltaNetSpec spec = recurrent.spec;
+  op::Linear projection{
+      "QKV/gate", take_delta_net(source_, prefix_ + "linear_attn.", hidden(), fused, recurrent)};
+  // This norm has no offset, whatever the others have.
+  recurrent.norm = {source_.take(prefix_ + "linear_attn.norm.weight", {spec.value_dim}), epsilon_};
+  const Value projected = add_node(std::move(projection), x, spec.projected_width());
+  return linear_out(add_node(std::move(recurrent), projected, spec.value_width()), "out",
+                    "linear_attn.out_proj", {});
+}
+
 Value Builder::gated_mlp(Value x, Activation activation, Layout layout) {
-  const int channels = fields_.integer("intermediate_size", 1, kMaxWidth);
+  const int channels = fields_.integer("intermediate_size", 1, kMaxWidth) * layout.widening;
   const Value gate_up =
       linear_in(x, "gate/up", {{"mlp.gate_proj", channels}, {"mlp.up_proj", channels}},
                 "mlp.gate_up_proj", layout);
@@ -240,18 +310,63 @@ Value Builder::gated_mlp(Value x, Activation activation, Layout layout) {
 Value Builder::experts(Value x, op::Experts mixture, const std::string& channels_key,
                        const ExpertLayout& layout) {
   const int channels = fields_.integer(channels_key, 1, kMaxWidth);
-  const Projection router = take_experts(source_, prefix_, hidden(), channels, layout, mixture);
-  const Value logits = add_node(op::Linear{"router", {router}, op::Linear::Sharding::kWhole}, x,
-                                mixture.routing.experts);
-  const Value mixed = add_node(std::move(mixture), x, hidden());
-  graph_.nodes[mixed].branch = logits;
-  return mixed;
+  op::Linear router{"router", take_experts(source_, prefix_, hidden(), channels, layout, mixture),
+                    op::Linear::Sharding::kWhole};
+  const Value logits = add_node(std::move(router), x, mixture.routing.logits());
+  return add_node(std::move(mixture), x, hidden(), logits);
+}
+
+Value Builder::normed_experts(Value residual, std::string_view norm_name, op::Experts mixture,
+                              const std::string& channels_key) {
+  const int channels = fields_.integer(channels_key, 1, kMaxWidth);
+  const int count = mixture.routing.experts;
+  const ExpertLayout layout{.router = "router.proj", .in_block = false};
+  op::Linear router{"router", take_experts(source_, prefix_, hidden(), channels, layout, mixture),
+                    op::Linear::Sharding::kWhole};
+  mixture.scales = take_factors("router.per_expert_scale", count);
+  const Value routed =
+      add_node(op::RmsNorm{{take_factors("router.scale", hidden()), epsilon_}}, residual, hidden());
+  const Value logits = scale(add_node(std::move(router), routed, count), 1 / std::sqrt(hidden()));
+  return add_node(std::move(mixture), norm(residual, norm_name), hidden(), logits);
+}
+
+Value Builder::normed_sum(Value first, std::string_view first_norm, Value second,
+                          std::string_view second_norm) {
+  return add_node(op::NormedSum{take_norm(second_norm, hidden()), take_norm(first_norm, hidden())},
+                  second, hidden(), first);
+}
+
+Value Builder::whole_linear(Value x, std::string_view name, const char* tensor, int outputs) {
+  const Projection part = take_projection(tensor, outputs, graph_.nodes[x].width, false);
+  return add_node(op::Linear{name, {part}, op::Linear::Sharding::kWhole}, x, outputs);
+}
+
+Value Builder::layer_inputs(Value embedded, int size) {
+  const int width = graph_.layers * size;
+  const int tokens = fields_.integer("vocab_size_per_layer_input", graph_.vocab, kMaxVocab);
+  const Value projected =
+      whole_linear(embedded, "layers' projection", "per_layer_model_projection", width);
+  return add_node(
+      op::LayerInputs{.table = source_.take("model.embed_tokens_per_layer.weight", {tokens, width}),
+                      .norm = take_norm("per_layer_projection_norm", size),
+                      .table_factor = std::sqrt(static_cast<float>(size)),
+                      .factor = std::sqrt(0.5F)},
+      scale(projected, 1 / std::sqrt(hidden())), width);
+}
+
+Value Builder::layer_input_mlp(Value x, Value inputs, Activation activation) {
+  const int size = graph_.nodes[inputs].width / graph_.layers;
+  const Value gate = whole_linear(x, "input gate", "per_layer_input_gate", size);
+  return whole_linear(add_node(op::LayerGate{activation}, gate, size, inputs), "input down",
+                      "per_layer_projection", hidden());
+}
+
+Value Builder::rescale(Value residual, std::string_view name) {
+  return add_node(op::Rescale{take_factors(std::string(name), 1)}, residual, hidden());
 }
 
 Value Builder::add(Value residual, Value branch) {
-  const Value sum = add_node(op::Add{}, residual, hidden());
-  graph_.nodes[sum].branch = branch;
-  return sum;
+  return add_node(op::Add{}, residual, hidden(), branch);
 }
 
 Value Builder::scale(Value x, double factor) {
@@ -271,6 +386,8 @@ Value Builder::head(Value x) {
 }
 
 Graph Builder::finish() {
+  if (graph_.attention_layers().empty())
+    fields_.reject("num_hidden_layers", "; at least one of the layers must have full attention");
   assign_kv_groups(graph_);
   return std::move(graph_);
 }

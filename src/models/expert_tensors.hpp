@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "graph/operators.hpp"
 #include "models/tensor_source.hpp"
@@ -14,11 +15,13 @@ struct ExpertLayout {
   bool biases = false;              ///< Of the router, and of each matrix.
   /// Whether a stack of floats is [expert, inputs, outputs], and gates alternate with ups.
   bool transposed = false;
+  bool in_block = true;  ///< Whether the experts' names start as the router's does.
 };
 
-/// Fills in the tensors of `experts`, whose routing is set, and returns the router's. `layer`
+/// Fills in the tensors of `experts`, whose routing is set, and returns the router's parts. `layer`
 /// starts the names of the layer's tensors.
-Projection take_experts(const TensorSource& source, const std::string& layer, int hidden,
-                        int channels, const ExpertLayout& layout, op::Experts& experts);
+std::vector<Projection> take_experts(const TensorSource& source, const std::string& layer,
+                                     int hidden, int channels, const ExpertLayout& layout,
+                                     op::Experts& experts);
 
 }  // namespace longwave

@@ -32,10 +32,10 @@ void add_attention(const AttentionSpec& spec, const Stage& stage, const StepShap
   };
   const int pairs = shape.rows * spec.kv_heads;
   if (spec.norm.scope == QkNorm::Scope::kProjection) add(TaskKind::kProjectionNorm, shape.rows);
-  if (shape.append_apart) add(TaskKind::kAppend, pairs);
+  if (shape.append_apart && !spec.borrows) add(TaskKind::kAppend, pairs);
   Phase& attend = add(TaskKind::kAttend, pairs * shape.splits_of(spec));
   attend.bytes_per_unit = 2 * kValueBytes * kTypicalSplitPositions * spec.head_dim;
-  if (shape.quantised) attend.spare_shares = ceil_div(pairs, kAppendedPairs);
+  if (shape.quantised && !spec.borrows) attend.spare_shares = ceil_div(pairs, kAppendedPairs);
   if (shape.splits_of(spec) > 1) add(TaskKind::kMerge, pairs);
 }
 
@@ -60,6 +60,14 @@ std::vector<Phase> phases_of(const Program& program, const StepShape& shape,
   for (const Stage& stage : program.stages) {
     if (stage.kind == TaskKind::kAttend) {
       add_attention(program.attentions[stage.op], stage, shape, phases);
+      continue;
+    }
+    if (stage.kind == TaskKind::kRecur) {
+      const DeltaNetSpec& spec = program.recurrences[stage.op];
+      phases.push_back({.kind = stage.kind,
+                        .stage = &stage,
+                        .units = shape.rows * spec.value_heads,
+                        .bytes_per_unit = 2 * spec.head_state_bytes()});
       continue;
     }
     const TiledOp& op = program.ops[stage.op];

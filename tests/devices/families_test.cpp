@@ -158,6 +158,16 @@ INSTANTIATE_TEST_SUITE_P(Experts, Family,
 INSTANTIATE_TEST_SUITE_P(Experts, FamilyWith,
                          Combine(Values("cpu", "cuda", "hip"), ValuesIn(kExpertCheckpoints)),
                          name_of);
+INSTANTIATE_TEST_SUITE_P(Recurrent, Family, Combine(Values("cpu"), ValuesIn(kRecurrentCheckpoints)),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Recurrent, FamilyWith,
+                         Combine(Values("cpu"), ValuesIn(kRecurrentCheckpoints)), name_of);
+INSTANTIATE_TEST_SUITE_P(Gemma4, Family, Combine(Values("cpu"), ValuesIn(kGemma4Checkpoints)),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Gemma4, FamilyWith, Combine(Values("cpu"), ValuesIn(kGemma4Checkpoints)),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Long, Family, Combine(Values("cpu"), Values("recurrent/qwen3_5_long")),
+                         name_of);
 
 }  // namespace
 }  // namespace longwave::test

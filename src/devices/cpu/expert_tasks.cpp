@@ -15,7 +15,7 @@ std::span<const std::byte* const> inputs_of(const Job& job, const Workspace& wor
   for (size_t i = 0; i < choices.size(); ++i) {
     const Choice& choice = choices[i];
     scratch.expert_inputs[i] = job.op.operand == Operand::kNormed
-                                   ? work.normed.rows()[choice.row]
+                                   ? work.normed[job.op.view].rows()[choice.row]
                                    : work.expert_gated.rows()[choice.place];
     scratch.scales[i] = scratch.row_scales[choice.row];
   }
@@ -114,13 +114,11 @@ void multiply_and_mix(const Job& job, Workspace& work, Scratch& scratch) {
 void run_experts(const Task& task, Workspace& work, Scratch& scratch) {
   const Job job(task, work);
   const auto rows = static_cast<int>(work.rows.size());
-  if (task.kind == TaskKind::kExperts)
-    scratch.routes.choose(job.op.routing, job.weights.choice_bias, work.projected, rows);
-  for (int row = 0; row < rows; ++row) {
-    scratch.row_scales[row] =
-        job.op.factor *
-        (job.op.normalises ? norm_scale(work, work.squares[row], job.op.epsilon) : 1);
+  if (task.kind == TaskKind::kExperts) {
+    scratch.routes.choose(job.op.routing, job.weights.choice_bias, work.projected, rows,
+                          job.weights.expert_scales);
   }
+  for (int row = 0; row < rows; ++row) scratch.row_scales[row] = input_scale(work, job.op, row);
   if (job.op.ending != Ending::kGated) return multiply_and_mix(job, work, scratch);
   if (task.first == 0) {
     ++work.expert_stats.layers;

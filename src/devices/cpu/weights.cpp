@@ -94,14 +94,23 @@ class Loader {
   Weights load() {
     weights_.tiled.resize(program_.ops.size());
     weights_.attentions.resize(program_.attentions.size());
+    weights_.recurrences.resize(program_.recurrences.size());
     for (const Stage& stage : program_.stages) {
+      if (stage.kind == TaskKind::kRecur) {
+        weights_.recurrences[stage.op].push_back(recurrent(stage));
+        continue;
+      }
       StageWeights loaded{.stage = &stage,
                           .branch_norm = factors(stage.branch_norm),
                           .next_norm = factors(stage.next_norm),
                           .query_norm = factors(stage.query_norm),
                           .key_norm = factors(stage.key_norm),
                           .sinks = values_of(stage.sinks),
-                          .choice_bias = values_of(stage.choice_bias)};
+                          .choice_bias = values_of(stage.choice_bias),
+                          .expert_scales = values_of(stage.expert_scales),
+                          .second_norm = factors(stage.second_norm),
+                          .residual_factor = values_of(stage.residual_factor)};
+      for (const Norm& norm : stage.more_norms) loaded.more_norms.push_back(factors(norm));
       if (!stage.next_norm.present()) loaded.next_norm.assign(program_.hidden, 1);
       const bool routed = stage.kind == TaskKind::kGemm && program_.ops[stage.op].routing.present();
       for (const Fused& fused : matrices_of(program_, stage))
@@ -133,6 +142,22 @@ class Loader {
     std::vector<float> values(vector.elements());
     if (vector.present()) read_f32(vector, 0, values);
     return values;
+  }
+
+  StageWeights recurrent(const Stage& stage) {
+    const op::DeltaNet& layer = stage.recurrent;
+    StageWeights loaded{.stage = &stage, .recurrent = {layer, state_floats_}};
+    state_floats_ += layer.spec.value_heads * HeadState(layer.spec).size;
+    for (const Tensor& tensor : layer.tensors()) {
+      if (tensor != layer.rate_weight && tensor != layer.decay_weight)
+        done_bytes_ += held_bytes(tensor);
+    }
+    for (const Tensor& matrix : {layer.rate_weight, layer.decay_weight}) {
+      loaded.parts.push_back({layer.spec.value_heads, static_cast<int>(matrix.cols),
+                              copy_of(matrix), std::vector<float>(matrix.rows)});
+      weights_.all_bf16 = weights_.all_bf16 && matrix.dtype == DType::kBf16;
+    }
+    return loaded;
   }
 
   std::vector<Matrix> matrices(const Stage& stage, const Fused& fused) {
@@ -186,7 +211,9 @@ class Loader {
     const Tensor& weight = part.weight;
     Matrix result{static_cast<int>(weight.rows), static_cast<int>(weight.cols), {}, {}};
     if (stage.kind == TaskKind::kEmbed) {
-      result.values = embedding_ = copy_of(weight);
+      const Tensor table = copy_of(weight);
+      if (&stage == &program_.stages.front()) embedding_ = table;
+      result.values = table;
       return result;
     }
     result.bias.resize(weight.rows);
@@ -221,6 +248,7 @@ class Loader {
   const std::function<void(int64_t, int64_t)>& on_progress_;
   Weights weights_;
   Tensor embedding_;
+  size_t state_floats_ = 0;  // of the layers so far
 };
 
 }  // namespace
@@ -228,17 +256,20 @@ class Loader {
 WeightBytes weight_bytes(const Program& program) {
   WeightBytes bytes;
   for (const Stage& stage : program.stages) {
-    int64_t vectors = held_bytes(stage.sinks) + held_bytes(stage.choice_bias);
-    for (const Norm* norm :
-         {&stage.branch_norm, &stage.next_norm, &stage.query_norm, &stage.key_norm}) {
+    int64_t vectors = held_bytes(stage.sinks) + held_bytes(stage.choice_bias) +
+                      held_bytes(stage.expert_scales) + held_bytes(stage.residual_factor);
+    for (const Norm& norm : stage.more_norms) vectors += held_bytes(norm.weight);
+    for (const Norm* norm : {&stage.branch_norm, &stage.second_norm, &stage.next_norm,
+                             &stage.query_norm, &stage.key_norm}) {
       vectors += held_bytes(norm->weight);
     }
+    for (const Tensor& tensor : stage.recurrent.tensors()) vectors += held_bytes(tensor);
     bytes.per_step += vectors;
     bytes.total += vectors;
     for (const Fused& fused : matrices_of(program, stage)) {
       const int64_t size = fused.bytes();
       if (stage.kind == TaskKind::kEmbed) {
-        bytes.total += program.tied() ? 0 : size;
+        bytes.total += program.tied() && &stage == &program.stages.front() ? 0 : size;
         continue;
       }
       fused.count(size, bytes);

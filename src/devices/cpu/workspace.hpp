@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -43,6 +44,33 @@ class Activations {
   std::vector<const std::byte*> starts_;
 };
 
+/// Activations of each width that a program's GEMMs read as one operand. With one buffer for all, a
+/// narrow GEMM would find a wide one's values in its padding.
+class ActivationsByWidth {
+ public:
+  ActivationsByWidth(const Program& program, Operand operand, int rows, bool bf16,
+                     const Kernels& kernels);
+
+  [[nodiscard]] Activations& of(int width) { return buffers_.at(width); }
+  [[nodiscard]] const Activations& of(int width) const { return buffers_.at(width); }
+
+ private:
+  std::map<int, Activations> buffers_;
+};
+
+/// A branch that waits for its norm.
+struct Branch {
+  Buffer<float> values, squares;
+};
+
+/// For one head of a recurrent layer.
+struct RecurrentScratch {
+  explicit RecurrentScratch(const Program& program);
+
+  Buffer<float> state;                                 ///< Between rows that keep none.
+  std::vector<float> inputs, convolved, ones, result;  ///< Each has HeadState::channels.
+};
+
 /// What one worker keeps to itself.
 struct Scratch {
   Scratch(const Program& program, int max_rows, const Kernels& kernels);
@@ -65,6 +93,7 @@ struct Scratch {
   std::vector<float> row_scales;                ///< By row of the step; an expert takes some.
   std::vector<const std::byte*> expert_inputs;  ///< Of the rows that chose one expert.
   Buffer<float> mixed;                          ///< [row, hidden]: the experts' weighted sum.
+  RecurrentScratch recurrent;
 };
 
 /// One split's share of one head's attention, as Attention leaves it.
@@ -80,6 +109,8 @@ struct Workspace {
 
   [[nodiscard]] const Activations& operand(const TiledOp& op) const;
 
+  [[nodiscard]] int32_t token_of(int row) const;
+
   /// Sets what the tasks read of the step. The spans must outlive it.
   void begin_step(std::span<const Row> step_rows, std::span<const Output> step_outputs);
 
@@ -88,6 +119,7 @@ struct Workspace {
   Kernels kernels;
   bool bf16_inputs;
   KvCache cache;
+  Buffer<float> states;               ///< [state, state_floats()]
   std::vector<int32_t> last_sampled;  ///< By slot.
   Buffer<PenalisedToken> penalised;   ///< [slot, mark]
   std::vector<int> penalised_counts;
@@ -98,8 +130,10 @@ struct Workspace {
   std::vector<Buffer<float>> rotations;  ///< For each attention operator: [row, cosines then sines]
   std::vector<const std::byte*> output_rows;  ///< Of `normed`.
 
-  Buffer<float> residual, squares, branch, branch_squares, projected;
-  Activations normed, attended, gated;
+  Buffer<float> residual, squares, projected, layer_inputs;
+  std::vector<Branch> branches;     ///< By TiledOp::branch.
+  std::vector<Activations> normed;  ///< By TiledOp::view.
+  ActivationsByWidth attended, gated;
   Activations expert_gated;     ///< By Choice::place.
   Buffer<Partial> partials;     ///< [row * heads + head, split]
   Buffer<float> partial_sums;   ///< [row * heads + head, split * head_dim]

@@ -9,6 +9,7 @@
 
 #include "abi/prefill_launch.hpp"
 #include "devices/gpu/arena.hpp"
+#include "devices/gpu/cpu_only.hpp"
 #include "graph/fused_matrix.hpp"
 #include "graph/heads.hpp"
 
@@ -158,6 +159,8 @@ std::string unsupported(const Program& program) {
 }  // namespace
 
 std::string unsupported(const Graph& graph) {
+  if (std::string part = cpu_only_part(graph); !part.empty())
+    return "this model has " + part + ", which only the CPU runs";
   if (std::string reason = unsupported_heads(graph); !reason.empty()) return reason;
   if (graph.hidden > kernels::kMostFeatures) {
     return "the GPU kernels take a hidden_size up to " + std::to_string(kernels::kMostFeatures) +
@@ -168,12 +171,6 @@ std::string unsupported(const Graph& graph) {
 
 Graph with_kernel_heads(const Graph& graph) {
   if (const std::string reason = unsupported(graph); !reason.empty())
-    throw std::invalid_argument(reason);
-  return with_padded_heads(graph);
-}
-
-Graph with_padded_heads(const Graph& graph) {
-  if (const std::string reason = unsupported_heads(graph); !reason.empty())
     throw std::invalid_argument(reason);
   return pad_heads(graph, kernels::kernel_head_dim(largest_head(graph)));
 }
