@@ -84,6 +84,7 @@ void bind_settings(nb::module_& module) {
       .def_rw("cache_type_v", &EngineOptions::cache_type_v)
       .def_rw("cache_type_k_cpu", &EngineOptions::cache_type_k_cpu)
       .def_rw("cache_type_v_cpu", &EngineOptions::cache_type_v_cpu)
+      .def_rw("cpu_moe", &EngineOptions::cpu_moe)
       .def_rw("n_gpu_layers", &EngineOptions::n_gpu_layers)
       .def_rw("kv_first_tokens", &EngineOptions::kv_first_tokens)
       .def_rw("kv_recent_tokens", &EngineOptions::kv_recent_tokens)

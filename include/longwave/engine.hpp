@@ -89,6 +89,8 @@ struct EngineOptions {
   /// "dummy" reads only a folder's config, a draft's too, and takes seeded weights, quantised as
   /// that says. "auto" and "safetensors" read its weights.
   std::string load_format = "auto";
+  /// A mixture's experts stay in the host's memory and run on the CPU, and the rest on the GPU.
+  bool cpu_moe = false;
 };
 
 /// Says which tokens an answer may have, as a grammar does. Its calls are made on the engine's

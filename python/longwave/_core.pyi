@@ -33,6 +33,7 @@ class EngineOptions:
     cache_type_k_cpu: str
     cache_type_v_cpu: str
     n_gpu_layers: int
+    cpu_moe: bool
     kv_first_tokens: int
     kv_recent_tokens: int
     kv_protected_layers: int

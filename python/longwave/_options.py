@@ -68,6 +68,7 @@ ENGINE_OPTIONS = (
     Option(
         "n_gpu_layers", int, "last layers on the GPU (default: all)", short_flag="-ngl", least=-1
     ),
+    Option("cpu_moe", bool, "keep a mixture's experts on the CPU, and the rest on the GPU"),
     Option("kv_first_tokens", int, "first tokens that stay exact (default: 64)", least=0),
     Option("kv_recent_tokens", int, "latest tokens that stay exact (default: 128)", least=0),
     Option("kv_protected_layers", int, "at each end that get q8_0 (default: 1)", least=0),

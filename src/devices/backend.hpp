@@ -5,16 +5,17 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include <stdexcept>
 #include "abi/step.hpp"
+#include "devices/host_experts.hpp"
 #include "formats/choice.hpp"
 #include "kv/pools.hpp"
 #include "kv/scheme.hpp"
-#include "longwave/expert_stats.hpp"
 #include "plan/policy.hpp"
 
 namespace longwave {
@@ -54,6 +55,8 @@ struct BackendOptions {
   FormatChoice weights{};
   collective::Peers* peers =
       nullptr;  ///< For a model that is one rank's shard; it must outlive it.
+  /// For a GPU whose graph has experts that are op::Experts::on_host.
+  std::shared_ptr<HostExperts> host_experts{};
   std::function<void(int64_t done_bytes, int64_t total_bytes)> on_progress;
 };
 

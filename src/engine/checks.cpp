@@ -72,6 +72,10 @@ void check_min_tokens(const SamplingParams& params) {
 }  // namespace
 
 void check_options(const EngineOptions& options) {
+  if (options.cpu_moe && options.tensor_parallel != 1) {
+    throw std::invalid_argument(
+        "ranks cannot leave their experts to the CPU; drop cpu_moe or tensor_parallel");
+  }
   cpu::check_threads(options.threads);
   parse_policy(options.placement, options.window, options.sync);
   parse_weight_format(options.weights);

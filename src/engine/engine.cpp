@@ -34,7 +34,8 @@ int wanted_context(const Graph& graph, const EngineOptions& options) {
 /// Layers on the CPU, or the emulator, would be slow to warm up, and would fill the host's memory.
 bool wholly_on_a_card(const Graph& graph, const EngineOptions& options, DeviceKind device) {
   return (device == DeviceKind::kCuda || device == DeviceKind::kHip) &&
-         (options.n_gpu_layers < 0 || options.n_gpu_layers >= graph.layers);
+         (options.n_gpu_layers < 0 || options.n_gpu_layers >= graph.layers) &&
+         !(options.cpu_moe && graph.has_experts());
 }
 
 /// What the user set is needed; what is left to default is only wanted.

@@ -170,6 +170,7 @@ Trace trace_step(const std::string& model, const EngineOptions& options, int bat
   if (options.tensor_parallel != 1) {
     throw std::invalid_argument("a trace is of one GPU; leave tensor_parallel out");
   }
+  if (options.cpu_moe) throw std::invalid_argument("a trace is of one kernel; leave cpu_moe out");
   const Model opened = load_model(model, model_options(options));
   check_step(opened, batch, cached_tokens);
   if (const std::string problem = gpu::unsupported(opened); !problem.empty())

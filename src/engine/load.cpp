@@ -6,6 +6,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "devices/cpu/cpu.hpp"
 #include "devices/gpu/lowering.hpp"
 #include "devices/hybrid/hybrid.hpp"
 #include "engine/ranks.hpp"
@@ -59,6 +60,22 @@ void centre_keys(Backend& backend, const Graph& graph) {
   backend.set_key_means(kv::key_means(keys, graph));
 }
 
+/// The GPU then runs every step as a large one, with a trip to the CPU in each layer.
+void leave_experts_to_the_cpu(const Graph& graph, const EngineOptions& options,
+                              const BackendOptions& on_cpu, BackendOptions& on_gpu) {
+  if (on_gpu.kv.compresses() && options.speculate != "off") {
+    throw std::invalid_argument(
+        "with cpu_moe and a compressed KV cache, drafts would change the answer; drop one of the "
+        "three");
+  }
+  // It costs little beside the CPU's time.
+  on_gpu.batch_invariant = !on_gpu.kv.compresses();
+  on_gpu.decodes_apart = on_gpu.plans_ahead = false;
+  for (int* limit : {&on_gpu.max_rows, &on_gpu.slots})
+    *limit = *limit > 0 ? std::min(*limit, cpu::kMaxRows) : cpu::kMaxRows;
+  on_gpu.host_experts = cpu::make_experts(graph, on_cpu);
+}
+
 /// Names the quantised matrices that some rank cannot hold so.
 void note_dequantised(const Graph& graph, int ranks, std::vector<std::string>& notes) {
   if (!graph.quantised()) return;
@@ -93,7 +110,8 @@ ModelOptions model_options(const EngineOptions& options) {
           .max_seq_length = options.max_seq_length,
           .lora = options.lora,
           .quantization = options.quantization,
-          .dummy = options.load_format == "dummy"};
+          .dummy = options.load_format == "dummy",
+          .experts_on_host = options.cpu_moe};
 }
 
 Model outline_model(const std::string& model, const EngineOptions& options) {
@@ -142,6 +160,12 @@ std::unique_ptr<Backend> load_backend(const Device& device, const Model& model,
         "decode step read different forms of it; drop one of the two");
   }
   const Graph graph = with_heads_for(model, cpu_layers < model.layers, on_cpu.kv);
+  if (options.cpu_moe && !graph.has_experts())
+    notes.emplace_back("cpu_moe is set, but this model has no experts");
+  if (options.cpu_moe && cpu_layers < model.layers) {
+    const Graph rest = layer_range(graph, cpu_layers, graph.layers + 1);
+    if (rest.has_experts()) leave_experts_to_the_cpu(rest, options, on_cpu, backend);
+  }
   std::unique_ptr<Backend> loaded;
   if (cpu_layers == model.layers) {
     loaded = make_ranks({}, graph, options.tensor_parallel, on_cpu);

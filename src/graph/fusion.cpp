@@ -142,7 +142,8 @@ class Fuser {
                     .ending = Ending::kGated,
                     .activation = experts.activation,
                     .routing = experts.routing,
-                    .clamp = experts.clamp};
+                    .clamp = experts.clamp,
+                    .on_host = experts.on_host};
     read_view(gate_up);
     Stage stage{.layer = node.layer,
                 .parts = experts.gate_up,
@@ -154,7 +155,8 @@ class Fuser {
                  .outputs = node.width,
                  .inputs = experts.channels(),
                  .operand = Operand::kGated,
-                 .routing = experts.routing};
+                 .routing = experts.routing,
+                 .on_host = experts.on_host};
     stage.parts = experts.down;
     absorb_exchange(down, stage);
     end_stage(false, down, stage);

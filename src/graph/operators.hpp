@@ -211,7 +211,8 @@ struct Experts {
   Tensor choice_bias{};  ///< If present, it is added to sigmoid scores to choose, but not to weigh.
   std::vector<Projection> gate_up{};  ///< Each expert's gate, and then its up.
   std::vector<Projection> down{};
-  Tensor scales{};  ///< If present, each multiplies its expert's weight, last of all.
+  Tensor scales{};       ///< If present, each multiplies its expert's weight, last of all.
+  bool on_host = false;  ///< Whether a GPU leaves them to the CPU.
 
   [[nodiscard]] int channels() const { return static_cast<int>(down[0].weight.cols); }
 };

@@ -43,7 +43,8 @@ struct TiledOp {
   /// weighs a row's results, biases included, and adds them in a fixed order. The sizes above
   /// are one expert's, and the shared ones need not have the format of `quantised`.
   Routing routing{};
-  GateClamp clamp{};  ///< With routing and Ending::kGated.
+  GateClamp clamp{};     ///< With routing and Ending::kGated.
+  bool on_host = false;  ///< As in op::Experts.
   /// With Operand::kNormed: 0 reads the residual under Stage::next_norm, and i under the i-th of
   /// Stage::more_norms.
   int view = 0;

@@ -140,6 +140,9 @@ Model load_model(const std::string& source, const ModelOptions& options) {
     model.eos_token_ids.clear();
     add_end_tokens({changes, "hf_overrides"}, model.eos_token_ids);
   }
+  for (Node& node : model.nodes) {
+    if (auto* experts = node.as<op::Experts>()) experts->on_host = options.experts_on_host;
+  }
   return model;
 }
 

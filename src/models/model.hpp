@@ -24,6 +24,7 @@ struct ModelOptions {
   std::string lora{};  ///< Merged after any adapter that lies beside the weights.
   std::string quantization{};
   bool dummy = false;  ///< Seeded weights, quantised as the config says, stand for a folder's own.
+  bool experts_on_host = false;  ///< EngineOptions::cpu_moe.
 };
 
 /// Opens a checkpoint's folder, or "synthetic:NAME". It reads headers and scales only. Throws

@@ -44,6 +44,7 @@ class Family : public testing::TestWithParam<std::tuple<std::string, const char*
 };
 
 class FamilyWith : public Family {};
+class HostExpertsOf : public Family {};
 class Sinks : public Family {};
 
 TEST_P(Family, MeetsTheLogitRuleByPrefill) { expect_the_logit_rule(false); }
@@ -117,6 +118,27 @@ TEST_P(FamilyWith, ThePrefixCacheAndSpeculation) {
   EXPECT_EQ(again.cached_tokens, kPages * kPageTokens);
 }
 
+TEST_P(HostExpertsOf, MeetTheLogitRuleWithTheSameBitsEitherWay) {
+  options().cpu_moe = true;
+  if (options().device.starts_with("emu")) keep_first_tokens(6);
+  expect_the_logit_rule(false);
+  Engine engine = load();
+  EXPECT_TRUE(engine.logits(tokens()) == engine.logits(tokens(), true));
+  EXPECT_GT(engine.stats().experts.layers, 0);
+}
+
+TEST_P(HostExpertsOf, GoWithACompressedCacheAndLayersOnTheCpuButNotWithRanks) {
+  options().cpu_moe = true;
+  if (options().device.starts_with("emu")) keep_first_tokens(6);
+  options().cache_type_v = "q8_0";
+  options().n_gpu_layers = 1;
+  for (const bool stepwise : {false, true}) expect_the_logit_rule(stepwise);
+  options().n_gpu_layers = -1;
+  options().tensor_parallel = 2;
+  EXPECT_THAT([&] { return load(); },
+              testing::ThrowsMessage<std::invalid_argument>(testing::HasSubstr("cpu_moe")));
+}
+
 // The emulator is too slow for FamilyWith.
 TEST_P(Sinks, AllowForTheCentringOfCompressedKeys) {
   options().cache_type_k = "q8_0";
@@ -148,6 +170,11 @@ INSTANTIATE_TEST_SUITE_P(Quantised, Family,
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Quantised, FamilyWith,
                          Combine(Values("cpu", "cuda", "hip"), ValuesIn(kQuantisedCheckpoints)),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Experts, HostExpertsOf,
+                         Combine(Values("cuda", "hip", "emu:gfx942"),
+                                 Values("experts/gpt_oss_mxfp4", "experts/granitemoe",
+                                        "experts/glm4_moe")),
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Experts, Sinks, Combine(Values("emu:gfx942"), Values("experts/gpt_oss")),
                          name_of);

@@ -121,15 +121,6 @@ BackendInfo make_info(const Graph& graph, const Program& program, const BackendO
   return info;
 }
 
-/// For load_weights(). Weights that stay in the cache would only pay for their widening.
-int packing_lanes(FormatChoice format, const Kernels& kernels, int64_t bytes_per_step,
-                  const Host& host) {
-  constexpr int64_t kLeastCacheBytes = int64_t{32} << 20;
-  const bool wanted = !format ? bytes_per_step > std::max(host.cache_bytes, kLeastCacheBytes)
-                              : format == WeightFormat::kPacked;
-  return wanted && kernels.packed_gemm != nullptr ? kernels.lanes : 0;
-}
-
 /// The caller is one of the workers, so a step runs within submit() and the queue is one deep.
 class CpuBackend final : public Backend, public ResidualSource {
  public:

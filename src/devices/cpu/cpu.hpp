@@ -16,6 +16,9 @@ inline constexpr int kMaxRows = 128;
 std::unique_ptr<Backend> make_backend(const Graph& graph, const BackendOptions& options,
                                       const Kernels& kernels = available_kernels().front());
 
+/// The graph's experts that are op::Experts::on_host, for up to kMaxRows at a time.
+std::unique_ptr<HostExperts> make_experts(const Graph& graph, const BackendOptions& options);
+
 /// How fast this many threads (0 for the default) read memory, in bytes a second.
 double measure_read_rate(int threads);
 

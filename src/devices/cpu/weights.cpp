@@ -282,6 +282,14 @@ WeightBytes weight_bytes(const Program& program) {
   return bytes;
 }
 
+int packing_lanes(FormatChoice format, const Kernels& kernels, int64_t bytes_per_step,
+                  const Host& host) {
+  constexpr int64_t kLeastCacheBytes = int64_t{32} << 20;
+  const bool wanted = !format ? bytes_per_step > std::max(host.cache_bytes, kLeastCacheBytes)
+                              : format == WeightFormat::kPacked;
+  return wanted && kernels.packed_gemm != nullptr ? kernels.lanes : 0;
+}
+
 Weights load_weights(const Program& program, Team& team, int packing_lanes,
                      const std::function<void(int64_t, int64_t)>& on_progress) {
   return Loader(program, team, packing_lanes, on_progress).load();

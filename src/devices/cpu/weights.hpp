@@ -8,10 +8,13 @@
 #include <vector>
 
 #include "devices/cpu/buffer.hpp"
+#include "devices/cpu/host.hpp"
+#include "devices/cpu/kernels/kernels.hpp"
 #include "devices/cpu/packed_matrix.hpp"
 #include "devices/cpu/recurrent_layer.hpp"
 #include "devices/cpu/strip_matrix.hpp"
 #include "devices/cpu/team.hpp"
+#include "formats/choice.hpp"
 #include "formats/packed.hpp"
 #include "graph/program.hpp"
 
@@ -63,6 +66,10 @@ struct Weights {
 
 /// Before any are packed.
 WeightBytes weight_bytes(const Program& program);
+
+/// For load_weights(). Weights that stay in the cache would only pay for their widening.
+int packing_lanes(FormatChoice format, const Kernels& kernels, int64_t bytes_per_step,
+                  const Host& host);
 
 /// `program` must outlive the result. Unless `packing_lanes` is 0, this packs the matrices that
 /// pack well, for vectors of that many lanes.

@@ -61,6 +61,7 @@ GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
       batch_invariant_(options.batch_invariant),
       compresses_(options.kv.compresses()),
       decodes_apart_(options.decodes_apart),
+      host_experts_(options.host_experts),
       weights_(program_, max_rows_of(options),
                options.weights.value_or(gains_by_packing(program_, driver_->properties())
                                             ? WeightFormat::kPacked
@@ -79,13 +80,13 @@ GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
   // A limit that the user set stands in for the budget of time.
   if (options.max_rows == 0) info_.costs = step_costs(program_, graph_, device);
   info_.slots = slots_of(options);
-  info_.queue_depth = kQueueDepth;
+  info_.queue_depth = host_experts_ ? 1 : kQueueDepth;
   info_.sync_points = static_cast<int>(program_.stages.size());
   info_.kv_groups = kv::groups_of(graph_, options.kv);
   info_.kv_bytes_per_sequence = options.kv.bytes_per_slot(graph_, kernels::kNarrowRows);
   info_.first_pages = options.kv.first_pages;
   info_.recent_pages = options.kv.recent_pages;
-  if (info_.max_rows > kernels::kNarrowRows)
+  if (info_.max_rows > kernels::kNarrowRows || host_experts_)
     prefill_.emplace(*driver_, program_, weights_, options, info_.max_rows, info_.slots, buffers_);
   size_pools(options, device);  // Throws now if even the least would not fit.
   weights_.upload(*driver_, options.on_progress);
@@ -93,8 +94,15 @@ GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
   info_.held_bytes = held_bytes() + kv::pool_bytes(info_.kv_groups);
   info_.weight_bytes = weights_.bytes();
   info_.weight_bytes_per_step = weights_.bytes_per_step();
-  info_.experts_per_token = weights_.view().routing.top_k;
   info_.expert_bytes = weights_.expert_bytes();
+  for (const TiledOp& op : program_.ops)
+    info_.experts_per_token = std::max(info_.experts_per_token, op.routing.top_k);
+  if (host_experts_) {
+    const HostExperts::Bytes bytes = host_experts_->bytes();
+    info_.weight_bytes += bytes.total;
+    info_.weight_bytes_per_step += bytes.per_step;
+    info_.expert_bytes = bytes.expert;
+  }
   if (options.weights == WeightFormat::kPacked) info_.notes.push_back(describe(weights_.packing()));
 
   buffers_.commit(*driver_);
@@ -120,14 +128,14 @@ void GpuBackend::size_pools(const BackendOptions& options, const DevicePropertie
   const int64_t needed =
       std::max(fixed + cache_bytes, weights_.bytes() + weights_.loading_bytes() + kHeadroomBytes);
   if (needed <= budget) return;
-  throw OutOfMemory("not enough memory on " + device.device + " (" + device.name +
-                    "): " + gigabytes(needed) + " are needed, of which the weights take " +
-                    gigabytes(weights_.bytes()) + " and a cache of " +
-                    std::to_string(info_.pages() * kPageTokens) + " tokens " +
-                    gigabytes(cache_bytes) + "; " + gigabytes(device.free_bytes) +
-                    " are free, and gpu_memory_utilization allows " + gigabytes(share) +
-                    ". Free the card, raise that share, lower max_seq_length, leave some layers to "
-                    "the CPU with n_gpu_layers, or take a smaller model");
+  throw OutOfMemory(
+      "not enough memory on " + device.device + " (" + device.name + "): " + gigabytes(needed) +
+      " are needed, of which the weights take " + gigabytes(weights_.bytes()) + " and a cache of " +
+      std::to_string(info_.pages() * kPageTokens) + " tokens " + gigabytes(cache_bytes) + "; " +
+      gigabytes(device.free_bytes) + " are free, and gpu_memory_utilization allows " +
+      gigabytes(share) +
+      ". Free the card, raise that share, lower max_seq_length, leave some layers to "
+      "the CPU with n_gpu_layers or a mixture's experts with cpu_moe, or take a smaller model");
 }
 
 int32_t* GpuBackend::sampled(uint64_t step) const {
@@ -147,7 +155,8 @@ std::span<const Row> GpuBackend::numbered(std::span<const Row> rows) {
 
 void GpuBackend::run(std::span<const Row> rows, std::span<const Output> outputs, int first_output) {
   const Megakernel::Target target{sampled(submitted_), first_output};
-  if (!prefill_ || Megakernel::takes(rows)) return megakernel_.submit(rows, outputs, target);
+  if (!host_experts_ && (!prefill_ || Megakernel::takes(rows)))
+    return megakernel_.submit(rows, outputs, target);
   int split_rows = compresses_ ? 0 : leading_rows(rows, kernels::kNarrowRows);
   if (batch_invariant_) split_rows = static_cast<int>(rows.size());
   const Prefill::Step step{rows, outputs, split_rows, megakernel_.tuning(kMaxRows).pages_per_split};
@@ -182,7 +191,7 @@ void GpuBackend::submit(std::span<const Row> rows, std::span<const Output> outpu
   assert(submitted_ - collected_ < kQueueDepth && std::ssize(rows) <= info_.max_rows);
   if (program_.stages.front().kind == TaskKind::kInput) rows = numbered(rows);
   // Only the megakernel decodes from a compressed cache.
-  const bool apart = (compresses_ && !Megakernel::takes(rows)) ||
+  const bool apart = (compresses_ && !host_experts_ && !Megakernel::takes(rows)) ||
                      (decodes_apart_ && std::ssize(rows) > kernels::kNarrowRows);
   apart ? run_apart(rows, outputs) : run(rows, outputs, 0);
   logits_processing_.submit(megakernel_.logit_buffers(), rows, outputs, sampled(submitted_),

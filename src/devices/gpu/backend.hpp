@@ -31,7 +31,9 @@ class GpuBackend final : public Backend, public ResidualSink {
   GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph, const BackendOptions& options);
 
   [[nodiscard]] const BackendInfo& info() const override { return info_; }
-  [[nodiscard]] ExpertStats expert_stats() const override { return weights_.expert_stats(); }
+  [[nodiscard]] ExpertStats expert_stats() const override {
+    return host_experts_ ? host_experts_->stats() : weights_.expert_stats();
+  }
   void map_pages(int group, int slot, int first_index, std::span<const int32_t> pages) override {
     cache_.map_pages(group, slot, first_index, pages);
   }
@@ -85,6 +87,7 @@ class GpuBackend final : public Backend, public ResidualSink {
   bool batch_invariant_;
   bool compresses_;
   bool decodes_apart_;
+  std::shared_ptr<HostExperts> host_experts_;
   Weights weights_;
   Arena buffers_;
   Megakernel megakernel_;

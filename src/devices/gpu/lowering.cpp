@@ -34,6 +34,8 @@ std::string unsupported_heads(const Graph& graph) {
   return {};
 }
 
+bool has_routes(const TiledOp& op) { return op.routing.present() && !op.on_host; }
+
 int group_blocks(const AttentionSpec& spec) {
   return ceil_div(spec.group_heads(), kernels::kNarrowRows);
 }
@@ -50,7 +52,7 @@ kernels::DeviceOp lower_op(const TiledOp& op, const std::vector<const Stage*>& i
   lowered.output_stride =
       op.ending == Ending::kGated ? round_up(op.outputs / 2, wave::kBlockCols) : lowered.rows;
   lowered.k_splits = 1;
-  lowered.routed = op.routing.present();
+  lowered.routed = has_routes(op);
   if (lowered.routed) lowered.tiles = kernels::Divisor::of(lowered.rows / kTileRows);
   lowered.ending = op.ending;
   lowered.normalises = op.normalises;
@@ -90,7 +92,7 @@ kernels::DeviceAttention lower_attention(const AttentionSpec& spec, int projecte
 
 /// Null in a dense model.
 const TiledOp* first_experts(const Program& program) {
-  const auto found = std::ranges::find_if(program.ops, &Routing::present, &TiledOp::routing);
+  const auto found = std::ranges::find_if(program.ops, has_routes);
   return found != program.ops.end() ? &*found : nullptr;
 }
 
@@ -125,7 +127,7 @@ std::string unsupported_experts(const Program& program) {
            ", and this model has " + std::to_string(count);
   }
   for (const TiledOp& op : program.ops) {
-    if (!op.routing.present()) continue;
+    if (!has_routes(op)) continue;
     const int64_t tiles = round_up(op.outputs, wave::kWideRows) / kTileRows;
     if (routing.all_experts() * tiles * tiles >= int64_t{1} << kernels::Divisor::kBits)
       return "this model's experts are too large for the GPU kernels";
@@ -195,7 +197,8 @@ kernels::DeviceModel lower(const Program& program) {
   if (const TiledOp* gate_up = first_experts(program)) model.routing = lower_routing(*gate_up);
   for (int op = 0; op < std::ssize(program.ops); ++op) {
     model.ops[op] = lower_op(program.ops[op], program.instances(op));
-    if (program.ops[op].kind == TaskKind::kGemm) model.gemm_ops |= 1U << op;
+    if (program.ops[op].kind == TaskKind::kGemm && !program.ops[op].on_host)
+      model.gemm_ops |= 1U << op;
   }
   for (int op = 0; op < std::ssize(program.attentions); ++op) {
     const Stage* projection = program.instances(op, /*of_attention=*/true)[0] - 1;

@@ -178,7 +178,7 @@ void Megakernel::bind_inputs() {
   const kernels::Buffers& buffers = launch_.buffers;
   for (int op = 0; op < std::ssize(program_.ops); ++op) {
     const Operand operand = program_.ops[op].operand;
-    if (operand == Operand::kNone) continue;
+    if ((launch_.model.gemm_ops >> op & 1) == 0) continue;
     kernels::DeviceOp& gemm = launch_.model.ops[op];
     gemm.input = buffers.normed;
     if (operand == Operand::kAttended) gemm.input = buffers.attended;

@@ -41,7 +41,8 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
       wide_splits_(options.batch_invariant ? choose_k_splits(program, {.wide = true})
                                            : std::vector(program.ops.size(), kAnyOrder)),
       attention_(driver, *kernels_, {weights.view().attentions, program.attentions.size()},
-                 program.attentions[0].head_dim, max_rows, slots, arena) {
+                 program.attentions[0].head_dim, max_rows, slots, arena),
+      host_experts_(options.host_experts) {
   const kernels::DeviceModel& model = weights.view();
   const int64_t rows = max_rows;
   arena.reserve(launch_.residual, rows * model.hidden_stride);
@@ -52,7 +53,7 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
   int64_t values = 0;
   for (int op = 0; op < std::ssize(program.ops); ++op) {
     if (program.ops[op].kind != TaskKind::kGemm || op == program.head()->op) continue;
-    if (model.ops[op].routed) continue;
+    if (program.ops[op].routing.present()) continue;
     outputs = std::max(outputs, model.ops[op].rows);
     inputs = std::max(inputs, model.ops[op].cols);
     values = std::max(values, weights.stack(op).instance_values());
@@ -132,9 +133,21 @@ GemmEnding Prefill::multiply(const Stage& stage) {
   return outcome.ending;
 }
 
+void Prefill::run_experts_on_host(int layer) {
+  const int64_t stride = launch_.hidden_stride;
+  const int64_t first = launch_.first_row * stride;
+  host_residuals_.resize(end_row_ * stride - first);
+  host_sums_.resize(host_residuals_.size());
+  driver_.download(host_residuals_.data(), launch_.residual + first,
+                   std::span(host_residuals_).size_bytes());
+  host_experts_->run(layer, host_residuals_, host_sums_, launch_.hidden_stride);
+  driver_.upload(launch_.projected + first, host_sums_.data(), std::span(host_sums_).size_bytes());
+}
+
 void Prefill::run_experts(const Stage& down) {
   const kernels::DeviceOp& op = weights_.view().ops[down.op];
-  experts_->submit(*(&down - 1), down, launch_, end_row_);
+  host_experts_ ? run_experts_on_host(down.layer)
+                : experts_->submit(*(&down - 1), down, launch_, end_row_);
   launch_.projected_stride = op.rows;
   launch_.bias = nullptr;
   launch_.factor = op.factor;

@@ -58,6 +58,7 @@ class Prefill {
   /// Returns what became of the sums.
   kernels::GemmEnding multiply(const Stage& stage);
   void run_experts(const Stage& down);
+  void run_experts_on_host(int layer);
   void sum_over_ranks(wave::Bf16* sums, int64_t count);
   /// Appends to the cache, and attends unless nobody needs the result.
   void run_attention(const Stage& stage, const kernels::KvPool& pool, bool attends);
@@ -71,6 +72,9 @@ class Prefill {
   std::vector<int> wide_splits_;  // by op, as in LargeGemm
   PrefillAttention attention_;
   std::optional<PrefillExperts> experts_;
+  std::shared_ptr<HostExperts> host_experts_;
+  std::vector<float> host_residuals_;
+  std::vector<uint16_t> host_sums_;
   kernels::PrefillLaunch launch_{};
   wave::Bf16* unpacked_ = nullptr;  // one packed matrix, for kernels that take none
   float* sums_ = nullptr;           // a GEMM's splits, or attention's

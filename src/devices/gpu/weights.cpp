@@ -67,7 +67,7 @@ Weights::Weights(const Program& program, int input_rows, WeightFormat format)
     : program_(program), format_(format), view_(lower(program)), stacks_(program.ops.size()) {
   for (int op = 0; op < std::ssize(program.ops); ++op) {
     hold_op_vectors(op);
-    if (program.ops[op].kind != TaskKind::kGemm) continue;
+    if (!multiplies(op)) continue;
     const auto stack_in = [&](auto layout) {
       return MatrixStack(view_.ops[op].rows * matrices_of(program.ops[op]), view_.ops[op].cols,
                          static_cast<int>(program.instances(op).size()), layout);
@@ -105,9 +105,10 @@ void Weights::hold_op_vectors(int op) {
   std::vector<float> next_norms;
   const bool chooses_with_bias = tiled.routing.scores == Routing::Scores::kSigmoid;
   for (const Stage* stage : program_.instances(op)) {
-    if (tiled.has_bias && !lowered.routed)
+    if (tiled.has_bias && !tiled.routing.present())
       append(biases, scaled(bias_of(stage->parts, tiled), tiled.factor), lowered.rows);
-    for (int expert = 0; tiled.has_bias && expert < tiled.routing.all_experts(); ++expert)
+    for (int expert = 0; tiled.has_bias && lowered.routed && expert < tiled.routing.all_experts();
+         ++expert)
       append(biases, bias_of(stage->parts_of(expert, tiled.routing), tiled), lowered.rows);
     if (lowered.routed && tiled.ending == Ending::kGated && chooses_with_bias)
       append(choice_biases, floats_of(stage->choice_bias), tiled.routing.experts);
@@ -203,7 +204,7 @@ void Weights::upload(Driver& driver, const Uploader::Progress& on_progress) {
   for (const MatrixStack& stack : stacks_) total_bytes += stack.uploaded_bytes();
   Uploader uploader(driver, total_bytes, on_progress);
   for (int op = 0; op < std::ssize(program_.ops); ++op) {
-    if (program_.ops[op].kind == TaskKind::kGemm) upload_gemm(driver, uploader, op);
+    if (multiplies(op)) upload_gemm(driver, uploader, op);
   }
   uploader.upload(table_, table_rows, view_.hidden_stride,
                   [&](int64_t row, std::span<uint16_t> values) {

@@ -62,6 +62,7 @@ class Weights {
 
  private:
   [[nodiscard]] const MatrixStack& head() const { return stacks_[program_.head()->op]; }
+  [[nodiscard]] bool multiplies(int op) const { return (view_.gemm_ops >> op & 1) != 0; }
   [[nodiscard]] int64_t stack_bytes() const;
   [[nodiscard]] int64_t screen_bytes() const { return screen_arena_.bytes(); }
 
