@@ -40,7 +40,11 @@ Workload decode_step(Backend& backend, int batch, int context) {
         page %= static_cast<int32_t>(backend.info().kv_groups[group].pages);
       backend.map_pages(group, slot, 0, held);
     }
-    work.rows.push_back({.token = slot, .slot = slot, .position = context - 1});
+    work.rows.push_back({.token = slot,
+                         .slot = slot,
+                         .position = context - 1,
+                         .from_state = slot,
+                         .to_state = slot});
     work.outputs.push_back({.sampling = {}, .row = slot, .token_only = true});
   }
   return work;

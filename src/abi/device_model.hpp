@@ -9,6 +9,7 @@
 #include "abi/experts.hpp"
 #include "abi/kv_format.hpp"
 #include "abi/operators.hpp"
+#include "abi/recurrence.hpp"
 #include "abi/task.hpp"
 #include "abi/tile.hpp"
 
@@ -54,17 +55,6 @@ struct StackedMatrices {
         below(packed_instances[0], instance) + below(packed_instances[1], instance - 64);
     return (format(instance) == WeightFormat::kPacked ? packed_before : instance - packed_before) *
            rows;
-  }
-};
-
-/// An Activation, as the power of two in its sigmoid.
-struct GateExponent {
-  float linear;
-  float cubic;
-
-  static constexpr GateExponent of(Activation activation) {
-    constexpr float kLog2E = 1.44269504F;
-    return {-activation.linear * kLog2E, -activation.cubic * kLog2E};
   }
 };
 
@@ -166,6 +156,7 @@ struct DeviceAttention {
   Divisor group_blocks;  ///< which attention takes kNarrowRows at a time.
   Divisor head_blocks;   ///< Of all the KV heads.
   int32_t max_splits;
+  bool gated;
 
   /// Null if heads have no norm.
   [[nodiscard]] constexpr const float* head_norm(int instance, bool of_key, int head_dim) const {
@@ -199,6 +190,7 @@ struct DeviceModel {
   DeviceOp ops[kMaxOps];
   DeviceAttention attentions[kMaxAttentions];
   DeviceRouting routing;
+  DeviceRecurrence recurrence;
 };
 
 }  // namespace longwave::kernels

@@ -27,6 +27,7 @@ struct DeviceRouting {
   float up_offset;
   bool sigmoid;
   bool renormalises;
+  bool gates_shared;
 };
 
 struct alignas(8) Choice {

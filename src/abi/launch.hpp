@@ -102,7 +102,8 @@ struct StepOutput {
 struct Step {
   const StepRow* rows;
   const StepOutput* outputs;
-  int32_t* tokens;  ///< [output], in host memory.
+  const RowStates* states;  ///< [row], in a model with recurrent layers.
+  int32_t* tokens;          ///< [output], in host memory.
   int32_t row_count;
   int32_t search_stride;  ///< The largest power of two under row_count, or 0.
   int32_t output_count;

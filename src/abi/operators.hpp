@@ -45,4 +45,18 @@ enum class WeightFormat : uint8_t { kBf16, kPacked, kFp8, kInt8, kInt4, kFp4 };
 
 constexpr bool is_quantised(WeightFormat format) { return format >= WeightFormat::kFp8; }
 
+namespace kernels {
+
+/// An Activation, as the power of two in its sigmoid.
+struct GateExponent {
+  float linear;
+  float cubic;
+
+  static constexpr GateExponent of(Activation activation) {
+    constexpr float kLog2E = 1.44269504F;
+    return {-activation.linear * kLog2E, -activation.cubic * kLog2E};
+  }
+};
+
+}  // namespace kernels
 }  // namespace longwave

@@ -28,11 +28,23 @@ enum class RowJob : uint8_t {
   kKeepExact,       ///< Follows attention on a compressed cache.
   kHeadInput,       ///< An output's row of normed -> gated
   kLogits,          ///< An output's sums -> logits, token
+  kAttentionGate,   ///< projected, gated -> gated
+  kConvolve,        ///< projected -> DeltaInputs, for one head of a RowRun
+  kDeltaRule,       ///< Those -> results, for a part of one head of a sequence
+  kRecurrentGate,   ///< Those -> gated
   // The rest are for experts.
   kRoute,       ///< A router's projected -> choices, for kNarrowRows rows
   kSort,        ///< normed -> a copy for each choice
   kExpertGate,  ///< As kGate, for one choice.
   kMix,         ///< The choices' results -> projected
+};
+
+struct RecurrentRows {
+  DeviceRecurrence op;
+  RowStates* states;  ///< [row]
+  RowRun* sequences;
+  RowRun* runs;         ///< Of up to kNarrowRows.
+  DeltaInputs* inputs;  ///< [row][head]
 };
 
 /// A large step's choices of experts. Each has a place, and an expert's places are adjacent.
@@ -78,7 +90,7 @@ struct PrefillLaunch {
   RowJob job;
   RowTable table;
   DeviceAttention attention;
-  int32_t instance;  ///< Of that attention.
+  int32_t instance;  ///< Of that attention, or of the recurrence.
   int32_t head_dim;
   const Row* rows;
   const int32_t* last_tokens;
@@ -111,6 +123,7 @@ struct PrefillLaunch {
   int32_t prefetch_bytes;  ///< Of each row's cache, with kHeads.
   LargeHead head;
   SortedChoices experts;
+  RecurrentRows recurrent;
 };
 
 /// Flash attention on a compressed cache. The key and value tensors give only their sizes.

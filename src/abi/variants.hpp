@@ -11,7 +11,8 @@ namespace longwave::kernels {
 /// card has shown that it pays.
 enum class Batch : uint8_t { kNarrow, kDouble, kWide };
 enum class Cache : uint8_t { kPlain, kQuantised };
-/// A full kernel has tracing, attention's sinks and, unless it is double, experts. A lean one is
+/// A full kernel has tracing, attention's sinks, experts unless it is double, and for one head
+/// size recurrent layers. A lean one is
 /// spared their code, which a small model's step would feel. Only NVIDIA has those.
 enum class Extent : uint8_t { kLean, kFull };
 /// Whether a build has it for the targets of which it takes only a sample.

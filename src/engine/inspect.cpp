@@ -122,13 +122,21 @@ std::vector<Row> read_prompts(Backend& backend, int vocab, int batch, int cached
     }
     std::vector<Row> rows;
     for (int position = 0; position < cached_tokens; ++position) {
-      rows.push_back({.token = (slot + position) % vocab, .slot = slot, .position = position});
+      rows.push_back({.token = (slot + position) % vocab,
+                      .slot = slot,
+                      .position = position,
+                      .from_state = slot,
+                      .to_state = slot});
       if (std::ssize(rows) < backend.info().max_rows && position + 1 < cached_tokens) continue;
       backend.submit(rows, {});
       backend.collect();
       rows.clear();
     }
-    next.push_back({.token = slot % vocab, .slot = slot, .position = cached_tokens});
+    next.push_back({.token = slot % vocab,
+                    .slot = slot,
+                    .position = cached_tokens,
+                    .from_state = slot,
+                    .to_state = slot});
   }
   return next;
 }
@@ -184,7 +192,7 @@ Trace trace_step(const std::string& model, const EngineOptions& options, int bat
   BackendOptions settings;
   settings.max_seq_length = cached_tokens + 1;
   settings.wanted_pages = settings.needed_pages = int64_t{batch} * SplitRule::pages(cached_tokens);
-  settings.window_sequences = batch;
+  settings.slots = settings.window_sequences = batch;
   settings.memory_utilization = options.gpu_memory_utilization;
   settings.policy = parse_policy(options.placement, options.window, options.sync);
   settings.weights = parse_weight_format(options.weights);

@@ -174,6 +174,9 @@ std::unique_ptr<Backend> load_backend(const Device& device, const Model& model,
   } else if (options.tensor_parallel != 1 || !device.listed.empty()) {
     throw std::invalid_argument(
         "ranks cannot leave some layers to the CPU; drop n_gpu_layers or tensor_parallel");
+  } else if (!fuse(graph).recurrences.empty()) {
+    throw std::invalid_argument(
+        "a model with recurrent layers cannot leave some layers to the CPU; drop n_gpu_layers");
   } else {
     on_cpu.policy = {};
     auto first_backend = make_backend({}, layer_range(graph, 0, cpu_layers), on_cpu);

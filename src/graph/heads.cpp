@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <numeric>
 #include <ranges>
+#include <utility>
 #include <vector>
 
 namespace longwave {
@@ -69,7 +70,43 @@ void pad_attention(Graph& graph, Value value, int head_dim) {
   graph.nodes[value].width = spec.query_width();
 }
 
+void pad_recurrent(Graph& graph, Value value, int size) {
+  auto& layer = std::get<op::DeltaNet>(graph.nodes[value].op);
+  DeltaNetSpec& spec = layer.spec;
+  const auto in_order = [&](int old_size) {
+    Features features(size, kZeros);
+    std::iota(features.begin(), features.begin() + old_size, 0);
+    return features;
+  };
+  Node& projection = graph.nodes[graph.nodes[value].input];
+  std::vector<Projection>& parts = std::get<op::Linear>(projection.op).parts;
+  for (size_t part = 0; part < parts.size(); ++part) {
+    const int old_size = part < 2 ? spec.key_dim : spec.value_dim;
+    rearrange_outputs(parts[part], in_order(old_size), old_size);
+    if (part >= layer.convolutions.size()) continue;
+    Tensor& taps = layer.convolutions.at(part);
+    taps = taps.select_rows(for_each_head(in_order(old_size), taps.rows, old_size));
+  }
+  rearrange_vector(layer.norm.weight, in_order(spec.value_dim), spec.value_dim);
+  for (Projection& part : std::get<op::Linear>(graph.nodes[value + 1].op).parts)
+    rearrange_vector(part.weight, in_order(spec.value_dim), spec.value_dim);
+
+  spec.unpadded_key_dim = std::exchange(spec.key_dim, size);
+  spec.unpadded_value_dim = std::exchange(spec.value_dim, size);
+  projection.width = spec.projected_width();
+  graph.nodes[value].width = spec.value_width();
+}
+
 }  // namespace
+
+Graph pad_recurrent_heads(Graph graph, int size) {
+  for (Value value = 0; value < std::ssize(graph.nodes); ++value) {
+    const auto* layer = graph.nodes[value].as<op::DeltaNet>();
+    if (layer != nullptr && std::min(layer->spec.key_dim, layer->spec.value_dim) < size)
+      pad_recurrent(graph, value, size);
+  }
+  return graph;
+}
 
 void spread_rope(Graph& graph, Value attention) {
   AttentionSpec& spec = std::get<op::Attention>(graph.nodes[attention].op).spec;

@@ -15,4 +15,7 @@ Graph pad_heads(Graph graph, int head_dim);
 /// Pads each head to a power of two of its own, and to 64 at least.
 Graph round_heads_up(Graph graph);
 
+/// As pad_heads(), for recurrent layers' keys and values. Only a GPU can run the result.
+Graph pad_recurrent_heads(Graph graph, int size);
+
 }  // namespace longwave

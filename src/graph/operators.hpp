@@ -95,6 +95,9 @@ struct DeltaNetSpec {
   int value_dim = 0;
   int taps = 0;  ///< Of the convolution; the last is the row's own.
   Activation activation{};
+  /// Before a GPU padded the heads, or 0. The query's scale and the norm's mean keep to these.
+  int unpadded_key_dim = 0;
+  int unpadded_value_dim = 0;
 
   [[nodiscard]] int key_width() const { return key_heads * key_dim; }
   [[nodiscard]] int value_width() const { return value_heads * value_dim; }

@@ -10,6 +10,10 @@ namespace longwave::kernels {
 /// Code that several kernels must round alike uses it, or spells the fused form.
 LONGWAVE_DEVICE float product(float a, float b) { return __builtin_fmaf(a, b, 0); }
 
+LONGWAVE_DEVICE float sigmoid(float x) {
+  return Arch::reciprocal(1 + Arch::exp2(x * -1.44269504F));
+}
+
 LONGWAVE_DEVICE float activate(float x, GateExponent gate) {
   return x * Arch::reciprocal(1 + Arch::exp2(x * __builtin_fmaf(gate.cubic * x, x, gate.linear)));
 }

@@ -148,7 +148,10 @@ struct Routes<kNarrowRows> : RouteLists<kNarrowRows> {
   SortedChoice sorted[kNarrowRows * kMostChoices + kNarrowRows + 1];  ///< The last few are of none.
 };
 
-/// In their place, in a kernel with no experts.
+template <bool kFull, int kHeadDim>
+inline constexpr bool kRecurs = kFull && kHeadDim == kRecurringHeadDim;
+
+/// In place of Routes, in a kernel with no experts.
 struct NoRoutes {};
 
 template <class AnyRoutes>
@@ -160,6 +163,7 @@ union Scratch {
   std::conditional_t<kQuantised, QuantisedScratch<kHeadDim>, AttentionScratch<kHeadDim>> attention;
   SampleScratch sample;
   RouteScratch route;
+  DeltaInputs recurrent[kTeams];
   float wave_sums[Workgroup::kWaves];
   int32_t worker;
 };
@@ -204,6 +208,16 @@ template <class T, class Value>
 LONGWAVE_DEVICE void store(T* pointer, const Value& value) {
   *Arch::global(reinterpret_cast<Value*>(pointer)) = value;
 }
+
+/// A row of Buffers::projected, read as prefill reads a ProjectedRow.
+struct StoredRow {
+  const float* values;
+
+  template <int N>
+  [[nodiscard]] LONGWAVE_DEVICE Vec<float, N> at(int first) const {
+    return load<N>(values + first);
+  }
+};
 
 /// An unsigned key that orders as the float does, and back.
 LONGWAVE_DEVICE uint32_t ordered_key(float value) {

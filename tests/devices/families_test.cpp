@@ -80,6 +80,11 @@ TEST_P(FamilyWith, TwoRanks) {
 TEST_P(FamilyWith, ItsFirstLayersOnTheCpu) {
   if (options().device == "cpu") GTEST_SKIP() << "it needs a card";
   options().n_gpu_layers = 1;
+  if (std::string_view(std::get<1>(GetParam())).starts_with("recurrent")) {
+    EXPECT_THAT([&] { return load(); }, testing::ThrowsMessage<std::invalid_argument>(
+                                            testing::HasSubstr("recurrent layers")));
+    return;
+  }
   for (const bool stepwise : {false, true}) expect_the_logit_rule(stepwise);
 }
 
@@ -185,15 +190,19 @@ INSTANTIATE_TEST_SUITE_P(Experts, Family,
 INSTANTIATE_TEST_SUITE_P(Experts, FamilyWith,
                          Combine(Values("cpu", "cuda", "hip"), ValuesIn(kExpertCheckpoints)),
                          name_of);
-INSTANTIATE_TEST_SUITE_P(Recurrent, Family, Combine(Values("cpu"), ValuesIn(kRecurrentCheckpoints)),
+INSTANTIATE_TEST_SUITE_P(Recurrent, Family,
+                         Combine(Values("cpu", "cuda", "hip", "emu:gfx942"),
+                                 ValuesIn(kRecurrentCheckpoints)),
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Recurrent, FamilyWith,
-                         Combine(Values("cpu"), ValuesIn(kRecurrentCheckpoints)), name_of);
+                         Combine(Values("cpu", "cuda", "hip"), ValuesIn(kRecurrentCheckpoints)),
+                         name_of);
 INSTANTIATE_TEST_SUITE_P(Gemma4, Family, Combine(Values("cpu"), ValuesIn(kGemma4Checkpoints)),
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Gemma4, FamilyWith, Combine(Values("cpu"), ValuesIn(kGemma4Checkpoints)),
                          name_of);
-INSTANTIATE_TEST_SUITE_P(Long, Family, Combine(Values("cpu"), Values("recurrent/qwen3_5_long")),
+INSTANTIATE_TEST_SUITE_P(Long, Family,
+                         Combine(Values("cpu", "cuda", "hip"), Values("recurrent/qwen3_5_long")),
                          name_of);
 
 }  // namespace

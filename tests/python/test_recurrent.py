@@ -99,7 +99,10 @@ def test_cache_types_are_by_layer_of_the_model():
         ("gemma-4-26b-a4b", 25.3),
     ],
 )
-def test_the_published_shapes_are_planned_but_not_traced(name, billions):
+def test_the_published_shapes_are_planned(name, billions):
     (plan,) = records("plan", f"synthetic:{name}", "--target", "h100", "--placement", "auto")
     assert plan["weight_bytes"] == pytest.approx(2e9 * billions, rel=0.01)
-    assert "which only the CPU runs" in refusal("trace", f"synthetic:{name}")
+
+
+def test_gemma_4_is_not_traced():
+    assert "which only the CPU runs" in refusal("trace", "synthetic:gemma-4-31b")

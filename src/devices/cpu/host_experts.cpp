@@ -31,6 +31,7 @@ bool starts_experts(const Program& program, const Stage& stage) {
 Program experts_of(const Program& whole) {
   Program part = whole;
   part.attentions.clear();
+  part.recurrences.clear();
   part.stages.clear();
   part.vocab = 1;
   for (const Stage& stage : whole.stages) {

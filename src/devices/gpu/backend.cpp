@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "kv/state_pool.hpp"
+
 namespace longwave::gpu {
 namespace {
 
@@ -82,6 +84,8 @@ GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
   info_.slots = slots_of(options);
   info_.queue_depth = host_experts_ ? 1 : kQueueDepth;
   info_.sync_points = static_cast<int>(program_.stages.size());
+  info_.state_bytes =
+      int64_t{sizeof(float)} * kernels::kHeadStateFloats * weights_.view().recurrence.state_heads;
   info_.kv_groups = kv::groups_of(graph_, options.kv);
   info_.kv_bytes_per_sequence = options.kv.bytes_per_slot(graph_, kernels::kNarrowRows);
   info_.first_pages = options.kv.first_pages;
@@ -91,7 +95,8 @@ GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
   size_pools(options, device);  // Throws now if even the least would not fit.
   weights_.upload(*driver_, options.on_progress);
   size_pools(options, device);
-  info_.held_bytes = held_bytes() + kv::pool_bytes(info_.kv_groups);
+  info_.held_bytes =
+      held_bytes() + kv::pool_bytes(info_.kv_groups) + info_.states * info_.state_bytes;
   info_.weight_bytes = weights_.bytes();
   info_.weight_bytes_per_step = weights_.bytes_per_step();
   info_.expert_bytes = weights_.expert_bytes();
@@ -107,9 +112,13 @@ GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
 
   buffers_.commit(*driver_);
   cache_.allocate(info_.kv_groups);
+  if (info_.states > 0) {
+    states_ = driver_->allocate(info_.states * info_.state_bytes);
+    driver_->clear(states(), info_.states * info_.state_bytes);
+  }
   sampled_ = driver_->allocate_host(sizeof(int32_t) * kQueueDepth * info_.max_outputs);
   logprobs_ = driver_->allocate_host(sizeof(Logprobs) * kQueueDepth * info_.max_outputs);
-  megakernel_.bind(cache_.view());
+  megakernel_.bind(cache_.view(), states());
   if (options.plans_ahead) megakernel_.plan_ahead(info_.slots, context_of(graph_, options));
 }
 
@@ -121,7 +130,22 @@ void GpuBackend::size_pools(const BackendOptions& options, const DevicePropertie
   const auto share =
       static_cast<int64_t>(options.memory_utilization * static_cast<double>(device.total_bytes));
   const int64_t budget = std::min(device.free_bytes, share);
-  const int64_t fixed = held_bytes() + kHeadroomBytes;
+  int64_t fixed = held_bytes() + kHeadroomBytes;
+  if (info_.state_bytes > 0) {
+    kv::size_pools(info_.kv_groups, demand_of(options, info_.max_rows), 0);
+    // Each sequence takes three states in all, so a default must not ask for too many.
+    const kv::StateRoom room =
+        kv::size_states({.state_bytes = info_.state_bytes,
+                         .slots = options.slots > 0 ? slots_of(options) : kMaxRows,
+                         .may_cut_slots = options.slots == 0 && options.spare_states,
+                         .per_slot = options.states_per_slot,
+                         .wants_spares = options.spare_states},
+                        budget - fixed - kv::pool_bytes(info_.kv_groups));
+    info_.slots = room.slots;
+    info_.states = room.states;
+  }
+  const int64_t state_bytes = info_.states * info_.state_bytes;
+  fixed += state_bytes;
   kv::size_pools(info_.kv_groups, demand_of(options, info_.max_rows), budget - fixed);
   const int64_t cache_bytes = kv::pool_bytes(info_.kv_groups);
   // What loading takes is free again before the buffers and the cache are taken.
@@ -131,8 +155,12 @@ void GpuBackend::size_pools(const BackendOptions& options, const DevicePropertie
   throw OutOfMemory(
       "not enough memory on " + device.device + " (" + device.name + "): " + gigabytes(needed) +
       " are needed, of which the weights take " + gigabytes(weights_.bytes()) + " and a cache of " +
-      std::to_string(info_.pages() * kPageTokens) + " tokens " + gigabytes(cache_bytes) + "; " +
-      gigabytes(device.free_bytes) + " are free, and gpu_memory_utilization allows " +
+      std::to_string(info_.pages() * kPageTokens) + " tokens " + gigabytes(cache_bytes) +
+      (state_bytes > 0
+           ? ", beside " + gigabytes(state_bytes) +
+                 " of recurrent states for max_num_batched_requests " + std::to_string(info_.slots)
+           : "") +
+      "; " + gigabytes(device.free_bytes) + " are free, and gpu_memory_utilization allows " +
       gigabytes(share) +
       ". Free the card, raise that share, lower max_seq_length, leave some layers to "
       "the CPU with n_gpu_layers or a mixture's experts with cpu_moe, or take a smaller model");
@@ -161,7 +189,7 @@ void GpuBackend::run(std::span<const Row> rows, std::span<const Output> outputs,
   if (batch_invariant_) split_rows = static_cast<int>(rows.size());
   const Prefill::Step step{rows, outputs, split_rows, megakernel_.tuning(kMaxRows).pages_per_split};
   const kernels::LogitBuffers& buffers = megakernel_.logit_buffers();
-  const float* residuals = prefill_->submit(step, cache_.view(), buffers.last_tokens);
+  const float* residuals = prefill_->submit(step, cache_.view(), states(), buffers.last_tokens);
   if (std::ssize(outputs) > kMaxRows && first_output == 0 && prefill_->takes_head()) {
     prefill_->submit_head(step, buffers, target.tokens);
   } else {
@@ -215,9 +243,9 @@ std::span<const int32_t> GpuBackend::collect() {
 }
 
 std::vector<float> GpuBackend::survey_keys(const std::function<void()>& fill_page) {
-  megakernel_.bind(cache_.survey_view());
+  megakernel_.bind(cache_.survey_view(), states());
   fill_page();
-  megakernel_.bind(cache_.view());
+  megakernel_.bind(cache_.view(), states());
   return cache_.read_survey_keys();
 }
 

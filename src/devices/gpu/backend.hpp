@@ -71,7 +71,8 @@ class GpuBackend final : public Backend, public ResidualSink {
     size_t outputs = 0;
   };
 
-  /// Beside the KV pools.
+  [[nodiscard]] float* states() const { return static_cast<float*>(states_.get()); }
+  /// Beside the KV pools and the states.
   [[nodiscard]] int64_t held_bytes() const;
   void size_pools(const BackendOptions& options, const DeviceProperties& device);
   std::span<const Row> numbered(std::span<const Row> rows);
@@ -94,6 +95,7 @@ class GpuBackend final : public Backend, public ResidualSink {
   std::optional<Prefill> prefill_;
   KvCache cache_;
   LogitsProcessing logits_processing_;
+  Allocation states_;
   Allocation sampled_;  // [kQueueDepth][max_outputs], on the host, as is the next
   Allocation logprobs_;
   std::vector<Row> numbered_rows_;

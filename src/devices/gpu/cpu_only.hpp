@@ -10,14 +10,11 @@ namespace longwave::gpu {
 /// Names the first, or is empty.
 inline std::string cpu_only_part(const Graph& graph) {
   for (const Node& node : graph.nodes) {
-    if (node.as<op::DeltaNet>() != nullptr) return "recurrent layers (gated DeltaNet)";
     if (const auto* attention = node.as<op::Attention>()) {
-      if (attention->spec.gated) return "gated attention";
       if (attention->spec.normalises_values) return "a norm on attention's values";
       if (attention->spec.borrows) return "layers that share keys and values";
     }
     if (const auto* experts = node.as<op::Experts>()) {
-      if (experts->routing.gates_shared) return "a gated shared expert";
       if (experts->scales.present()) return "a scale for each expert";
     }
     if (node.as<op::NormedSum>() != nullptr) return "experts beside an MLP";

@@ -21,7 +21,9 @@ namespace {
 constexpr int kItemsOfLongRow = 128;
 
 int largest_head(const Graph& graph) {
-  return std::ranges::max(graph.attention_layers(), {}, &AttentionSpec::head_dim).head_dim;
+  int size = 1;
+  for (const AttentionSpec& spec : graph.attention_layers()) size = std::max(size, spec.head_dim);
+  return size;
 }
 
 std::string unsupported_heads(const Graph& graph) {
@@ -87,6 +89,7 @@ kernels::DeviceAttention lower_attention(const AttentionSpec& spec, int projecte
   lowered.group_blocks = kernels::Divisor::of(group_blocks(spec));
   lowered.head_blocks = kernels::Divisor::of(spec.kv_heads * group_blocks(spec));
   lowered.max_splits = max_splits(spec);
+  lowered.gated = spec.gated;
   return lowered;
 }
 
@@ -105,13 +108,14 @@ kernels::DeviceRouting lower_routing(const TiledOp& gate_up) {
           .choices = routing.experts_per_row(),
           .groups = routing.groups,
           .top_groups = routing.top_groups,
-          .logit_stride = round_up(routing.experts, wave::kWideRows),
+          .logit_stride = round_up(routing.logits(), wave::kWideRows),
           .channel_stride = round_up(gate_up.outputs / 2, kSplitCols),
           .factor = routing.factor,
           .gate_limit = clamps ? gate_up.clamp.limit : INFINITY,
           .up_offset = clamps ? gate_up.clamp.up_offset : 0,
           .sigmoid = routing.scores == Routing::Scores::kSigmoid,
-          .renormalises = routing.renormalises};
+          .renormalises = routing.renormalises,
+          .gates_shared = routing.gates_shared};
 }
 
 std::string unsupported_experts(const Program& program) {
@@ -147,7 +151,45 @@ std::string unsupported_experts(const Program& program) {
   return {};
 }
 
+/// Its projection is the stage before it.
+const Stage* first_recurrent(const Program& program) {
+  const auto found = std::ranges::find(program.stages, TaskKind::kRecur, &Stage::kind);
+  return found != program.stages.end() ? &*found : nullptr;
+}
+
+kernels::DeviceRecurrence lower_recurrence(const Program& program, const Stage& first) {
+  const DeltaNetSpec& spec = first.recurrent.spec;
+  const bool padded = spec.unpadded_key_dim > 0;
+  const auto layers = std::ranges::count(program.stages, TaskKind::kRecur, &Stage::kind);
+  kernels::DeviceRecurrence lowered{};
+  lowered.state_heads = static_cast<int32_t>(layers * spec.value_heads);
+  lowered.heads = spec.value_heads;
+  lowered.group_heads = spec.group_heads();
+  lowered.projected_stride = spec.projected_width();
+  lowered.query_scale = std::sqrt(inverse(padded ? spec.unpadded_key_dim : spec.key_dim));
+  lowered.inverse_value_size = inverse(padded ? spec.unpadded_value_dim : spec.value_dim);
+  lowered.norm_epsilon = first.recurrent.norm.epsilon;
+  lowered.input_epsilon = program.ops[(&first - 1)->op].epsilon;
+  lowered.activation = kernels::GateExponent::of(spec.activation);
+  return lowered;
+}
+
+std::string unsupported_recurrence(const Program& program) {
+  if (program.recurrences.empty()) return {};
+  const DeltaNetSpec& spec = program.recurrences[0];
+  if (std::max(spec.key_dim, spec.value_dim) > kernels::kRecurrentDim ||
+      spec.taps > kernels::kTaps) {
+    return "the GPU kernels take recurrent heads of up to " +
+           std::to_string(kernels::kRecurrentDim) + ", and convolutions of up to " +
+           std::to_string(kernels::kTaps) + " taps";
+  }
+  if (program.recurrences.size() > 1)
+    return "the GPU kernels need all recurrent layers to be alike";
+  return program.attentions.empty() ? "the GPU kernels need a layer of attention" : "";
+}
+
 std::string unsupported(const Program& program) {
+  if (std::string reason = unsupported_recurrence(program); !reason.empty()) return reason;
   if (std::string reason = unsupported_experts(program); !reason.empty()) return reason;
   if (program.ops.size() <= kernels::kMaxOps &&
       program.attentions.size() <= kernels::kMaxAttentions)
@@ -174,7 +216,13 @@ std::string unsupported(const Graph& graph) {
 Graph with_kernel_heads(const Graph& graph) {
   if (const std::string reason = unsupported(graph); !reason.empty())
     throw std::invalid_argument(reason);
-  return pad_heads(graph, kernels::kernel_head_dim(largest_head(graph)));
+  const bool recurs = std::ranges::any_of(graph.nodes, [](const Node& node) {
+    const auto* attention = node.as<op::Attention>();
+    return node.as<op::DeltaNet>() != nullptr || (attention != nullptr && attention->spec.gated);
+  });
+  return pad_heads(
+      pad_recurrent_heads(graph, kernels::kRecurrentDim),
+      recurs ? kernels::kRecurringHeadDim : kernels::kernel_head_dim(largest_head(graph)));
 }
 
 int max_splits(const AttentionSpec& spec) {
@@ -194,6 +242,8 @@ kernels::DeviceModel lower(const Program& program) {
   model.hidden_stride = round_up(program.hidden, wave::kBlockCols);
   model.vocab = program.vocab;
   model.logit_stride = round_up(program.vocab, wave::kWideRows);
+  if (const Stage* first = first_recurrent(program))
+    model.recurrence = lower_recurrence(program, *first);
   if (const TiledOp* gate_up = first_experts(program)) model.routing = lower_routing(*gate_up);
   for (int op = 0; op < std::ssize(program.ops); ++op) {
     model.ops[op] = lower_op(program.ops[op], program.instances(op));

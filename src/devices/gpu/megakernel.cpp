@@ -57,7 +57,8 @@ Megakernel::Megakernel(Driver& driver, const Program& program, const Weights& we
       policy_(options.policy),
       peers_(options.peers),
       batch_invariant_(options.batch_invariant),
-      needs_full_kernels_(has_experts(program) ||
+      needs_full_kernels_(has_experts(program) || !program.recurrences.empty() ||
+                          std::ranges::any_of(program.attentions, &AttentionSpec::gated) ||
                           std::ranges::any_of(program.stages, &Tensor::present, &Stage::sinks)),
       descriptors_(driver, arena) {
   const DeviceProperties device = driver.properties();
@@ -137,7 +138,9 @@ void Megakernel::reserve_buffers(int max_outputs, Arena& arena) {
   reserve_rows(buffers.projected, widest(Ending::kProjected));
   reserve_rows(buffers.partials, split_heads * head_dim);
   reserve_rows(buffers.partial_weights, split_heads);
-  reserve_rows(buffers.attended, heads * head_dim);
+  reserve_rows(buffers.attended,
+               std::max<int64_t>(heads * head_dim,
+                                 int64_t{model.recurrence.heads} * kernels::kRecurrentDim));
   reserve_rows(buffers.gated, widest(Ending::kGated));
   reserve_rows(buffers.split_sums, int64_t{kMaxSplitK} * model.hidden_stride);
   if (const kernels::DeviceRouting& routing = model.routing; routing.experts > 0) {
@@ -164,8 +167,9 @@ void Megakernel::reserve_buffers(int max_outputs, Arena& arena) {
   }
 }
 
-void Megakernel::bind(const KvPools& pools) {
+void Megakernel::bind(const KvPools& pools, float* states) {
   launch_.model = weights_.view();
+  launch_.model.recurrence.states = states;
   launch_.buffers.last_tokens = logit_buffers_.last_tokens;
   launch_.buffers.expert_counters = weights_.expert_counters();
   for (size_t op = 0; op < pools.size(); ++op) launch_.model.attentions[op].kv = pools[op];

@@ -40,7 +40,7 @@ class Megakernel {
   Megakernel& operator=(const Megakernel&) = delete;
 
   /// Call once the arena and the weights are on the device.
-  void bind(const KvPools& pools);
+  void bind(const KvPools& pools, float* states);
 
   /// Makes the plans of every decode step, lone short prompt and head, within these limits.
   void plan_ahead(int slots, int max_seq_length);

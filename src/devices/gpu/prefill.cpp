@@ -71,6 +71,8 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
     experts_.emplace(*kernels_, weights, max_rows, options.batch_invariant, arena);
   arena.reserve(launch_.sinks,
                 rows * std::ranges::max(program.attentions, {}, &AttentionSpec::heads).heads);
+  if (model.recurrence.heads > 0)
+    recurrence_.emplace(driver, *kernels_, model.recurrence.heads, max_rows, arena);
   arena.reserve(device_rows_, rows);
   arena.reserve(device_outputs_, rows);
   launch_.head_dim = program.attentions[0].head_dim;
@@ -112,7 +114,10 @@ GemmEnding Prefill::multiply(const Stage& stage) {
   LargeGemm gemm = gemm_of(stage, end_row_ - launch_.first_row);
   gemm.input = (launch_.scaled ? launch_.normed : launch_.gated) + first * gemm.cols;
   gemm.output = launch_.projected + first * gemm.outputs;
-  if (!op.exchanged) gemm.sums = {sums_, static_cast<size_t>(sum_count_)};
+  // Attention takes the room of the splits before it reads its gates.
+  const Stage& next = *(&stage + 1);
+  const bool has_gates = next.kind == TaskKind::kAttend && program_.attentions[next.op].gated;
+  if (!op.exchanged && !has_gates) gemm.sums = {sums_, static_cast<size_t>(sum_count_)};
   // Adding skips a rounding that the wide kernel makes.
   if (is_bare(op) && op.ending == Ending::kResidual && !launch_.scaled &&
       gemm.wide_splits == kAnyOrder) {
@@ -209,9 +214,16 @@ void Prefill::run_attention(const Stage& stage, const kernels::KvPool& pool, boo
       shares_rows ? std::clamp(launch_.projected_stride / kHeadValuesAtOnce, 1, 4) : 1);
   if (attends) attention_.attend(stage.op, launch_);
   if (pool.parts != nullptr) run(RowJob::kKeepExact);
+  if (attends && launch_.attention.gated) run(RowJob::kAttentionGate);
 }
 
-const float* Prefill::submit(const Step& step, const KvPools& pools, const int32_t* last_tokens) {
+const float* Prefill::submit(const Step& step, const KvPools& pools, float* states,
+                             const int32_t* last_tokens) {
+  if (recurrence_) {
+    kernels::DeviceRecurrence op = weights_.view().recurrence;
+    op.states = states;
+    recurrence_->describe(step.rows, op);
+  }
   driver_.upload(device_rows_, step.rows.data(), step.rows.size_bytes());
   attention_.describe(step.rows, step.split_rows, step.pages_per_split,
                       {sums_, static_cast<size_t>(sum_count_)});
@@ -224,16 +236,20 @@ const float* Prefill::submit(const Step& step, const KvPools& pools, const int32
       std::ssize(step.outputs) == end_row_ ? kPrefetchBytes / end_row_ & -16 : 0;
 
   const std::span stages(program_.stages.data(), program_.head());
-  const Stage* last_attention =
-      &*std::ranges::find(stages.rbegin(), stages.rend(), TaskKind::kAttend, &Stage::kind);
+  const auto keeps_state = [](const Stage& stage) { return takes_share(stage.kind); };
+  const Stage* last_to_keep = &*std::ranges::find_if(stages.rbegin(), stages.rend(), keeps_state);
   for (const Stage& stage : stages) {
-    if (stage.kind != TaskKind::kAttend) {
+    if (!keeps_state(stage)) {
       run_tiled(stage);
       continue;
     }
-    // Past the last keys and values, only the rows that have outputs matter.
-    const bool last = &stage == last_attention;
-    run_attention(stage, pools[stage.op], !last || !step.outputs.empty());
+    // Past the last keys and values, or the last state, only the rows that have outputs matter.
+    const bool last = &stage == last_to_keep;
+    if (stage.kind == TaskKind::kRecur) {
+      recurrence_->submit(launch_, stage.instance);
+    } else {
+      run_attention(stage, pools[stage.op], !last || !step.outputs.empty());
+    }
     if (!last) continue;
     if (step.outputs.empty()) break;
     launch_.first_row = step.outputs.front().row;

@@ -15,6 +15,7 @@
 #include "devices/gpu/kv_cache.hpp"
 #include "devices/gpu/prefill_attention.hpp"
 #include "devices/gpu/prefill_experts.hpp"
+#include "devices/gpu/prefill_recurrence.hpp"
 #include "devices/gpu/weights.hpp"
 #include "distributed/collective/peers.hpp"
 #include "graph/program.hpp"
@@ -39,7 +40,8 @@ class Prefill {
 
   /// Queues every stage but the head. Returns where the rows that have outputs will hold their last
   /// residual, as [row][hidden_stride].
-  const float* submit(const Step& step, const KvPools& pools, const int32_t* last_tokens);
+  const float* submit(const Step& step, const KvPools& pools, float* states,
+                      const int32_t* last_tokens);
 
   [[nodiscard]] bool takes_head() const;
   /// Queues the head of the same step, and its sampling. Tokens go to `tokens`, in host memory.
@@ -72,6 +74,7 @@ class Prefill {
   std::vector<int> wide_splits_;  // by op, as in LargeGemm
   PrefillAttention attention_;
   std::optional<PrefillExperts> experts_;
+  std::optional<PrefillRecurrence> recurrence_;
   std::shared_ptr<HostExperts> host_experts_;
   std::vector<float> host_residuals_;
   std::vector<uint16_t> host_sums_;

@@ -9,7 +9,8 @@ namespace {
 using kernels::StepOutput;
 using kernels::StepRow;
 
-constexpr size_t kStepBytes = kernels::kMaxRows * (sizeof(StepRow) + sizeof(StepOutput));
+constexpr size_t kStepBytes =
+    kernels::kMaxRows * (sizeof(StepRow) + sizeof(StepOutput) + sizeof(kernels::RowStates));
 
 /// Whether one item can serve the queries of `rows` rows.
 bool share_items(std::span<const kernels::DeviceAttention> attentions, int rows) {
@@ -58,6 +59,20 @@ StepOutput step_output(std::span<const Row> rows, std::span<const Output> output
   return {outputs[index].sampling, row.position, last ? row.slot : -1};
 }
 
+void describe_states(std::span<const Row> rows, std::span<kernels::RowStates> states) {
+  size_t first = 0;
+  size_t last_kept = 0;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i].slot != rows[first].slot) first = last_kept = i;
+    if (rows[i].to_state != kNoState) {
+      if (last_kept < i && states[last_kept].to == rows[i].to_state)
+        states[last_kept].to = kNoState;
+      last_kept = i;
+    }
+    states[i] = {rows[first].position > 0 ? rows[first].from_state : kNoState, rows[i].to_state};
+  }
+}
+
 StepDescriptors::StepDescriptors(Driver& driver, Arena& arena)
     : driver_(driver), host_(driver.allocate_host(kLiveLaunches * kStepBytes)) {
   arena.reserve(device_, kLiveLaunches * kStepBytes);
@@ -83,7 +98,12 @@ kernels::Step StepDescriptors::describe(std::span<const Row> rows, std::span<con
     staged_rows[outputs[i].row].output = static_cast<int16_t>(i);
     staged_outputs[i] = step_output(rows, outputs, i);
   }
-  driver_.upload_ahead(device_ + place, staged, row_bytes + outputs.size() * sizeof(StepOutput));
+  static_assert(sizeof(StepOutput) % alignof(kernels::RowStates) == 0);
+  const size_t bytes = row_bytes + outputs.size() * sizeof(StepOutput);
+  const std::span states(reinterpret_cast<kernels::RowStates*>(staged + bytes), rows.size());
+  describe_states(rows, states);
+  step.states = reinterpret_cast<const kernels::RowStates*>(device_ + place + bytes);
+  driver_.upload_ahead(device_ + place, staged, bytes + states.size_bytes());
   return step;
 }
 

@@ -14,6 +14,8 @@ namespace longwave::gpu {
 /// Of its logits.
 bool needs_only_the_largest(const Output& output);
 
+void describe_states(std::span<const Row> rows, std::span<kernels::RowStates> states);
+
 kernels::StepOutput step_output(std::span<const Row> rows, std::span<const Output> outputs,
                                 size_t index);
 

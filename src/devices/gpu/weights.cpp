@@ -49,6 +49,26 @@ std::vector<float> floats_of(const Tensor& vector) {
   return values;
 }
 
+/// As DeviceRecurrence::convolutions. The taps that a short one lacks are the oldest.
+void append_convolutions(const op::DeltaNet& layer, std::vector<float>& all) {
+  using kernels::kHeadChannels, kernels::kRecurrentDim, kernels::kTaps;
+  const DeltaNetSpec& spec = layer.spec;
+  const size_t first = all.size();
+  all.resize(first + size_t{kTaps} * kHeadChannels * spec.value_heads);
+  for (size_t part = 0; part < layer.convolutions.size(); ++part) {
+    const std::vector<float> stored = floats_of(layer.convolutions.at(part));
+    for (size_t head = 0; std::cmp_less(head, spec.value_heads); ++head) {
+      const size_t source =
+          (part < 2 ? head / spec.group_heads() : head) * kRecurrentDim * spec.taps;
+      for (int i = 0; i < kRecurrentDim * spec.taps; ++i) {
+        const size_t tap = (head + 1) * kTaps - spec.taps + i % spec.taps;
+        all[first + tap * kHeadChannels + part * kRecurrentDim + i / spec.taps] =
+            stored[source + i];
+      }
+    }
+  }
+}
+
 /// Of one instance.
 int matrices_of(const TiledOp& op) { return std::max(1, op.routing.all_experts()); }
 
@@ -76,6 +96,7 @@ Weights::Weights(const Program& program, int input_rows, WeightFormat format)
     stacks_[op] = is_quantised(layout.format) ? stack_in(layout) : stack_in(format);
   }
   for (int op = 0; op < std::ssize(program.attentions); ++op) hold_attention_vectors(op);
+  hold_recurrent_vectors();
   if (packs() && !head().quantised() && !program.sharded() && view_.logit_cap == 0) {
     screen_arena_.reserve(screen_, head().values() / int64_t{sizeof(wave::BytePlane)});
     screen_arena_.reserve(screen_rows_, head().view().rows);
@@ -143,9 +164,40 @@ void Weights::hold_attention_vectors(int op) {
   hold(lowered.rope_turns, turns_of(spec.rope));
 }
 
+void Weights::hold_recurrent_vectors() {
+  std::vector<float> convolutions;
+  std::vector<wave::Bf16> logit_weights;
+  std::vector<float> decays;
+  std::vector<float> norms;
+  std::vector<uint16_t> row(view_.hidden_stride);
+  for (const Stage& stage : program_.stages) {
+    if (stage.kind != TaskKind::kRecur) continue;
+    const op::DeltaNet& layer = stage.recurrent;
+    append_convolutions(layer, convolutions);
+    const std::vector<float> logs = floats_of(layer.decay_log);
+    const std::vector<float> biases = floats_of(layer.decay_bias);
+    for (int head = 0; head < layer.spec.value_heads; ++head) {
+      for (const Tensor* matrix : {&layer.rate_weight, &layer.decay_weight}) {
+        read_padded_row(*matrix, head, row);
+        for (const uint16_t bits : row) logit_weights.push_back({bits});
+      }
+      decays.insert(decays.end(),
+                    {biases[head], std::exp(logs[head]) * std::numbers::log2e_v<float>});
+    }
+    append(norms, layer.norm.factors(), kernels::kRecurrentDim);
+  }
+  kernels::DeviceRecurrence& lowered = view_.recurrence;
+  recurrent_bytes_ = std::ssize(std::as_bytes(std::span(logit_weights))) +
+                     std::ssize(std::as_bytes(std::span(convolutions)));
+  hold(lowered.convolutions, std::move(convolutions));
+  hold(lowered.logit_weights, std::move(logit_weights));
+  hold(lowered.decays, std::move(decays));
+  hold(lowered.norms, std::move(norms));
+}
+
 int64_t Weights::bytes_per_step() const {
   const int passed_over = view_.routing.all_experts - view_.routing.choices;
-  return stack_bytes() - passed_over * expert_bytes() +
+  return stack_bytes() + recurrent_bytes_ - passed_over * expert_bytes() +
          (screen_bytes() > 0 ? screen_bytes() - head().bytes() : 0);
 }
 

@@ -32,7 +32,7 @@ class Weights {
   void write_input(Driver& driver, std::span<const uint16_t> rows);
 
   /// The sizes are valid from the start, and the pointers after upload(). The matrices, the GEMMs'
-  /// inputs and the caches are the caller's to set.
+  /// inputs, the caches and the states are the caller's to set.
   [[nodiscard]] const kernels::DeviceModel& view() const { return view_; }
 
   /// The GEMMs' matrices, as the narrow or the wide kernel tiles them.
@@ -71,6 +71,7 @@ class Weights {
   void hold(const T*& target, std::vector<T> values);
   void hold_op_vectors(int op);
   void hold_attention_vectors(int op);
+  void hold_recurrent_vectors();
   void upload_gemm(Driver& driver, Uploader& uploader, int op);
 
   const Program& program_;
@@ -80,6 +81,7 @@ class Weights {
   Arena arena_;
   std::vector<std::function<void(Driver&)>> vector_uploads_;
   std::vector<MatrixStack> stacks_;  // by op; empty for one that is no GEMM
+  int64_t recurrent_bytes_ = 0;      // of those layers' small matrices
   Arena screen_arena_;
   wave::BytePlane* screen_ = nullptr;
   kernels::ScreenRow* screen_rows_ = nullptr;

@@ -87,7 +87,9 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
       kernel = sized(launch.attention.kv.parts != nullptr ? "quantised_rows" : "qkv_rows",
                      launch.head_dim);
     }
-    if (launch.job == kGate) kernel = gate_up_rows_;
+    if (launch.job == kGate || launch.job == kAttentionGate) kernel = gate_up_rows_;
+    if (launch.job == kConvolve || launch.job == kRecurrentGate) kernel = recurrent_rows_;
+    if (launch.job == kDeltaRule) kernel = delta_rule_;
     if (launch.job == kProjectionNorm) kernel = projection_rows_;
     if (launch.job >= kRoute) kernel = expert_rows_;
     run(kernel, workgroups, launch);
@@ -123,6 +125,8 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
   Kernel residual_rows_ = load("residual_rows");
   Kernel merged_rows_ = load("merged_rows");
   Kernel gate_up_rows_ = load("gate_up_rows");
+  Kernel recurrent_rows_ = load("recurrent_rows");
+  Kernel delta_rule_ = load("delta_rule");
   Kernel expert_rows_ = load("expert_rows");
   Kernel projection_rows_ = load("projection_rows");
   std::map<std::pair<std::string_view, int>, Kernel> sized_;

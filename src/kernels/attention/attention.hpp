@@ -7,6 +7,7 @@
 #include "kernels/attention/attention_inputs.hpp"
 #include "kernels/attention/attention_item.hpp"
 #include "kernels/attention/attention_softmax.hpp"
+#include "kernels/attention/gates.hpp"
 #include "kernels/layout.hpp"
 
 namespace longwave::kernels {
@@ -248,6 +249,7 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
     if constexpr (kFull) attention.add_sinks(op, task.instance);
     attention.run(stream, item.begin, item.end, op);
     attention.write(launch, op);
+    if constexpr (kRecurs<kFull, kHeadDim>) gate_results(launch, op, item);
   }
 }
 

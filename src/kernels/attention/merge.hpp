@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/activations.hpp"
+#include "kernels/attention/gates.hpp"
 #include "kernels/held.hpp"
 #include "kernels/layout.hpp"
 
@@ -47,7 +48,7 @@ LONGWAVE_DEVICE uint32_t merge_splits(const float* weights, const float* values,
 }
 
 /// Share i of n takes the (row, KV head) pairs i, i + n and so on.
-template <int kHeadDim, class Tasks>
+template <bool kFull, int kHeadDim, class Tasks>
 LONGWAVE_DEVICE void merge(const Launch& launch, Tasks& tasks) {
   const Task& task = tasks.task();
   using Op = DeviceAttention;
@@ -64,6 +65,10 @@ LONGWAVE_DEVICE void merge(const Launch& launch, Tasks& tasks) {
       store(buffers.attended + group * group_values + i,
             merge_splits(buffers.partial_weights + first,
                          buffers.partials + first * kHeadDim + i % kHeadDim, kHeadDim, splits));
+    }
+    if constexpr (kRecurs<kFull, kHeadDim>) {
+      gate_results(launch, launch.model.attentions[task.op], group / op.kv_heads, 0,
+                   group % op.kv_heads * op.group_heads, op.group_heads);
     }
   }
 }

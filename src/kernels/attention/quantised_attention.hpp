@@ -291,6 +291,7 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
       begin = round.end;
     }
     attention.write(launch, op, value_type != kv::Type::kBf16);
+    if constexpr (kRecurs<kFull, kHeadDim>) gate_results(launch, op, item);
   }
 }
 

@@ -42,13 +42,18 @@ class Chooser {
       if (place == team_lane()) expert = best;
     }
     const bool routed = team_lane() < routing.top_k;
-    const float logit = logits.template at<1>(routed ? expert : 0).at[0];
+    const float logit =
+        logits.template at<1>(routed                 ? expert
+                              : routing.gates_shared ? routing.experts
+                                                     : 0)
+            .at[0];
     if (routing.renormalises) largest = wave::shuffle<Lanes, kTeamLanes>(logit, 0);
     const float score = routing.sigmoid ? sigmoid(logit) : exponential(logit - largest);
     // Sigmoids may all be 0.
     if (routing.renormalises)
       total = wave::reduce<Lanes, kMostChoices>(routed ? score : 0, wave::Sum{}) + 1e-20F;
-    return {expert, routed ? score * routing.factor * Arch::reciprocal(total) : 1};
+    if (!routed) return {expert, routing.gates_shared ? sigmoid(logit) : 1};
+    return {expert, score * routing.factor * Arch::reciprocal(total)};
   }
 
  private:
@@ -60,7 +65,6 @@ class Chooser {
     return wave::reduce<Lanes, kTeamLanes>(value, op);
   }
   static LONGWAVE_DEVICE float exponential(float x) { return Arch::exp2(x * kLog2E); }
-  static LONGWAVE_DEVICE float sigmoid(float x) { return Arch::reciprocal(1 + exponential(-x)); }
 
   /// NaN would leave the keys with no order. It still reaches the result, through the weights.
   static LONGWAVE_DEVICE uint32_t key_of(float value) {

@@ -8,15 +8,6 @@
 
 namespace longwave::kernels {
 
-struct RouterLogits {
-  const float* row;
-
-  template <int N>
-  [[nodiscard]] LONGWAVE_DEVICE Vec<float, N> at(int first) const {
-    return load<N>(row + first);
-  }
-};
-
 /// One wave calls.
 template <int kRows>
 LONGWAVE_DEVICE void list_experts(int all_experts, const RouteScratch& scratch,
@@ -76,7 +67,7 @@ LONGWAVE_DEVICE void route(const Launch& launch, Tasks& tasks, Stream& stream,
     const int row = first + team();
     const Choice choice = choose(
         routing, bias,
-        RouterLogits{launch.buffers.projected + wave::min(row, rows - 1) * routing.logit_stride});
+        StoredRow{launch.buffers.projected + wave::min(row, rows - 1) * routing.logit_stride});
     if (row >= rows || team_lane() >= kMostChoices) continue;
     const bool made = team_lane() < routing.choices;
     routes.chosen[row][team_lane()] = made ? choice.expert : SortedChoice::kNone;

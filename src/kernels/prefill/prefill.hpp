@@ -6,6 +6,7 @@
 
 #include "abi/prefill_launch.hpp"
 #include "kernels/attention/attention_inputs.hpp"
+#include "kernels/attention/gates.hpp"
 #include "kernels/attention/projection_norm.hpp"
 #include "kernels/gemm/epilogue.hpp"
 #include "kernels/layout.hpp"
@@ -273,10 +274,14 @@ LONGWAVE_DEVICE void finish_qkv(const PrefillLaunch& launch) {
   });
 }
 
-/// kGate: the activation of each gate, times its up.
+/// kGate: the activation of each gate, times its up. Or kAttentionGate.
 LONGWAVE_DEVICE void finish_gate_up(const PrefillLaunch& launch) {
   const int row = launch.first_row + Arch::workgroup();
   const ProjectedRow projected(launch, row);
+  if (const DeviceAttention& op = launch.attention; launch.job == RowJob::kAttentionGate) {
+    return gate_heads(op, projected, launch.gated + int64_t{row} * op.heads * launch.head_dim, 0,
+                      op.heads);
+  }
   const int channels = launch.projected_stride / 2;
   const int width = launch.gated_stride;
 #pragma unroll 2

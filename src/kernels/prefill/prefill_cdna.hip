@@ -4,6 +4,7 @@
 #include "kernels/prefill/large_gemm.hpp"
 #include "kernels/prefill/prefill.hpp"
 #include "kernels/prefill/quantised_prefill.hpp"
+#include "kernels/prefill/recurrent_rows.hpp"
 #include "kernels/prefill/sort_choices.hpp"
 #include "kernels/prefill/split_attention.hpp"
 
@@ -68,6 +69,15 @@ LONGWAVE_CDNA_KERNEL longwave_projection_rows(PrefillLaunch /*launch*/) {
 
 LONGWAVE_CDNA_KERNEL longwave_merged_rows(SplitAttentionLaunch /*launch*/) {
   merge_rows(argument<SplitAttentionLaunch>());
+}
+
+LONGWAVE_CDNA_KERNEL longwave_recurrent_rows(PrefillLaunch /*launch*/) {
+  finish_recurrent(argument<PrefillLaunch>());
+}
+
+LONGWAVE_CDNA_KERNEL longwave_delta_rule(PrefillLaunch /*launch*/) {
+  __attribute__((shared)) DeltaInputs scratch[2][kTeams];
+  apply_delta_rule(argument<PrefillLaunch>(), scratch);
 }
 
 LONGWAVE_CDNA_KERNEL longwave_expert_rows(PrefillLaunch /*launch*/) {

@@ -2,6 +2,7 @@
 #include "kernels/prefill/prefill.hpp"
 #include "kernels/prefill/prefill_cuda.hpp"
 #include "kernels/prefill/quantised_prefill.hpp"
+#include "kernels/prefill/recurrent_rows.hpp"
 #include "kernels/prefill/sort_choices.hpp"
 
 namespace longwave::kernels {
@@ -42,6 +43,17 @@ __global__ void gate_up_rows(const __grid_constant__ PrefillLaunch launch) {
   finish_gate_up(launch);
 }
 
+__global__ void recurrent_rows(const __grid_constant__ PrefillLaunch launch) {
+  cudaGridDependencySynchronize();
+  finish_recurrent(launch);
+}
+
+__global__ void delta_rule(const __grid_constant__ PrefillLaunch launch) {
+  __shared__ DeltaInputs scratch[2][kTeams];
+  cudaGridDependencySynchronize();
+  apply_delta_rule(launch, scratch);
+}
+
 __global__ void expert_rows(const __grid_constant__ PrefillLaunch launch) {
   cudaGridDependencySynchronize();
   finish_experts(launch);
@@ -58,7 +70,10 @@ __global__ void head_rows(const __grid_constant__ PrefillLaunch launch) {
 CudaPrefillKernel cuda_prefill_kernel(const PrefillLaunch& launch) {
   auto* entry = residual_rows;
   if (launch.job == RowJob::kNorm) entry = norm_rows;
-  if (launch.job == RowJob::kGate) entry = gate_up_rows;
+  if (launch.job == RowJob::kGate || launch.job == RowJob::kAttentionGate) entry = gate_up_rows;
+  if (launch.job == RowJob::kConvolve || launch.job == RowJob::kRecurrentGate)
+    entry = recurrent_rows;
+  if (launch.job == RowJob::kDeltaRule) entry = delta_rule;
   if (launch.job == RowJob::kProjectionNorm) entry = projection_rows;
   if (launch.job == RowJob::kHeadInput || launch.job == RowJob::kLogits) entry = head_rows;
   if (launch.job >= RowJob::kRoute) entry = expert_rows;

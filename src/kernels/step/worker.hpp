@@ -14,6 +14,7 @@
 #include "kernels/gemm/screen.hpp"
 #include "kernels/gemm/wide_gemm.hpp"
 #include "kernels/layout.hpp"
+#include "kernels/recurrent/recur.hpp"
 #include "kernels/sampling/sample.hpp"
 #include "kernels/step/ranks.hpp"
 #include "kernels/step/residual.hpp"
@@ -94,7 +95,10 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
       } else if (kind == TaskKind::kAttend) {
         attend<kFull>(launch, tasks, stream, shared.scratch.attention);
       } else if (kind == TaskKind::kMerge) {
-        merge<kHeadDim>(launch, tasks);
+        merge<kFull, kHeadDim>(launch, tasks);
+      } else if (kRecurs<kFull, kHeadDim> && kind == TaskKind::kRecur) {
+        if constexpr (kRecurs<kFull, kHeadDim>)
+          recur<kWide>(launch, tasks, shared.scratch.recurrent);
       } else if (__builtin_expect(kind == TaskKind::kAddNorm, false)) {
         add_norm<kBatch>(launch, tasks);
       } else if (__builtin_expect(kind == TaskKind::kEmbed || kind == TaskKind::kInput, false)) {

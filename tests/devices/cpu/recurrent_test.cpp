@@ -116,10 +116,9 @@ TEST(Recurrent, StatesCountInTheMemoryCheck) {
               ThrowsMessage<OutOfMemory>(HasSubstr("the recurrent states of 128 sequences")));
 }
 
-TEST(Recurrent, IsRefusedByAGpu) {
-  EXPECT_THAT(gpu::unsupported(load_model(kHybrid)), HasSubstr("gated DeltaNet"));
-  EXPECT_THAT(gpu::unsupported(load_model(kHybrid, R"({"full_attention_interval": 1})")),
-              HasSubstr("gated attention"));
+TEST(Recurrent, HeadsThatAGpuCannotTakeAreRefusedByName) {
+  for (const char* size : {R"({"linear_value_head_dim": 129})", R"({"linear_conv_kernel_dim": 5})"})
+    EXPECT_THAT(gpu::unsupported(load_model(kHybrid, size)), HasSubstr("recurrent heads of up to"));
 }
 
 }  // namespace
