@@ -22,7 +22,6 @@ namespace {
 
 constexpr int kCachedTokens = 576;
 
-/// What the pages hold does not matter to the traffic.
 emu::Counters emulate(const Model& model, const std::string& target, int batch,
                       const Policy& policy) {
   auto owned = emu::make_emulator(target, {.order = emu::WaveOrder::kInTurn});
@@ -31,7 +30,8 @@ emu::Counters emulate(const Model& model, const std::string& target, int batch,
   BackendOptions options;
   options.max_rows = batch;
   options.max_seq_length = kCachedTokens + 1;
-  options.needed_pages = batch * std::ssize(pages);
+  // The emulator fills only small allocations with NaNs, on which all rows would choose one way.
+  options.needed_pages = kernels::kMaxRows * std::ssize(pages);
   options.policy = policy;
   gpu::GpuBackend backend(hip::make_driver(std::move(owned)), model, options);
   std::vector<Row> rows;

@@ -56,6 +56,15 @@ def test_a_trace_has_each_workers_tasks_in_order(tmp_path):
     assert all(span["ts"] < sampling["ts"] for span in spans if span["name"] == "head")
 
 
+@needs_emulator
+def test_a_trace_shows_the_experts(tmp_path):
+    path = tmp_path / "trace.json"
+    model = TINY.parent / "experts" / "mixtral"
+    longwave("trace", model, "--device", "emu:mi300x", "--context", 1, "-o", path)
+    names = {each["name"] for each in json.loads(path.read_text())["traceEvents"]}
+    assert {"router", "experts' gate/up", "experts' down"} <= names
+
+
 def test_bench_runs_each_placement_and_draws_them(device, tmp_path):
     picture = tmp_path / "bench.svg"
     modes = ["--placement", "auto,flat", "--batch", "1,2", "--plot", picture]

@@ -107,7 +107,6 @@ LONGWAVE_DEVICE void apply_delta_rule(const PrefillLaunch& launch,
     if (team_lane() == 0) own.scalars = scalars;
     fetch(first + kTeams + team());
     Workgroup::barrier();
-#pragma unroll 2
     for (int i = 0; i < wave::min(kTeams, run.rows - first); ++i)
       state.advance(rows[i], [&](int at, float result) { of_row(first + i)->value[at] = result; });
   }
