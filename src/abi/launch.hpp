@@ -59,9 +59,9 @@ struct Buffers {
   int32_t* last_tokens;  ///< [slot]
   ScreenBounds* screen_bounds;
   Bf16* expert_gated;  ///< [row][expert][channel_stride]
-  Bf16*
-      expert_results;  ///< [row][kMostChoices][hidden_stride], in the wide kernel, as is the next.
-  Choice* choices;     ///< [row][kMostChoices]
+  /// [row][kMostChoices][hidden_stride], in the wide kernel, as is the next.
+  Bf16* expert_results;
+  Choice* choices;  ///< [row][kMostChoices]
   ExpertCounters expert_counters;
 };
 

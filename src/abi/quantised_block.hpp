@@ -1,6 +1,6 @@
 // How a GPU holds a quantised matrix: strips of 16 rows, each a run of blocks of 64 columns. A
-// block has its codes and then all of their scales, so one copy fetches all that a wave needs. Plain
-// data, for host and device.
+// block has its codes and then all of their scales, so one copy fetches all that a wave needs.
+// Plain data, for host and device.
 //
 // A weight is a level, which bf16 holds exactly, times an fp32 scale.
 //

@@ -12,8 +12,8 @@ namespace longwave::kernels {
 enum class Batch : uint8_t { kNarrow, kDouble, kWide };
 enum class Cache : uint8_t { kPlain, kQuantised };
 /// A full kernel has tracing, attention's sinks, experts unless it is double, and for one head
-/// size recurrent layers. A lean one is
-/// spared their code, which a small model's step would feel. Only NVIDIA has those.
+/// size recurrent layers. A lean one is spared their code, which a small model's step would feel.
+/// Only NVIDIA has those.
 enum class Extent : uint8_t { kLean, kFull };
 /// Whether a build has it for the targets of which it takes only a sample.
 enum class Sample : uint8_t { kOut, kIn };

@@ -91,7 +91,8 @@ GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
   info_.first_pages = options.kv.first_pages;
   info_.recent_pages = options.kv.recent_pages;
   if (info_.max_rows > kernels::kNarrowRows || host_experts_)
-    prefill_.emplace(*driver_, program_, weights_, options, info_.max_rows, info_.slots, buffers_);
+    prefill_ = std::make_unique<Prefill>(*driver_, program_, weights_, options, info_.max_rows,
+                                         info_.slots, buffers_);
   size_pools(options, device);  // Throws now if even the least would not fit.
   weights_.upload(*driver_, options.on_progress);
   size_pools(options, device);

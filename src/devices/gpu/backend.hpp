@@ -5,7 +5,6 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 
@@ -92,7 +91,7 @@ class GpuBackend final : public Backend, public ResidualSink {
   Weights weights_;
   Arena buffers_;
   Megakernel megakernel_;
-  std::optional<Prefill> prefill_;
+  std::unique_ptr<Prefill> prefill_;
   KvCache cache_;
   LogitsProcessing logits_processing_;
   Allocation states_;

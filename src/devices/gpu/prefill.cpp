@@ -68,11 +68,13 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
   if ((weights.packs() || weights.has_quantised()) && !kernels_->abilities().unpacks)
     arena.reserve(unpacked_, values);
   if (model.routing.experts > 0)
-    experts_.emplace(*kernels_, weights, max_rows, options.batch_invariant, arena);
+    experts_ = std::make_unique<PrefillExperts>(*kernels_, weights, max_rows,
+                                                options.batch_invariant, arena);
   arena.reserve(launch_.sinks,
                 rows * std::ranges::max(program.attentions, {}, &AttentionSpec::heads).heads);
   if (model.recurrence.heads > 0)
-    recurrence_.emplace(driver, *kernels_, model.recurrence.heads, max_rows, arena);
+    recurrence_ = std::make_unique<PrefillRecurrence>(driver, *kernels_, model.recurrence.heads,
+                                                      max_rows, arena);
   arena.reserve(device_rows_, rows);
   arena.reserve(device_outputs_, rows);
   launch_.head_dim = program.attentions[0].head_dim;

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -73,8 +72,8 @@ class Prefill {
   bool divided_ = driver_.properties().divided;
   std::vector<int> wide_splits_;  // by op, as in LargeGemm
   PrefillAttention attention_;
-  std::optional<PrefillExperts> experts_;
-  std::optional<PrefillRecurrence> recurrence_;
+  std::unique_ptr<PrefillExperts> experts_;
+  std::unique_ptr<PrefillRecurrence> recurrence_;
   std::shared_ptr<HostExperts> host_experts_;
   std::vector<float> host_residuals_;
   std::vector<uint16_t> host_sums_;
