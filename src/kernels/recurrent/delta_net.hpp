@@ -26,16 +26,6 @@ struct RecurrentHead {
     return op.states + (int64_t{of_pool} * op.state_heads + index()) * kHeadStateFloats;
   }
 
-  [[nodiscard]] LONGWAVE_DEVICE const Bf16* logit_weights(int cols) const {
-    return op.logit_weights + int64_t{index()} * 2 * cols;
-  }
-  [[nodiscard]] LONGWAVE_DEVICE const float* convolutions() const {
-    return op.convolutions + index() * kTaps * kHeadChannels;
-  }
-  [[nodiscard]] LONGWAVE_DEVICE const float* norm() const {
-    return op.norms + instance * kRecurrentDim;
-  }
-
   /// This lane's first in the projection.
   [[nodiscard]] LONGWAVE_DEVICE int channel(int part) const {
     const int key_heads = op.heads / op.group_heads;
@@ -87,7 +77,8 @@ class Taps {
   }
 
   [[nodiscard]] LONGWAVE_DEVICE Four convolved(const RecurrentHead& head, int part) const {
-    const float* weights = head.convolutions() + part * kRecurrentDim + 4 * team_lane();
+    const float* weights = head.op.convolutions + head.index() * kTaps * kHeadChannels +
+                           part * kRecurrentDim + 4 * team_lane();
     Four sums{};
 #pragma unroll
     for (int tap = 0; tap < kTaps; ++tap) {
@@ -117,7 +108,7 @@ LONGWAVE_DEVICE Vec<float, 2> head_logits(const RecurrentHead& head, const Bf16*
   constexpr int kStep = kTeamLanes * kChunkValues;
   using Values = Vec<Bf16, kChunkValues>;
   const auto chunk = [](const Bf16* at) { return load<4>(reinterpret_cast<const uint32_t*>(at)); };
-  const Bf16* weights = head.logit_weights(cols);
+  const Bf16* weights = head.op.logit_weights + int64_t{head.index()} * 2 * cols;
   Vec<float, 2> sums{};
 #pragma unroll 1
   for (int first = team_lane() * kChunkValues; first < cols; first += kLoads * kStep) {
@@ -262,7 +253,7 @@ class StateParts {
 LONGWAVE_DEVICE Vec<uint32_t, 2> gated_result(const RecurrentHead& head, Four result,
                                               const Four& gates) {
   const DeviceRecurrence& op = head.op;
-  const Four weights = load<4>(head.norm() + 4 * team_lane());
+  const Four weights = load<4>(op.norms + head.instance * kRecurrentDim + 4 * team_lane());
   const float scale =
       inverse_rms_of(team_dot(result, result), op.inverse_value_size, op.norm_epsilon);
 #pragma unroll
