@@ -240,13 +240,21 @@ bool Engine::follows(const EngineOptions& options) {
 
 void Engine::follow(const std::string& model, const EngineOptions& options) {
   if (!follows(options)) throw std::invalid_argument("this process has no other rank to follow");
-  const Model opened = load_model(model, model_options(options));
+  ModelOptions settings = model_options(options);
+  Model opened = load_model(model, settings);
   const std::shared_ptr<parallel::Channel> channel = open_channel(options.tensor_parallel);
   Order order{};
   for (channel->read(order); order == Order::kLoad; channel->read(order)) {
     Load load;
     load.transfer([&](auto&... values) { channel->read(values...); });
     try {
+      // Windows and RoPE may depend on the context, which is rank 0's to choose.
+      const int context = load.options.max_seq_length;
+      if (context !=
+          (settings.max_seq_length > 0 ? settings.max_seq_length : opened.max_positions)) {
+        settings.max_seq_length = context;
+        opened = load_model(model, settings);
+      }
       parallel::Shard share = load_on_every_rank(channel->mpi(), opened, load);
       if (parallel::obey(*channel, share) == Order::kQuit) return;
     } catch (const LoadFailed&) {  // NOLINT(bugprone-empty-catch): rank 0 reports it.

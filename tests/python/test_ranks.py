@@ -61,6 +61,14 @@ def test_processes_divide_experts_and_count_them(mpirun):
     assert json.loads(done.stdout)["distinct_experts"] == 2
 
 
+def test_every_process_takes_the_first_ones_context(mpirun):
+    # bench shortens the context, here to less than the window.
+    flags = ["--device", "cpu", "-tp", 2, "--input-len", 2, "--output-len", 2, "--json"]
+    done = finished(mpirun(2, "bench", DATA / "gemma3", *flags))
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["timed_steps"] > 0
+
+
 @pytest.mark.parametrize("name", ["recurrent/qwen3_5", "gemma4/gemma4"])
 def test_processes_divide_recurrent_layers_and_heads_of_two_sizes(mpirun, name):
     flags = ["generate", DATA / name, *GENERATE[2:], *PROMPTS, "-ctk", "q8_0"]
