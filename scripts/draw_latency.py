@@ -1,4 +1,4 @@
-"""Draws the README's chart from the first table of docs/performance.md.
+"""Draws the README's chart from the table beside vLLM in docs/performance.md.
 
 python scripts/draw_latency.py
 """
@@ -9,54 +9,44 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-CASES = [("Qwen3-8B", "1"), ("Qwen3-8B", "8"), ("Qwen3-8B", "32"), ("Llama-3.2-1B", "1")]
-# The table's column, the legend's name and the colour.
-BARS = [
-    ("peer", "PyTorch, compiled, one CUDA graph", "#b0b4ba"),
-    ("bf16", "Longwave, bf16", "#8db8e8"),
-    ("packed", "Longwave, packed losslessly", "#1461b8"),
-]
+# Each title, and the table's rows that are drawn.
+PANELS = {
+    "ms a step: lower is better": ["batch 1", "batch 8", "batch 64", "batch 256"],
+    "output tokens a second: higher is better": [
+        "512 requests of 128 + 128",
+        "256 requests of 1,024 + 128",
+    ],
+}
+COLOURS = {"vLLM": "#b0b4ba", "Longwave": "#1461b8"}
+BAR_WIDTH = 0.42
 
 
-def read_table() -> dict[tuple[str, str], dict[str, str]]:
-    """The first row for each model and batch."""
+def read_table() -> dict[str, dict[str, str]]:
     blocks = (DOCS / "performance.md").read_text().split("\n\n")
-    table = next(block for block in blocks if block.startswith("| model"))
-    names, _, *lines = (
-        [cell.strip(" *") for cell in line.split("|")[1:-1]] for line in table.splitlines()
+    table = next(block for block in blocks if block.startswith("| work"))
+    names, _, *rows = (
+        [cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()
     )
-    rows: dict[tuple[str, str], dict[str, str]] = {}
-    model = ""
-    for cells in lines:
-        model = cells[0] or model
-        rows.setdefault((model, cells[1]), dict(zip(names, cells, strict=True)))
-    return rows
+    return {cells[0]: dict(zip(names, cells, strict=True)) for cells in rows}
 
 
 def draw() -> Figure:
     rows = read_table()
     figure = Figure(figsize=(8.4, 3), layout="constrained")
-    for axes, (model, batch) in zip(figure.subplots(1, len(CASES)), CASES, strict=True):
-        row = rows[model, batch]
-        for place, (column, name, colour) in enumerate(BARS):
-            bar = axes.bar(place, float(row[column]), color=colour, label=name)
-            ink = "white" if column == "packed" else "black"
-            axes.bar_label(bar, [row[column]], label_type="center", color=ink)
-        floor = "the floor: reading the bf16 weights and the cache once"
-        axes.axhline(float(row["floor"]), color="#c2410c", linestyle="--", lw=1.2, label=floor)
-        axes.set(xticks=[], yticks=[], xlabel=f"{model}, batch {batch}")
-        axes.margins(y=0.03)
+    panels = figure.subplots(1, len(PANELS), width_ratios=[3, 2])
+    for axes, (title, cases) in zip(panels, PANELS.items(), strict=True):
+        for side, (engine, colour) in enumerate(COLOURS.items()):
+            labels = [rows[case][engine] for case in cases]
+            places = [place + (side - 0.5) * BAR_WIDTH for place in range(len(cases))]
+            heights = [float(label.replace(",", "")) for label in labels]
+            axes.bar_label(axes.bar(places, heights, BAR_WIDTH, color=colour, label=engine), labels)
+        axes.set_xticks(range(len(cases)), [case.replace(" of ", "\nof ") for case in cases])
+        axes.set_title(title, fontsize=10)
+        axes.set_yticks([])
+        axes.margins(y=0.12)
         axes.spines[["top", "right", "left"]].set_visible(False)
-    handles, names = figure.axes[0].get_legend_handles_labels()
-    order = [*range(1, len(handles)), 0]
-    figure.legend(
-        [handles[i] for i in order],
-        [names[i] for i in order],
-        loc="outside lower center",
-        ncols=2,
-        frameon=False,
-    )
-    figure.suptitle("Milliseconds a step on one H100, measured; lower is better", fontsize=11)
+    panels[0].legend(loc="upper left", frameon=False)
+    figure.suptitle("Qwen3-8B with 16-bit weights on an H100, measured in separate runs", fontsize=11)
     return figure
 
 
