@@ -85,14 +85,15 @@ LONGWAVE_DEVICE void apply_delta_rule(const PrefillLaunch& launch,
   Four query{};
   Four key{};
   Four value{};
-  DeltaInputs::Scalars scalars{};
+  wave::Chunk scalars{};
+  // Clang would copy plain structs from memory to memory, by way of the stack.
   const auto fetch = [&](int row) {
     if (row >= run.rows) return;
     const DeltaInputs& inputs = *of_row(row);
-    query = reinterpret_cast<const Four*>(inputs.query)[team_lane()];
-    key = reinterpret_cast<const Four*>(inputs.key)[team_lane()];
-    if (takes_value) value = reinterpret_cast<const Four*>(inputs.value)[team_lane()];
-    scalars = inputs.scalars;
+    query = load<4>(inputs.query + 4 * team_lane());
+    key = load<4>(inputs.key + 4 * team_lane());
+    if (takes_value) value = load<4>(inputs.value + 4 * team_lane());
+    scalars = load<4>(reinterpret_cast<const uint32_t*>(&inputs.scalars));
   };
 
   StateParts<1> state(head, part, Arch::global(recurrent.states)[run.first].from);
@@ -104,7 +105,7 @@ LONGWAVE_DEVICE void apply_delta_rule(const PrefillLaunch& launch,
     reinterpret_cast<Four*>(own.query)[team_lane()] = query;
     reinterpret_cast<Four*>(own.key)[team_lane()] = key;
     reinterpret_cast<Four*>(own.value)[team_lane()] = value;
-    if (team_lane() == 0) own.scalars = scalars;
+    if (team_lane() == 0) own.scalars = wave::bit_cast<DeltaInputs::Scalars>(scalars);
     fetch(first + kTeams + team());
     Workgroup::barrier();
     for (int i = 0; i < wave::min(kTeams, run.rows - first); ++i)
