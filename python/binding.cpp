@@ -31,6 +31,7 @@
 #include "kernel_binding.hpp"
 #include "kv_binding.hpp"
 #include "longwave/engine.hpp"
+#include "models/drafts/draft_model.hpp"
 #include "models/model.hpp"
 #include "tile_binding.hpp"
 
@@ -91,6 +92,7 @@ void bind_settings(nb::module_& module) {
       .def_rw("kv_protected_layers", &EngineOptions::kv_protected_layers)
       .def_rw("kv_centre_keys", &EngineOptions::kv_centre_keys)
       .def_rw("speculate", &EngineOptions::speculate)
+      .def_rw("num_speculative_tokens", &EngineOptions::num_speculative_tokens)
       .def_rw("lora", &EngineOptions::lora)
       .def_rw("batch_invariant", &EngineOptions::batch_invariant)
       .def_rw("quantization", &EngineOptions::quantization)
@@ -288,6 +290,9 @@ void bind_system(nb::module_& module) {
     check_cache_options(model, options);
     check_divides(model, options.tensor_parallel);
     check_runs_on(model, options.n_gpu_layers == 0 ? "cpu" : options.device);
+  });
+  module.def("holds_trained_draft", [](const std::filesystem::path& folder) {
+    return holds_trained_draft(folder.string());
   });
   module.def("context_limit", [](const std::filesystem::path& model, const EngineOptions& options) {
     return load_model(model.string(), {.overrides = options.hf_overrides, .dummy = true})

@@ -46,7 +46,9 @@ def draw() -> Figure:
         axes.margins(y=0.12)
         axes.spines[["top", "right", "left"]].set_visible(False)
     panels[0].legend(loc="upper left", frameon=False)
-    figure.suptitle("Qwen3-8B with 16-bit weights on an H100, measured in separate runs", fontsize=11)
+    figure.suptitle(
+        "Qwen3-8B with 16-bit weights on an H100, measured in separate runs", fontsize=11
+    )
     return figure
 
 

@@ -71,7 +71,8 @@ struct EngineOptions {
   /// "hierarchical" writes a die's cache back once an operator, and "flat" once for each worker.
   std::string sync = "hierarchical";
   /// What drafts tokens for a step to check, which changes no answer: "off", "ngram" for lookup in
-  /// the sequence itself, or a small model with the same tokenizer, named as the Engine's is.
+  /// the sequence itself, "mtp" for the model's own layer for that, a draft that was trained for
+  /// it, or a small model with the same tokenizer. Those two are named as the Engine's model is.
   std::string speculate = "off";
   /// A JSON object that amends the model's config.json.
   std::string hf_overrides;
@@ -91,6 +92,8 @@ struct EngineOptions {
   std::string load_format = "auto";
   /// A mixture's experts stay in the host's memory and run on the CPU, and the rest on the GPU.
   bool cpu_moe = false;
+  /// The most draft tokens of a sequence that one step checks; 0 takes the limit, which is 7.
+  int num_speculative_tokens = 0;
 };
 
 /// Says which tokens an answer may have, as a grammar does. Its calls are made on the engine's

@@ -22,7 +22,9 @@ _MODEL_OPT_CONFIG = "hf_quant_config.json"
 _ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
 
-def download_model(name: str, revision: str | None, options: _core.EngineOptions) -> Path:
+def download_model(
+    name: str, revision: str | None, options: _core.EngineOptions, *, drafts: bool = False
+) -> Path:
     """The snapshot's folder. If the hub cannot give it, a complete cached copy will do."""
     try:
         # Unlike a download, this call is not retried, so a hub that is away fails at once.
@@ -54,7 +56,8 @@ def download_model(name: str, revision: str | None, options: _core.EngineOptions
     if not is_adapter:
         if _MODEL_OPT_CONFIG in files:
             fetch(_MODEL_OPT_CONFIG, commit)
-        _core.check_config(str(config.parent), options)
+        if not (drafts and _core.holds_trained_draft(str(config.parent))):
+            _core.check_config(str(config.parent), options)
     for file in _TEXT_FILES:
         if file in files:
             fetch(file, commit)

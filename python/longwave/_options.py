@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -73,7 +73,9 @@ ENGINE_OPTIONS = (
     Option("kv_recent_tokens", int, "latest tokens that stay exact (default: 128)", least=0),
     Option("kv_protected_layers", int, "at each end that get q8_0 (default: 1)", least=0),
     Option("kv_centre_keys", bool, "centre keys before they are compressed (the default)"),
-    Option("speculate", str, "what drafts tokens: off (the default), ngram or a small model"),
+    Option("speculate", str, "off (the default), ngram, mtp, a trained draft or a small model"),
+    Option("num_speculative_tokens", int, "draft tokens in a step, at most (default: 7)"),
+    Option("speculative_config", str, "those two as vLLM's JSON object"),
     Option(
         "lora", str, "the folder or hub name of a PEFT adapter, which is merged as the model loads"
     ),
@@ -98,6 +100,8 @@ IDLE_OPTIONS = {
     "use_tqdm_on_load": False,
 }
 _DTYPES = ("auto", "bfloat16", "half", "float16")
+_OWN_DRAFTS = {"ngram": "ngram", "mtp": "mtp", "qwen3_5_mtp": "mtp", "qwen3_next_mtp": "mtp"}
+_DRAFT_MODELS = ("eagle3", "dflash", "dspark", "draft_model")
 _CACHE_DTYPES = {"auto": "bf16", "bfloat16": "bf16"}
 
 
@@ -125,9 +129,34 @@ def _convert(option: Option, name: str, value: object) -> object:
     return value
 
 
+def _take_speculative_config(given: dict[str, object]) -> list[str]:
+    """A draft's own config says what kind it is, so `method` matters only where there is none."""
+    config = text = given.pop("speculative_config", None)
+    if text is None:
+        return []
+    if isinstance(text, str):
+        with suppress(ValueError, RecursionError):
+            config = json.loads(text)
+    if not isinstance(config, Mapping):
+        raise ValueError(f"speculative_config is {text!r}; it must be a JSON object, or a dict")
+    rest = {name: value for name, value in config.items() if value is not None}
+    method, model = rest.pop("method", None), rest.pop("model", None)
+    if method not in (None, *_OWN_DRAFTS, *_DRAFT_MODELS):
+        known = ", ".join((*_OWN_DRAFTS, *_DRAFT_MODELS))
+        raise ValueError(f"speculative_config's method is {method!r}; it must be one of {known}")
+    speculate = _OWN_DRAFTS.get(method, model)
+    if speculate is None:
+        raise ValueError("speculative_config must name a model, or the method ngram or mtp")
+    count = rest.pop("num_speculative_tokens", None)
+    for name, value in (("speculate", speculate), ("num_speculative_tokens", count)):
+        if value is not None and given.setdefault(name, value) != value:
+            raise ValueError(f"speculative_config and {name} disagree; give one of them")
+    return [f"these of speculative_config are ignored: {', '.join(map(str, rest))}"] if rest else []
+
+
 def _take_foreign(given: dict[str, object]) -> list[str]:
     """Takes other engines' options and values, and returns the notes that they need."""
-    notes = []
+    notes = _take_speculative_config(given)
     if idle := [name for name in IDLE_OPTIONS if given.pop(name, None) is not None]:
         notes.append(f"these have no bearing on Longwave, and are ignored: {', '.join(idle)}")
     dtype = str(given.pop("dtype", "auto")).removeprefix("torch.")

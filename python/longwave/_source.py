@@ -31,14 +31,18 @@ def _local_source(model: str | os.PathLike[str], revision: str | None) -> str | 
 
 
 def _fetch(
-    model: str | os.PathLike[str], revision: str | None, options: _core.EngineOptions
+    model: str | os.PathLike[str],
+    revision: str | None,
+    options: _core.EngineOptions,
+    *,
+    drafts: bool = False,
 ) -> str:
     if source := _local_source(model, revision):
         return source
 
     from ._hub import download_model  # Slow to import, and a folder has no use for it.
 
-    return str(download_model(str(model), revision, options))
+    return str(download_model(str(model), revision, options, drafts=drafts))
 
 
 def _fetch_with_adapter(
@@ -70,9 +74,9 @@ def _fetch_draft(options: _core.EngineOptions) -> str:
     on_device.device, on_device.n_gpu_layers = options.device, options.n_gpu_layers
     on_device.load_format = options.load_format
     try:
-        return _fetch(options.speculate, None, on_device)
+        return _fetch(options.speculate, None, on_device, drafts=True)
     except ValueError as error:
-        raise ValueError(f"speculate takes off, ngram or a model: {error}") from None
+        raise ValueError(f"speculate takes off, ngram, mtp or a model: {error}") from None
 
 
 def _vocabulary(source: str) -> object:
@@ -88,7 +92,7 @@ def locate_model(
 
     The same is done for a draft model, whose folder replaces its name in `options`.
     """
-    if options.speculate in ("off", "ngram"):
+    if options.speculate in ("off", "ngram", "mtp"):
         return _fetch_with_adapter(model, revision, options)
     draft, source = _fetch_draft(options), _fetch_with_adapter(model, revision, options)
     ours, theirs = _vocabulary(source), _vocabulary(draft)

@@ -6,14 +6,16 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
-#include <stdexcept>
 #include "abi/step.hpp"
 #include "devices/host_experts.hpp"
 #include "formats/choice.hpp"
+#include "graph/draft.hpp"
 #include "kv/pools.hpp"
 #include "kv/scheme.hpp"
 #include "plan/policy.hpp"
@@ -57,6 +59,8 @@ struct BackendOptions {
       nullptr;  ///< For a model that is one rank's shard; it must outlive it.
   /// For a GPU whose graph has experts that are op::Experts::on_host.
   std::shared_ptr<HostExperts> host_experts{};
+  /// For a whole model on the CPU, whose back end is then a DraftRunner. It is read while loading.
+  const TrainedDraft* draft = nullptr;
   std::function<void(int64_t done_bytes, int64_t total_bytes)> on_progress;
 };
 
@@ -168,6 +172,29 @@ class Backend {
   virtual std::vector<float> survey_keys(const std::function<void()>& fill_page) = 0;
   /// Compressed keys are centred on these from now on; [layer][kv_width].
   virtual void set_key_means(std::span<const float> means) = 0;
+};
+
+/// A step of one pass of a trained draft. Its rows have their target's slots and pages.
+struct DraftStep {
+  DraftPass pass{};
+  std::span<const Row> rows{};
+  /// Row i's features are what row sources[i] kept, in the last step of this pass or of the target.
+  std::optional<DraftPass> from{};
+  std::span<const int32_t> sources{};
+  std::span<const Output> outputs{};
+  int draw_offset = 0;  ///< An output takes the random numbers of its row's position plus this.
+};
+
+/// A back end that holds a trained draft beside its target. No step of the target may be queued.
+class DraftRunner {
+ public:
+  virtual ~DraftRunner() = default;
+  /// Returns a token for each output, valid until the next call.
+  virtual std::span<const int32_t> run_draft(const DraftStep& step) = 0;
+  /// Of that pass's last step, [outputs, vocab].
+  virtual void read_draft_logits(DraftPass pass, std::span<float> logits) = 0;
+  /// The weights that a step of the pass reads; 0 if the draft has no such pass.
+  [[nodiscard]] virtual int64_t draft_bytes(DraftPass pass) const = 0;
 };
 
 /// A back end that can run a graph that ends with the residual.

@@ -86,6 +86,7 @@ void check_options(const EngineOptions& options) {
           options.max_seq_length, "at least 2, or 0 for the model's limit");
   require_count("max_num_batched_requests", options.max_num_batched_requests);
   require_count("max_num_batched_tokens", options.max_num_batched_tokens);
+  require_count("num_speculative_tokens", options.num_speculative_tokens);
   require_count("kv_cache_tokens", options.kv_cache_tokens);
   constexpr int32_t kMaxTokens = std::numeric_limits<int32_t>::max();
   require(options.kv_cache_tokens <= kMaxTokens, "kv_cache_tokens", options.kv_cache_tokens,

@@ -121,13 +121,13 @@ Engine::Engine(const std::string& model, const EngineOptions& options) {
   const Model opened = load_model(model, model_options(options));
   const int context = wanted_context(opened, options);
   check_cache_options(opened, options);
-  Speculation speculation(options.speculate, opened, model_options(options).dummy);
+  Speculation speculation(options, model, opened);
   DeviceChoice choice = options.n_gpu_layers == 0 ? DeviceChoice{} : choose_device(named, &opened);
   choice.notes.insert(choice.notes.begin(), opened.notes.begin(), opened.notes.end());
   const auto on_card = [&] { return wholly_on_a_card(opened, options, choice.device.kind); };
   const auto load = [&] {
     BackendOptions limits = backend_options(context, options, on_card());
-    speculation.load_draft(choice.device, options.threads, limits);
+    speculation.load_draft(choice.device, limits);
     return load_backend(choice.device, opened, options, limits, choice.notes);
   };
   std::unique_ptr<Backend> backend;
@@ -157,7 +157,7 @@ Engine::Engine(const std::string& model, const EngineOptions& options) {
               info.max_num_batched_requests, "the most in one step; the others wait their turn",
               info);
   if (options.warm_up && on_card()) warm_up(*backend, info.max_seq_length);
-  auto speculator = speculation.finish(backend->info(), info.notes);
+  auto speculator = speculation.finish(*backend, info.notes);
   impl_ = std::make_unique<Impl>(std::move(backend), std::move(info), options.enable_prefix_caching,
                                  std::move(speculator));
 }

@@ -66,8 +66,8 @@ struct Load {
     // Bound by position, so that an option cannot be added without being listed.
     auto& [index, workers, max_rows, slots, max_seq_length, wanted_pages, needed_pages,
            window_sequences, states_per_slot, spare_states, utilization, deadline_ns, plans_ahead,
-           batch_invariant, decodes_apart, policy, kv, weights, peers, host_experts, on_progress] =
-        options;
+           batch_invariant, decodes_apart, policy, kv, weights, peers, host_experts, draft,
+           on_progress] = options;
     values(device.kind, device.index, device.target, device.listed, workers, max_rows, slots,
            max_seq_length, wanted_pages, needed_pages, window_sequences, states_per_slot,
            spare_states, utilization, deadline_ns, plans_ahead, batch_invariant, decodes_apart,

@@ -36,6 +36,7 @@ Scheduler::Scheduler(Backend& backend, int max_seq_length, bool caches_prefixes,
   events_.reserve(outputs);
   rows_.reserve(backend.info().max_rows);
   outputs_.reserve(backend.info().max_rows);
+  next_tokens_.reserve(backend.info().max_rows);
 }
 
 RequestId Scheduler::add(Request request) {
@@ -150,6 +151,7 @@ bool Scheduler::queue_step() {
   auto& owners = owners_[submitted_ % owners_.size()];
   owners.clear();
   rows_.clear();
+  next_tokens_.clear();
   outputs_.clear();
   StepBudget budget(backend_.info());
   prompts_.clear();
@@ -207,6 +209,7 @@ void Scheduler::admit_waiting() {
 
     sequence.slot = tables_.accept(sequence.length());
     sequence.cached = offer.cached_pages * kPageTokens;
+    if (speculator_) speculator_->drafter().forget(sequence.slot);
     running_.push_back(&sequence);
     waiting_.erase(waiting_.begin());
     sequence.request.tokens.reserve(sequence.request.max_length);
@@ -312,6 +315,8 @@ void Scheduler::add_rows(Sequence& sequence, int count, std::vector<Owner>& owne
     rows_.push_back({.token = known ? request.tokens[sequence.fed] : kLastSampled,
                      .slot = sequence.slot,
                      .position = sequence.fed});
+    const bool next_known = sequence.fed + 1 < std::ssize(request.tokens);
+    next_tokens_.push_back(next_known ? request.tokens[sequence.fed + 1] : kNoToken);
     if (sequence.scoring() && sequence.scored == sequence.fed) {
       add_output(request.tokens[++sequence.scored]);
     }
@@ -341,13 +346,16 @@ bool Scheduler::choose_drafts() {
 
 // Nobody is preempted for a draft token.
 void Scheduler::make_drafts() {
+  Drafter& drafter = speculator_->drafter();
   for (Draft& draft : drafts_) {
     const auto length = static_cast<int>(draft.tokens.size());
-    if (!tables_.grow(draft.slot, length - 1, length + draft.count))
-      draft.count = static_cast<int>(tables_.pages(draft.slot)) * kPageTokens - length;
+    const int ahead = draft.count > 0 ? std::min(draft.room, drafter.rows_ahead()) : 0;
+    tables_.grow(draft.slot, length - 1, length + std::max(draft.count, ahead));
+    draft.reach = static_cast<int>(tables_.pages(draft.slot)) * kPageTokens;
+    draft.count = std::min(draft.count, draft.reach - length);
     draft.count = tables_.states().reserve_draft(draft.slot, draft.count);
   }
-  speculator_->drafter().propose(drafts_);
+  drafter.propose(drafts_);
 }
 
 // A wrong draft token stays in the pages, past `fed`, until a later row overwrites it. A compressed
@@ -358,6 +366,7 @@ void Scheduler::add_draft(const Sequence& sequence, const Draft& draft,
   Output output = outputs_.back();
   for (int i = 0; i < draft.count; ++i) {
     rows_.push_back({draft.draft_tokens[i], sequence.slot, sequence.fed + i});
+    next_tokens_.push_back(kNoToken);
     ++output.row;
     outputs_.push_back(output);
     owners.push_back({sequence.id, kDrawnToken, draft.draft_tokens[i]});
@@ -438,15 +447,20 @@ void Scheduler::collect_step() {
   patience_.note_step(Clock::now() - began + std::exchange(waited_for_masks_, {}));
   const auto& owners = owners_[collected_++ % owners_.size()];
   const bool checked = std::exchange(checking_, false);
+  // Its back end queues one step at a time, so the rows are still this one's.
+  const bool shows = speculator_ && speculator_->drafter().reads_steps();
   bool stands = true;
   for (int i = 0; i < std::ssize(owners); ++i) {
     const Owner& owner = owners[i];
     stands = owner.draft_token == kNoDraft || (stands && owner.draft_token == tokens[i - 1]);
     const auto found = sequences_.find(owner.id);
     if (!stands || found == sequences_.end()) continue;
+    if (shows && owner.prompt_token == kDrawnToken && tokens[i] != kNonFiniteLogits)
+      next_tokens_[outputs_[i].row] = tokens[i];
     if (owner.draft_token != kNoDraft) accept_draft_token(found->second);
     report(found->second, owner, i, tokens[i]);
   }
+  if (shows) speculator_->drafter().read_step(rows_, next_tokens_);
   if (!checked) return;
   for (const Sequence* sequence : running_) tables_.states().drop_draft(sequence->slot);
 }

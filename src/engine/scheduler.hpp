@@ -143,6 +143,7 @@ class Scheduler {
 
   std::vector<Sequence*> prompts_;  ///< Those that read one in the step being made.
   std::vector<Row> rows_;
+  std::vector<TokenId> next_tokens_;  ///< After each of them, as far as the host has seen.
   std::vector<Output> outputs_;
   std::vector<TokenEvent> events_;
   RequestId next_id_ = 0;

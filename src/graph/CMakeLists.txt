@@ -1,2 +1,2 @@
-longwave_layer(longwave_graph fused_matrix.cpp fusion.cpp graph.cpp heads.cpp program.cpp shard.cpp)
+longwave_layer(longwave_graph draft.cpp fused_matrix.cpp fusion.cpp graph.cpp heads.cpp program.cpp shard.cpp)
 target_link_libraries(longwave_graph PUBLIC longwave_checkpoint)

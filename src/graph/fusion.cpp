@@ -44,7 +44,9 @@ class Fuser {
                  .hidden = graph.hidden,
                  .vocab = graph.vocab,
                  .rank = graph.rank,
-                 .ranks = graph.ranks} {
+                 .ranks = graph.ranks},
+        kv_layers_(graph.first_kv_layer) {
+    for (const Value kept : graph.kept) program_.kept_width += graph.nodes[kept].width;
     while (last_ + 1 < std::ssize(graph.nodes)) fuse_stage();
   }
 
@@ -57,6 +59,7 @@ class Fuser {
     if (const auto* experts = node.as<op::Experts>()) return fuse_experts(*experts, node);
     if (const auto* norm = node.as<op::RmsNorm>(); norm != nullptr && node.input == residual_)
       return add_view(norm->norm);
+    if (const auto* features = node.as<op::Features>()) return fuse_features(*features, node);
     if (node.input != (first ? kNoValue : last_ - 1)) reject();
     if (const auto* inputs = node.as<op::LayerInputs>()) return fuse_layer_inputs(*inputs, node);
     if (const auto* sum = node.as<op::NormedSum>()) return fuse_normed_sum(*sum, node);
@@ -82,8 +85,33 @@ class Fuser {
     } else {
       reject();
     }
-    end_stage(first, tiled, stage);
+    end_stage(first || tiled.starts, tiled, stage);
     add_tiled(tiled, std::move(stage));
+  }
+
+  void fuse_features(const op::Features& features, const Node& node) {
+    Stage stage{.layer = node.layer};
+    stage.pieces = features.pieces;
+    if (features.table.present()) stage.parts = {{.weight = features.table}};
+    TiledOp tiled{.kind = TaskKind::kInput, .name = "features", .outputs = node.width};
+    if (reader<op::Linear>() != nullptr) {
+      tiled.ending = Ending::kProjected;
+      operand_ = Operand::kJoined;
+    } else {
+      end_stage(true, tiled, stage);
+    }
+    add_tiled(tiled, std::move(stage));
+  }
+
+  /// The last node's places among the kept values.
+  [[nodiscard]] std::vector<int> kept_places() const {
+    std::vector<int> places;
+    int place = 0;
+    for (const Value kept : graph_.kept) {
+      if (kept == last_) places.push_back(place);
+      place += graph_.nodes[kept].width;
+    }
+    return places;
   }
 
   /// A further norm of the residual costs no stage, since whoever writes that applies each weight.
@@ -223,6 +251,7 @@ class Fuser {
     tiled.inputs = inputs;
     tiled.operand = std::exchange(operand_, Operand::kNone);
     if (tiled.operand == Operand::kNormed) read_view(tiled);
+    tiled.starts = residual_ == kNoValue && linear.sharding != op::Linear::Sharding::kVocabulary;
     stage.parts = linear.parts;
     absorb_exchange(tiled, stage);
   }
@@ -238,6 +267,7 @@ class Fuser {
       if (const auto* rescale = first ? nullptr : absorb<op::Rescale>())
         stage.residual_factor = rescale->factor;
       residual_ = last_;
+      stage.kept_at = kept_places();
       residual_stage_ = program_.stages.size();
       view_ = 0;
       operand_ = Operand::kNormed;
@@ -245,7 +275,9 @@ class Fuser {
       return;
     }
     if (tiled.kind != TaskKind::kGemm) reject();
-    if (const auto* gate = absorb<op::Gate>()) {
+    if (stage.kept_at = kept_places(); !stage.kept_at.empty()) {
+      tiled.ending = Ending::kProjected;
+    } else if (const auto* gate = absorb<op::Gate>()) {
       tiled.ending = Ending::kGated;
       tiled.activation = gate->activation;
       operand_ = Operand::kGated;
@@ -264,6 +296,8 @@ class Fuser {
     } else {
       tiled.ending = Ending::kLogits;
       if (const auto* cap = absorb<op::SoftCap>()) tiled.soft_cap = cap->cap;
+      tiled.adds_features = absorb<op::AddFeatures>() != nullptr;
+      if (const auto* spread = absorb<op::Spread>()) stage.tokens = spread->tokens;
       if (last_ + 1 != std::ssize(graph_.nodes)) reject();
     }
   }
@@ -322,7 +356,7 @@ class Fuser {
   size_t residual_stage_ = 0;         // that wrote it
   int view_ = 0;                      // its latest, as in TiledOp
   Operand operand_ = Operand::kNone;  // what the last stage left for a GEMM
-  int kv_layers_ = 0;
+  int kv_layers_;
   int all_reduces_ = 0;
   std::map<OpTable, std::vector<int>> instances_;
 };

@@ -75,6 +75,10 @@ std::vector<Tensor> Graph::tensors() const {
   };
   for (const Node& node : nodes) {
     if (const auto* embedding = node.as<op::Embedding>()) keep(embedding->table);
+    if (const auto* features = node.as<op::Features>()) {
+      keep(features->table);
+      for (const op::Features::Piece& piece : features->pieces) keep(piece.norm.weight);
+    }
     if (const auto* norm = node.as<op::RmsNorm>()) keep(norm->norm.weight);
     if (const auto* attention = node.as<op::Attention>()) {
       keep(attention->query_norm.weight);

@@ -44,6 +44,9 @@ struct Graph {
   /// Of one rank's shard; a whole model has no ranks.
   int rank = 0;
   int ranks = 0;
+  /// What a step leaves for a draft's Features, end to end: residuals, or a last Linear's results.
+  std::vector<Value> kept;
+  int first_kv_layer = 0;  ///< Of a draft, whose layers follow its target's in the cache.
 
   Value add(Node node);
 

@@ -58,7 +58,7 @@ struct QkNorm {
 
 /// Causal grouped-query attention.
 struct AttentionSpec {
-  int heads = 0;
+  int heads = 0;  ///< With none, it only caches its keys and values.
   int kv_heads = 0;
   int head_dim = 0;
   double scale = 0;  ///< Of the scores.
@@ -73,6 +73,8 @@ struct AttentionSpec {
   bool normalises_values = false;  ///< As it does a head's keys, but with no weight.
   /// Whether it projects queries alone, and reads the keys and values that an earlier layer cached.
   bool borrows = false;
+  /// Whether a row also sees its sequence's later rows in the step, as in a draft's block.
+  bool sees_ahead = false;
 
   [[nodiscard]] int query_width() const { return heads * head_dim; }
   [[nodiscard]] int kv_width() const { return kv_heads * head_dim; }
@@ -155,6 +157,18 @@ struct Embedding {
 
 /// The residual that another part of the model has left.
 struct Input {};
+
+/// Starts a draft's graph: the token's row of any table, and then what an earlier step kept. It is
+/// the residual, unless a Linear reads it.
+struct Features {
+  struct Piece {
+    int size = 0;
+    Norm norm{};
+  };
+
+  Tensor table{};
+  std::vector<Piece> pieces;  ///< Each is normalised by itself. The table's row is the first.
+};
 
 struct RmsNorm {
   Norm norm;
@@ -254,6 +268,14 @@ struct SoftCap {
   float cap;
 };
 
+/// Logits, plus those that an earlier step kept.
+struct AddFeatures {};
+
+/// The logits of these tokens, which ascend, in their places. No other token can be drawn.
+struct Spread {
+  std::vector<int32_t> tokens;
+};
+
 /// The residual, plus a branch.
 struct Add {};
 
@@ -268,6 +290,7 @@ struct AllGather {};
 using Operator =
     std::variant<op::Embedding, op::Input, op::RmsNorm, op::Linear, op::Attention, op::DeltaNet,
                  op::Gate, op::Experts, op::NormedSum, op::LayerInputs, op::LayerGate, op::Rescale,
-                 op::Scale, op::SoftCap, op::Add, op::AllReduce, op::AllGather>;
+                 op::Scale, op::SoftCap, op::Add, op::AllReduce, op::AllGather, op::Features,
+                 op::AddFeatures, op::Spread>;
 
 }  // namespace longwave

@@ -20,6 +20,13 @@ int Program::all_reduces() const {
       stages, [](const Stage& stage) { return stage.all_reduce != kNoAllReduce; }));
 }
 
+const Stage* Program::lender_to(const Stage& stage) const {
+  const Stage* own = stage.kind == TaskKind::kGemm ? head() : &stages.front();
+  const bool same = own != nullptr && own->parts.size() == 1 && stage.parts.size() == 1 &&
+                    own->parts[0].weight == stage.parts[0].weight;
+  return same ? own : nullptr;
+}
+
 std::vector<const Stage*> Program::instances(int op, bool of_attention) const {
   const OpTable table = of_attention ? OpTable::kAttention : OpTable::kTiled;
   std::vector<const Stage*> found;

@@ -15,8 +15,8 @@
 
 namespace longwave {
 
-/// The buffer that a GEMM multiplies.
-enum class Operand : uint8_t { kNone, kNormed, kAttended, kGated };
+/// The buffer that a GEMM multiplies. A kInput that ends as Ending::kProjected fills kJoined.
+enum class Operand : uint8_t { kNone, kNormed, kAttended, kGated, kJoined };
 
 /// An operator whose tasks take tiles of its outputs: a GEMM, or what else writes the residual.
 struct TiledOp {
@@ -51,7 +51,9 @@ struct TiledOp {
   /// With Ending::kBranch: 0, or 1 or 2 for the sides of a NormedSum. That is a kAddNorm which ends
   /// as branch 0.
   int branch = 0;
-  float table_factor = 1;  ///< With Ending::kLayerInputs.
+  float table_factor = 1;      ///< With Ending::kLayerInputs.
+  bool starts = false;         ///< Whether a GEMM's results are the residual, and not added to it.
+  bool adds_features = false;  ///< With Ending::kLogits.
 
   bool operator==(const TiledOp&) const = default;
 };
@@ -86,6 +88,9 @@ struct Stage {
   Tensor residual_factor{};        ///< If present, it multiplies that residual.
   /// Of kRecur, which also reads the operand of the GEMM before it.
   op::DeltaNet recurrent{};
+  std::vector<op::Features::Piece> pieces{};  ///< Of kInput, in a draft.
+  std::vector<int32_t> tokens{};              ///< As in op::Spread, if the head has that.
+  std::vector<int> kept_at{};  ///< Where its results go among those that a step keeps.
 
   [[nodiscard]] std::span<const Projection> parts_of(int expert, const Routing& routing) const {
     const size_t count = parts.size() / routing.all_experts();
@@ -102,6 +107,7 @@ struct Program {
   int vocab = 0;
   int rank = 0;  ///< As in Graph.
   int ranks = 0;
+  int kept_width = 0;
 
   [[nodiscard]] bool sharded() const { return ranks > 0; }
   /// Null if it ends with the residual.
@@ -109,6 +115,8 @@ struct Program {
   /// Whether the head's matrix is the embedding's table, and not quantised.
   [[nodiscard]] bool tied() const;
   [[nodiscard]] int all_reduces() const;
+  /// Its embedding or its head, if a draft's stage has the same matrix for the same use, or null.
+  [[nodiscard]] const Stage* lender_to(const Stage& stage) const;
   /// The instances of one of `ops`, or of `attentions`, in order.
   [[nodiscard]] std::vector<const Stage*> instances(int op, bool of_attention = false) const;
   /// Null if there is none.

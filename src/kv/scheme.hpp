@@ -14,12 +14,12 @@ namespace longwave::kv {
 using LayerTypes = std::array<Type, 2>;
 
 struct Scheme {
-  std::vector<LayerTypes> layers;  ///< Empty is bf16 throughout.
+  std::vector<LayerTypes> layers;  ///< Any later ones are bf16.
   int first_pages = 0;             ///< As in ExactRule.
   int recent_pages = 0;
 
   [[nodiscard]] Type type(int layer, int part) const {
-    return layers.empty() ? Type::kBf16 : layers[layer][part];
+    return layer < std::ssize(layers) ? layers[layer][part] : Type::kBf16;
   }
   [[nodiscard]] bool compresses(int part) const;
   [[nodiscard]] bool compresses() const { return compresses(kKeys) || compresses(kValues); }

@@ -5,6 +5,7 @@ longwave_layer(longwave_models adapter.cpp builder.cpp config.cpp families.cpp m
 target_link_libraries(longwave_models PUBLIC longwave_checkpoint longwave_graph PRIVATE longwave_families)
 
 # They run once, so optimising them would only slow the build.
-add_library(longwave_families OBJECT ${families} quantisation/config.cpp quantisation/module_pattern.cpp)
+add_library(longwave_families OBJECT ${families} quantisation/config.cpp quantisation/module_pattern.cpp
+  drafts/draft_model.cpp drafts/formulas.cpp drafts/layout.cpp drafts/tensors.cpp)
 target_link_libraries(longwave_families PRIVATE longwave_checkpoint)
 target_compile_options(longwave_families PRIVATE -O0)

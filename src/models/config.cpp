@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <utility>
 
+#include "checkpoint/checkpoint.hpp"
+#include "checkpoint/mapped_file.hpp"
 #include "models/rope.hpp"
+#include "models/synthetic.hpp"
 
 namespace longwave {
 namespace {
@@ -121,6 +125,16 @@ void Config::take_text_model(const Multimodal& wrapper, const Json& changes) {
   multimodal_ = true;
   refuse_missing_features(fields());
   if (!quantisation_.present()) read_quantisation();
+}
+
+Config read_config(const std::string& source, std::string_view overrides) {
+  if (source.starts_with(kSyntheticPrefix))
+    return {synthetic_config(source.substr(kSyntheticPrefix.size())), overrides};
+  const std::filesystem::path folder(source);
+  check_checkpoint_folder(folder);
+  const MappedFile file(folder / "config.json");
+  if (!std::filesystem::exists(folder / kModelOptConfig)) return {file.text(), overrides};
+  return {file.text(), overrides, MappedFile(folder / kModelOptConfig).text()};
 }
 
 }  // namespace longwave

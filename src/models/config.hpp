@@ -42,4 +42,7 @@ class Config {
   QuantisationConfig quantisation_;
 };
 
+/// Of a checkpoint's folder, or of "synthetic:NAME".
+Config read_config(const std::string& source, std::string_view overrides);
+
 }  // namespace longwave

@@ -15,6 +15,7 @@ struct Family {
   void (*build)(Builder& model);
   bool has_experts = false;
   bool recurrent = false;  ///< Whether its layers are of full and of linear attention.
+  bool has_mtp = false;  ///< Whether checkpoints have one more layer, under "mtp.", to draft with.
 };
 
 /// A checkpoint whose config nests a family's, under `text_config`. Only that part is loaded.

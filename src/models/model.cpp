@@ -64,13 +64,6 @@ TensorSource adapted(const TensorSource& source, Adapter& adapter) {
   return changed;
 }
 
-Config read_config(const std::filesystem::path& folder, std::string_view overrides) {
-  check_checkpoint_folder(folder);
-  const MappedFile file(folder / "config.json");
-  if (!std::filesystem::exists(folder / kModelOptConfig)) return {file.text(), overrides};
-  return {file.text(), overrides, MappedFile(folder / kModelOptConfig).text()};
-}
-
 Model open_weights(const std::filesystem::path& folder, const Config& config,
                    const ModelOptions& options, const Json& changes) {
   const auto files = std::make_shared<Files>(Files{Checkpoint(folder)});
@@ -101,7 +94,7 @@ Model open_weights(const std::filesystem::path& folder, const Config& config,
 
 Model load_folder(const std::filesystem::path& folder, const ModelOptions& options,
                   const Json& changes) {
-  const Config config = read_config(folder, options.overrides);
+  const Config config = read_config(folder.string(), options.overrides);
   // What is wrong with the config is told before what is wrong with the weights.
   Model model = build(config, seeded_tensors(config), options);
   if (!options.dummy) model = open_weights(folder, config, options, changes);
@@ -131,8 +124,8 @@ Model load_model(const std::string& source, const ModelOptions& options) {
   if (source.starts_with(kSyntheticPrefix)) {
     if (!options.lora.empty())
       throw std::invalid_argument("lora needs a checkpoint, not " + source);
-    const std::string json = synthetic_config(source.substr(kSyntheticPrefix.size()));
-    model = model_of_config(json, options);
+    const Config config = read_config(source, options.overrides);
+    model = build(config, seeded_tensors(config), options);
   } else {
     model = load_folder(source, options, changes);
   }

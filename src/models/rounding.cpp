@@ -17,25 +17,28 @@ ScaleGroup group_for(WeightFormat format, int64_t cols) {
 
 }  // namespace
 
-std::optional<WeightFormat> rounding_format(const std::string& option,
-                                            const QuantisationConfig& checkpoint) {
-  if (option.empty()) return {};
+std::optional<WeightFormat> rounded_format(const std::string& name) {
   const std::map<std::string_view, WeightFormat> formats{{"fp8", WeightFormat::kFp8},
                                                          {"int8", WeightFormat::kInt8},
                                                          {"int4", WeightFormat::kInt4},
                                                          {"nvfp4", WeightFormat::kFp4}};
-  const auto format = formats.find(option);
+  return formats.contains(name) ? std::optional(formats.at(name)) : std::nullopt;
+}
+
+std::optional<WeightFormat> rounding_format(const std::string& option,
+                                            const QuantisationConfig& checkpoint) {
+  if (option.empty()) return {};
+  const std::optional<WeightFormat> format = rounded_format(option);
   // vLLM names a method, and perhaps a kernel or a format after it, as in "awq_marlin".
   const std::string method =
       option == "compressed_tensors" ? "compressed-tensors" : option.substr(0, option.find('_'));
   if (checkpoint.present()) {
-    if (format != formats.end() ? checkpoint.uses(format->second) : method == checkpoint.method())
-      return {};
+    if (format ? checkpoint.uses(*format) : method == checkpoint.method()) return {};
     throw std::invalid_argument("quantization is '" + option +
                                 "', but the checkpoint is already quantised otherwise, by " +
                                 checkpoint.method() + "; leave the option out");
   }
-  if (format != formats.end()) return format->second;
+  if (format) return format;
   throw std::invalid_argument("quantization is '" + option +
                               "', but the checkpoint is not quantised; it can be rounded to fp8, "
                               "int8, int4 or nvfp4");

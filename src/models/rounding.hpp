@@ -9,6 +9,9 @@
 
 namespace longwave {
 
+/// The format that weights can be rounded to by this name, if any.
+std::optional<WeightFormat> rounded_format(const std::string& name);
+
 /// The format that the option asks to round to: none if it is empty, or if it describes what the
 /// checkpoint is already. Throws std::invalid_argument if it does neither.
 std::optional<WeightFormat> rounding_format(const std::string& option,

@@ -44,6 +44,14 @@ Tensor seeded(const Config& config, const std::string& name, const Shape& shape)
 
 }  // namespace
 
+bool same_values(const Tensor& a, const Tensor& b) {
+  const auto stored = [](const Tensor& each) {
+    return each.data != nullptr && !each.quantised && !each.selection;
+  };
+  return stored(a) && stored(b) && a.dtype == b.dtype && a.rows == b.rows && a.cols == b.cols &&
+         std::memcmp(a.data, b.data, a.bytes()) == 0;
+}
+
 TensorSource seeded_tensors(const Config& config) {
   return {[&config](const std::string& name, const Shape& shape) {
             return seeded(config, name, shape);
@@ -116,10 +124,7 @@ Tensor TextTensors::take(const std::string& name, const std::string& stored, con
 Tensor TextTensors::take_head(const Tensor& embedding, bool tied) {
   if (tied && !has(head_)) return embedding;
   const Tensor head = take(kHeadName, head_, {embedding.rows, embedding.cols});
-  const bool same = tied && !head.quantised && !embedding.quantised &&
-                    head.dtype == embedding.dtype &&
-                    std::memcmp(head.data, embedding.data, head.bytes()) == 0;
-  return same ? embedding : head;
+  return tied && same_values(head, embedding) ? embedding : head;
 }
 
 void TextTensors::refuse_left_overs(const std::string& folder, bool layers_cut) const {

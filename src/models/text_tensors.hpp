@@ -13,6 +13,9 @@ namespace longwave {
 inline constexpr const char* kEmbeddingName = "model.embed_tokens.weight";
 inline constexpr const char* kHeadName = "lm_head.weight";
 
+/// Whether two whole tensors lie in files with the same bytes.
+bool same_values(const Tensor& a, const Tensor& b);
+
 /// Synthetic ones, quantised as the config says. That must outlive the result.
 TensorSource seeded_tensors(const Config& config);
 

@@ -33,6 +33,7 @@ void add_attention(const AttentionSpec& spec, const Stage& stage, const StepShap
   const int pairs = shape.rows * spec.kv_heads;
   if (spec.norm.scope == QkNorm::Scope::kProjection) add(TaskKind::kProjectionNorm, shape.rows);
   if (shape.append_apart && !spec.borrows) add(TaskKind::kAppend, pairs);
+  if (spec.heads == 0) return;
   Phase& attend = add(TaskKind::kAttend, pairs * shape.splits_of(spec));
   attend.bytes_per_unit = 2 * kValueBytes * kTypicalSplitPositions * spec.head_dim;
   if (shape.quantised && !spec.borrows) attend.spare_shares = ceil_div(pairs, kAppendedPairs);

@@ -10,7 +10,7 @@ namespace {
 
 using enum TaskKind;
 
-enum Buffer : uint16_t {
+enum Buffer : uint32_t {
   kTokens = 1U << 0,
   kResidual = 1U << 1,
   kNormed = 1U << 2,  // with its squares, in every view
@@ -27,18 +27,22 @@ enum Buffer : uint16_t {
   kStates = 1U << 13,
   kSides = 1U << 14,  // the two branches of a sum
   kLayerInputs = 1U << 15,
+  kFeatures = 1U << 16,  // that a step keeps, or an earlier one kept
+  kJoined = 1U << 17,
 };
 /// By Ending, and by Operand.
 constexpr std::array<unsigned, 7> kResults{
     kResidual | kNormed, kBranch, kProjected, kGated, kLogits, kLayerInputs, kGated};
-constexpr std::array<unsigned, 4> kOperands{0, kNormed, kAttended, kGated};
+constexpr std::array<unsigned, 5> kOperands{0, kNormed, kAttended, kGated, kJoined};
 
 constexpr unsigned kByHead = kProjected | kCache | kPartials | kAttended;
 
 /// What an operator that is no GEMM reads.
 unsigned inputs_of(const TiledOp& op) {
-  if (op.kind == kAddNorm) return op.ending == Ending::kBranch ? int{kSides} : kBranch | kResidual;
-  return op.ending == Ending::kLayerInputs ? kTokens | kProjected : int{kTokens};
+  if (op.kind == kAddNorm)
+    return op.ending == Ending::kBranch ? unsigned{kSides} : kBranch | kResidual;
+  if (op.kind == kInput) return kTokens | kFeatures;
+  return op.ending == Ending::kLayerInputs ? kTokens | kProjected : unsigned{kTokens};
 }
 
 /// Which of queries, keys and values a row of their matrix is in, and for which KV head.
@@ -102,6 +106,7 @@ std::vector<Statement> sequential_program(const Program& program, const Plan& pl
         statements.back().heads = &spec;
       }
       if (shape.append_apart && !spec.borrows) add(kAppend, 0, kProjected, kCache);
+      if (spec.heads == 0) continue;
       add(kAttend, 0, kProjected | kCache, kCache | kPartials | kAttended).heads = &spec;
       const unsigned gates = spec.gated ? unsigned{kProjected} : 0;
       if (shape.splits_of(spec) > 1) add(kMerge, 0, kPartials | gates, kAttended).heads = &spec;
@@ -114,9 +119,12 @@ std::vector<Statement> sequential_program(const Program& program, const Plan& pl
     const TiledOp& op = program.ops[stage.op];
     const bool head = op.ending == Ending::kLogits;
     if (head && shape.outputs == 0) break;
-    const unsigned adds_to = op.ending == Ending::kResidual ? kResidual : 0;
-    const unsigned result =
+    unsigned adds_to = op.ending == Ending::kResidual ? unsigned{kResidual} : 0;
+    if (op.adds_features) adds_to |= kFeatures;
+    unsigned result =
         op.branch > 0 ? unsigned{kSides} : kResults.at(static_cast<size_t>(op.ending));
+    if (stage.kind == kInput && op.ending == Ending::kProjected) result = kJoined;
+    if (!stage.kept_at.empty()) result |= kFeatures;
     if (stage.kind != kGemm) {
       add(stage.kind, op.outputs, inputs_of(op), result);
       continue;

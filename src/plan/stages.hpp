@@ -9,7 +9,7 @@
 
 namespace longwave::proof {
 
-inline constexpr int kBuffers = 16;
+inline constexpr int kBuffers = 18;
 
 /// Its tasks write disjoint parts.
 struct Statement {

@@ -3,12 +3,13 @@
 import hashlib
 import json
 import os
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from checkpoints import amend_json, read_checkpoint, write_tensors
+from checkpoints import DATA, amend_json, read_checkpoint, write_tensors
 from command import records, refusal
 
 NAME = "someone/tiny"
@@ -104,6 +105,20 @@ def test_templates_are_fetched_wherever_they_are_kept(hub):
     (hub.folder / "additional_chat_templates" / "tool_use.jinja").write_text("{{ tools }}")
     assert answer() == "ey"
     assert {"processor_config.json", "tool_use.jinja"} < set(hub.served)
+
+
+def test_a_trained_draft_is_fetched_unless_its_layout_is_unknown(hub, tmp_path):
+    hub.folder = shutil.copytree(DATA / "drafts" / "dflash", tmp_path / "draft")
+    command = ["generate", DATA / "drafts" / "target", "--prompt-ids", "1", "--max-new-tokens", 9]
+    command += ["--device", "cpu", "--speculate", NAME]
+    amend_json(hub.folder / "config.json", architectures=["DominoDraftModel"])
+    assert "DominoDraftModel" in refusal(*command)
+    assert hub.served == ["config.json"]
+
+    shutil.rmtree(tmp_path / "the cache")
+    amend_json(hub.folder / "config.json", architectures=["DFlashDraftModel"])
+    records(*command)
+    assert hub.served[-1] == "model.safetensors"
 
 
 def test_an_adapter_is_fetched_and_its_base_is_found(hub, tmp_path):

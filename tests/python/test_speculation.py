@@ -64,11 +64,66 @@ def test_a_draft_model_with_another_tokenizer_is_refused_by_name(scripted, tmp_p
 
 @pytest.mark.parametrize(
     ("speculate", "cause"),
-    [("./none", "off, ngram or a model"), ("", "off, ngram or a model"), (True, "a string")],
+    [
+        ("./none", "off, ngram, mtp or a model"),
+        ("", "off, ngram, mtp or a model"),
+        (True, "a string"),
+    ],
 )
 def test_what_cannot_draft_is_refused(speculate, cause):
     with pytest.raises(ValueError, match=cause):
         LLM(DATA / "qwen3", speculate=speculate)
+
+
+DRAFTS = DATA / "drafts"
+
+
+def drafted(target, *flags):
+    """The answer, and how many draft tokens were tried."""
+    prompt = ["--prompt-ids", "1,2,3", "--max-new-tokens", 30, "--temperature", 20, "--seed", 1]
+    done = longwave("generate", DRAFTS / target, "--device", "cpu", *prompt, *flags)
+    counts = re.search(r"\d+ of (\d+) draft tokens", done.stderr)
+    return done.stdout, int(counts[1]) if counts else 0
+
+
+@pytest.mark.parametrize(
+    ("target", "speculate"), [("target", DRAFTS / "dspark"), ("mtp_qwen3_5", "mtp")]
+)
+def test_a_trained_draft_changes_no_answer(target, speculate):
+    answer, tried = drafted(target, "--speculate", speculate)
+    assert tried > 0
+    assert (answer, 0) == drafted(target)
+
+
+def test_speculative_config_is_read_as_vllm_writes_it():
+    config = {"method": "eagle3", "model": str(DRAFTS / "eagle3"), "num_speculative_tokens": 1}
+    ours = drafted("target", "--speculate", DRAFTS / "eagle3", "--num-speculative-tokens", 1)
+    assert ours[1] > 0
+    assert drafted("target", "--speculative-config", json.dumps(config)) == ours
+
+
+def test_what_speculative_config_does_not_use_is_noted(caplog):
+    config = {"method": "ngram", "prompt_lookup_max": 4, "num_speculative_tokens": 9, "model": None}
+    LLM(DATA / "qwen3", device="cpu", speculative_config=config)
+    assert "are ignored: prompt_lookup_max" in caplog.text
+    assert "num_speculative_tokens is cut to 7" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"speculative_config": "{method: mtp}"}, "a JSON object"),
+        ({"speculative_config": {"method": "medusa", "model": "m"}}, "'medusa'"),
+        ({"speculative_config": {"method": ["mtp"]}}, "method is"),
+        ({"speculative_config": {"method": "eagle3"}}, "must name a model"),
+        ({"speculative_config": {"method": "mtp"}, "speculate": "ngram"}, "disagree"),
+        ({"speculative_config": {"method": "ngram", "num_speculative_tokens": 0}}, "tokens is 0"),
+        ({"speculate": DRAFTS / "dflash"}, "hidden_size is 40, and this one's is 64"),
+    ],
+)
+def test_a_bad_choice_of_draft_is_refused(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        LLM(DATA / "qwen3", **options)
 
 
 def test_real_weights_quote_a_text_from_drafts(real_model, device):

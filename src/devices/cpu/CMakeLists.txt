@@ -1,6 +1,6 @@
 longwave_layer(longwave_cpu
   attention_tasks.cpp buffer.cpp cpu.cpp executor.cpp host.cpp kv_cache.cpp packed_matrix.cpp gemm_tasks.cpp read_rate.cpp
-  expert_tasks.cpp host_experts.cpp panels.cpp recurrent_layer.cpp recurrent_tasks.cpp routes.cpp
+  expert_tasks.cpp host_experts.cpp input_task.cpp panels.cpp recurrent_layer.cpp recurrent_tasks.cpp routes.cpp runner.cpp
   sample_task.cpp sampler.cpp strip_matrix.cpp team.cpp weights.cpp workspace.cpp kernels/kernels.cpp kernels/plain.cpp)
 target_link_libraries(longwave_cpu PUBLIC longwave_collective longwave_kv longwave_plan longwave_formats longwave_graph Threads::Threads)
 # A compiler that fused some multiply-adds and not others would make bits depend on the batch.

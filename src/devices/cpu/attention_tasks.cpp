@@ -160,7 +160,8 @@ void attend_split(Workspace& work, Scratch& scratch, const Layer& layer, Run run
   const HeadLayout layout{spec.head_dim};
   const int group = spec.group_heads();
   const int queries = run.rows * group;
-  const Row& leader = work.rows[run.first_row];
+  Row leader = work.rows[run.first_row];
+  leader.position = work.horizon(run.first_row, spec);
   const int splits = kSplitRule.splits(leader.position, spec.window);
   const auto row_of = [&](int query) { return run.first_row + query / group; };
   const auto head_of = [&](int query) { return kv_head * group + query % group; };
@@ -171,8 +172,9 @@ void attend_split(Workspace& work, Scratch& scratch, const Layer& layer, Run run
   const int first_page = page_of(split);
 
   for (int query = 0; query < queries; ++query) {
-    const int position = work.rows[row_of(query)].position;
-    rotate_head(work, layer, row_of(query), head_of(query), query_scale(spec, position),
+    const int position = work.horizon(row_of(query), spec);
+    rotate_head(work, layer, row_of(query), head_of(query),
+                query_scale(spec, work.rows[row_of(query)].position),
                 of_query(scratch.queries, query, layout));
     scratch.shifts[query] =
         centring_shift(work, layer, kv_head, of_query(scratch.queries, query, layout));
@@ -276,7 +278,7 @@ void run_attend(const Task& task, Workspace& work, Scratch& scratch) {
   int item = 0;
   for (int row = 0; row < std::ssize(work.rows);) {
     const Run run = run_from(work.rows, row);
-    const int splits = kSplitRule.splits(work.rows[row].position, layer.spec.window);
+    const int splits = kSplitRule.splits(work.horizon(row, layer.spec), layer.spec.window);
     for (int split = 0; split < splits; ++split) {
       for (int kv_head = 0; kv_head < layer.spec.kv_heads; ++kv_head) {
         if (item++ % task.count != task.first) continue;
@@ -294,7 +296,7 @@ void run_merge(const Task& task, Workspace& work, Scratch& scratch) {
   const int size = spec.head_dim;
   const auto [first, end] = share_of(task, static_cast<int>(work.rows.size()) * heads);
   for (int pair = first; pair < end; ++pair) {
-    const int splits = kSplitRule.splits(work.rows[pair / heads].position, spec.window);
+    const int splits = kSplitRule.splits(work.horizon(pair / heads, spec), spec.window);
     if (splits == 1) continue;
     const std::span partials(work.partials[pair], splits);
     const float maximum = std::ranges::max(partials, {}, &Partial::maximum).maximum;

@@ -1,17 +1,15 @@
 #include "devices/cpu/cpu.hpp"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <optional>
 #include <stdexcept>
 #include <utility>
 
 #include "checkpoint/float16.hpp"
-#include "devices/cpu/executor.hpp"
 #include "devices/cpu/host.hpp"
+#include "devices/cpu/runner.hpp"
 #include "devices/cpu/tasks.hpp"
-#include "distributed/collective/peers.hpp"
 #include "kv/state_pool.hpp"
 
 namespace longwave::cpu {
@@ -20,13 +18,15 @@ namespace {
 constexpr int kDefaultSlots = 8;
 /// Left to activations and to the rest of the process.
 constexpr int64_t kSpareBytes = int64_t{128} << 20;
-/// Mixed steps come in thousands of shapes, and a plan is quick to make again.
-constexpr size_t kMaxCachedPlans = 256;
 
-/// In TaskKind's order. Only a GPU has kInput and kMix.
-constexpr std::array<void (*)(const Task&, Workspace&, Scratch&), kTaskKinds> kTaskFunctions{
-    run_gemm,    run_embed,           nullptr,    run_add_norm, nullptr,   run_sum,   run_gather,
-    run_experts, run_projection_norm, run_append, run_attend,   run_merge, run_recur, run_sample};
+using DraftPrograms = std::map<DraftPass, Program>;
+
+DraftPrograms fuse_passes(const TrainedDraft* draft) {
+  DraftPrograms programs;
+  if (draft == nullptr) return programs;
+  for (const auto& [pass, graph] : draft->passes) programs[pass] = fuse(graph);
+  return programs;
+}
 
 std::vector<kv::Group> pools_that_fit(const Graph& graph, const BackendOptions& options,
                                       int max_rows, int64_t weight_bytes, int64_t available_bytes) {
@@ -69,9 +69,10 @@ kv::StateRoom states_that_fit(const Graph& graph, const BackendOptions& options,
                              : "; free some, or choose a smaller model"));
 }
 
-BackendInfo make_info(const Graph& graph, const Program& program, const BackendOptions& options,
-                      const Host& host) {
-  const WeightBytes weights = weight_bytes(program);
+BackendInfo make_info(const Graph& graph, const Program& program, const DraftPrograms& drafts,
+                      const BackendOptions& options, const Host& host) {
+  WeightBytes weights = weight_bytes(program);
+  for (const auto& [pass, draft] : drafts) weights.total += weight_bytes(draft, &program).total;
   const int max_rows = options.max_rows > 0 ? std::min(options.max_rows, kMaxRows) : kMaxRows;
   const int64_t slot_bytes = options.kv.bytes_per_slot(graph, max_rows);
   const kv::StateDemand demand{
@@ -122,27 +123,28 @@ BackendInfo make_info(const Graph& graph, const Program& program, const BackendO
 }
 
 /// The caller is one of the workers, so a step runs within submit() and the queue is one deep.
-class CpuBackend final : public Backend, public ResidualSource {
+class CpuBackend final : public Backend, public ResidualSource, public DraftRunner {
  public:
-  CpuBackend(const Graph& graph, const BackendOptions& options, const Kernels& kernels,
-             const Host& host)
+  /// `cached` has the layers of the cache, which are the graph's and any draft's.
+  CpuBackend(const Graph& graph, const Graph& cached, const BackendOptions& options,
+             const Kernels& kernels, const Host& host)
       : program_(fuse(graph)),
-        info_(make_info(graph, program_, options, host)),
-        peers_(options.peers),
+        draft_programs_(fuse_passes(options.draft)),
+        info_(make_info(cached, program_, draft_programs_, options, host)),
         team_(options.workers > 0 ? options.workers : host.cores),
-        work_(
-            graph, program_,
-            load_weights(program_, team_,
-                         packing_lanes(options.weights, kernels, info_.weight_bytes_per_step, host),
-                         options.on_progress),
-            kernels, info_, options),
-        executor_(team_,
-                  std::chrono::nanoseconds(options.deadline_ns > 0 ? options.deadline_ns
-                                                                   : kCpuDeadlineNs),
-                  [this](const Task& task, int worker) {
-                    kTaskFunctions[static_cast<size_t>(task.kind)](task, work_, scratch_[worker]);
-                  }) {
+        cache_(cached.attention_layers(), options.kv, info_.kv_groups, info_.slots,
+               options.max_seq_length, info_.max_rows),
+        lanes_(packing_lanes(options.weights, kernels, info_.weight_bytes_per_step, host)),
+        model_(program_, load_weights(program_, team_, lanes_, options.on_progress), kernels, team_,
+               cache_, info_, options),
+        work_(model_.work()) {
     const Weights& weights = work_.weights;
+    for (const auto& [pass, program] : draft_programs_) {
+      Weights own = load_draft_weights(program, team_, lanes_, program_, weights);
+      info_.weight_bytes -= own.packed_away.total;
+      draft_bytes_[pass] = weight_bytes(program, &program_).per_step - own.packed_away.per_step;
+      drafts_.try_emplace(pass, program, std::move(own), kernels, team_, cache_, info_, options);
+    }
     info_.weight_bytes_per_step -= weights.packed_away.per_step;
     info_.expert_bytes -= weights.packed_away.expert;
     // A tied embedding stays beside its packed head.
@@ -157,20 +159,16 @@ class CpuBackend final : public Backend, public ResidualSource {
         info_.weight_bytes + kv::pool_bytes(info_.kv_groups) + info_.states * info_.state_bytes;
     info_.sync_points = static_cast<int>(program_.stages.size());
     if (options.weights == WeightFormat::kPacked) info_.notes.push_back(describe(weights.packing));
-    scratch_.reserve(team_.workers());
-    for (int worker = 0; worker < team_.workers(); ++worker) {
-      scratch_.emplace_back(program_, info_.max_rows, kernels);
-    }
   }
 
   [[nodiscard]] const BackendInfo& info() const override { return info_; }
   [[nodiscard]] ExpertStats expert_stats() const override { return work_.expert_stats; }
 
   void map_pages(int group, int slot, int first_index, std::span<const int32_t> pages) override {
-    std::ranges::copy(pages, work_.cache.page_table(group, slot) + first_index);
+    std::ranges::copy(pages, cache_.page_table(group, slot) + first_index);
   }
 
-  void resume(int slot, int position) override { work_.cache.resume(slot, position); }
+  void resume(int slot, int position) override { cache_.resume(slot, position); }
 
   void set_penalised(int slot, std::span<const PenalisedToken> penalised) override {
     std::ranges::copy(penalised, work_.penalised[slot]);
@@ -178,19 +176,7 @@ class CpuBackend final : public Backend, public ResidualSource {
   }
 
   void submit(std::span<const Row> rows, std::span<const Output> outputs) override {
-    work_.begin_step(rows, outputs);
-    StepShape shape{.rows = static_cast<int>(rows.size()),
-                    .outputs = static_cast<int>(outputs.size()),
-                    .append_apart = true};
-    for (const AttentionSpec& spec : program_.attentions) {
-      for (const Row& row : rows) shape.admit(row.position, spec, kSplitRule);
-    }
-    const std::vector<Plan>& pieces = plan_for(shape);
-    peers_ == nullptr ? executor_.run(pieces.front(), program_) : run_shard(pieces);
-    outputs_ = outputs.size();
-    for (size_t i = 0; i < outputs_; ++i) {
-      work_.last_sampled[rows[outputs[i].row].slot] = work_.tokens[i];
-    }
+    model_.run(rows, outputs);
   }
 
   void draw_masked(std::span<const int32_t> outputs, std::span<const uint32_t> masks) override {
@@ -198,36 +184,33 @@ class CpuBackend final : public Backend, public ResidualSource {
     masked_sampler_->draw(work_, outputs, masks);
   }
 
-  std::span<const int32_t> collect() override { return std::span(work_.tokens).first(outputs_); }
+  std::span<const int32_t> collect() override { return model_.tokens(); }
 
   [[nodiscard]] const Logprobs& logprobs(int output) const override {
     return work_.logprobs[output];
   }
 
-  void read_logits(std::span<float> logits) override {
-    const size_t vocab = program_.vocab;
-    for (size_t i = 0; i < outputs_; ++i) std::copy_n(work_.logits[i], vocab, &logits[i * vocab]);
-  }
+  void read_logits(std::span<float> logits) override { model_.read_logits(logits); }
 
   std::vector<float> survey_keys(const std::function<void()>& fill_page) override {
-    const std::vector<AttentionSpec> layers = work_.cache.layers();
+    const std::vector<AttentionSpec> layers = cache_.layers();
     const std::vector<kv::Group> one_page(info_.kv_groups.size(), {.pages = 1});
-    KvCache kept = std::exchange(work_.cache, KvCache(layers, {}, one_page, 1, kPageTokens, 1));
+    KvCache kept = std::exchange(cache_, KvCache(layers, {}, one_page, 1, kPageTokens, 1));
     fill_page();
     std::vector<float> keys;
     for (int layer = 0; layer < std::ssize(layers); ++layer) {
       const int width = layers[layer].kv_width();
       const int size = layers[layer].head_dim;
       for (int i = 0; i < kPageTokens * width; ++i) {
-        const uint16_t* head = work_.cache.head(0, layer, i % width / size);
+        const uint16_t* head = cache_.head(0, layer, i % width / size);
         keys.push_back(bf16_to_float(head[i % size * kPageTokens + i / width]));
       }
     }
-    work_.cache = std::move(kept);
+    cache_ = std::move(kept);
     return keys;
   }
 
-  void set_key_means(std::span<const float> means) override { work_.cache.set_key_means(means); }
+  void set_key_means(std::span<const float> means) override { cache_.set_key_means(means); }
 
   void read_residuals(std::span<uint16_t> residuals) override {
     const size_t hidden = program_.hidden;
@@ -236,38 +219,35 @@ class CpuBackend final : public Backend, public ResidualSource {
     }
   }
 
+  std::span<const int32_t> run_draft(const DraftStep& step) override {
+    Runner& runner = drafts_.at(step.pass);
+    Workspace& work = runner.work();
+    work.features = &(step.from ? drafts_.at(*step.from).work() : work_).kept;
+    work.sources = step.sources;
+    work.draw_offset = step.draw_offset;
+    runner.run(step.rows, step.outputs);
+    return runner.tokens();
+  }
+
+  void read_draft_logits(DraftPass pass, std::span<float> logits) override {
+    drafts_.at(pass).read_logits(logits);
+  }
+
+  [[nodiscard]] int64_t draft_bytes(DraftPass pass) const override {
+    return draft_bytes_.contains(pass) ? draft_bytes_.at(pass) : 0;
+  }
+
  private:
-  void run_shard(std::span<const Plan> pieces) {
-    const auto rows = static_cast<int>(work_.rows.size());
-    work_.exchange = peers_->begin_step(program_, rows, static_cast<int>(work_.outputs.size()));
-    // Two shots would spare links that threads do not have, and make each wait for every word.
-    work_.exchange.two_shot = false;
-    peers_->together([&] {
-      for (int piece = 0; piece < std::ssize(pieces); ++piece) {
-        if (piece > 0) peers_->communicate_after(piece - 1, work_.exchange, program_, rows);
-        executor_.run(pieces[piece], program_);
-      }
-      peers_->throw_if_late();
-    });
-  }
-
-  /// One piece, unless a library carries a shard's sums.
-  const std::vector<Plan>& plan_for(const StepShape& shape) {
-    if (const auto found = plans_.find(shape); found != plans_.end()) return found->second;
-    if (plans_.size() == kMaxCachedPlans) plans_.clear();
-    const Topology topology = Topology::even(1, team_.workers());
-    return plans_[shape] = collective::plan_step(program_, shape, topology, {}, peers_);
-  }
-
-  Program program_;  // whose tensors are not read after loading
+  Program program_;  // whose tensors are not read after loading, nor are the next ones'
+  DraftPrograms draft_programs_;
   BackendInfo info_;
-  collective::Peers* peers_;
   Team team_;
-  Workspace work_;
-  std::vector<Scratch> scratch_;  ///< By worker.
-  Executor executor_;
-  std::map<StepShape, std::vector<Plan>> plans_;
-  size_t outputs_ = 0;
+  KvCache cache_;
+  int lanes_;  // as load_weights() takes them
+  Runner model_;
+  Workspace& work_;  // the model's
+  std::map<DraftPass, Runner> drafts_;
+  std::map<DraftPass, int64_t> draft_bytes_;
   std::optional<MaskedSampler> masked_sampler_;
 };
 
@@ -275,7 +255,12 @@ class CpuBackend final : public Backend, public ResidualSource {
 
 std::unique_ptr<Backend> make_backend(const Graph& graph, const BackendOptions& options,
                                       const Kernels& kernels) {
-  return std::make_unique<CpuBackend>(graph, options, kernels, inspect_host());
+  const Host host = inspect_host();
+  if (options.draft == nullptr)
+    return std::make_unique<CpuBackend>(graph, graph, options, kernels, host);
+  return std::make_unique<CpuBackend>(with_taps(graph, *options.draft),
+                                      with_draft_layers(graph, *options.draft), options, kernels,
+                                      host);
 }
 
 }  // namespace longwave::cpu

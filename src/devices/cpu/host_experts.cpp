@@ -58,11 +58,11 @@ class CpuExperts final : public HostExperts {
       : program_(experts_of(whole)),
         bytes_(fitting_bytes(program_, host)),
         team_(options.workers > 0 ? options.workers : host.cores),
-        work_({}, program_,
+        work_(program_,
               load_weights(program_, team_,
                            packing_lanes(options.weights, kernels, bytes_.per_step, host),
                            options.on_progress),
-              kernels, limits(), {}),
+              kernels, no_cache_, limits(), {}),
         executor_(team_, std::chrono::nanoseconds(kCpuDeadlineNs),
                   [this](const Task& task, int worker) {
                     (task.kind == TaskKind::kGemm ? run_gemm : run_experts)(task, work_,
@@ -120,6 +120,7 @@ class CpuExperts final : public HostExperts {
   Program program_;  // whose tensors are not read after loading
   WeightBytes bytes_;
   Team team_;
+  KvCache no_cache_{{}, {}, {}, 0, 0, kMaxRows};
   Workspace work_;
   std::vector<Scratch> scratch_;  // by worker
   Executor executor_;

@@ -18,6 +18,20 @@ void keep_with_squares(std::span<const float> values, int first, float* row, flo
   }
 }
 
+void keep(const Job& job, Workspace& work, int row, int first, std::span<const float> values) {
+  for (const int place : job.weights.stage->kept_at)
+    std::ranges::copy(values, work.kept[row] + place + first);
+}
+
+/// Each logit also bars the tokens from its own to the next one's, and the first those before it.
+void spread(std::span<const int32_t> tokens, int first, std::span<const float> logits,
+            std::span<float> all) {
+  const size_t end = first + logits.size();
+  std::fill(all.begin() + (first == 0 ? 0 : tokens[first]),
+            end == tokens.size() ? all.end() : all.begin() + tokens[end], -INFINITY);
+  for (size_t i = 0; i < logits.size(); ++i) all[tokens[first + i]] = logits[i];
+}
+
 /// A last output with no partner takes the spare place after it.
 void send_panel(const Job& job, Workspace& work, int first, int count, int rows,
                 const Buffer<float>& panel) {
@@ -85,6 +99,7 @@ void project(const Workspace& work, const Matrix& matrix, int first, int count,
 
 void set_residual(const Job& job, Workspace& work, int row, int first, std::span<float> values) {
   keep_with_squares(values, first, work.residual[row], work.squares[row]);
+  keep(job, work, row, first, values);
   const float* residual = work.residual[row] + first;
   for (size_t view = 0; view <= job.weights.more_norms.size(); ++view) {
     const float* norm =
@@ -103,7 +118,7 @@ void finish_hidden(const Job& job, int first, int count, Workspace& work, Buffer
       continue;
     }
     const float* residual = work.residual[row] + first;
-    for (int i = 0; i < count; ++i) values[i] += residual[i];
+    for (int i = 0; i < count && !job.op.starts; ++i) values[i] += residual[i];
     for (const float factor : job.weights.residual_factor) {
       for (float& value : values) value *= factor;
     }
@@ -113,6 +128,12 @@ void finish_hidden(const Job& job, int first, int count, Workspace& work, Buffer
 
 void write_logits(const Job& job, Workspace& work, int output, int first, std::span<float> logits) {
   if (job.op.soft_cap > 0) work.kernels.soft_cap(logits, job.op.soft_cap);
+  if (job.op.adds_features) {
+    const float* earlier = work.features_of(work.outputs[output].row) + first;
+    for (size_t i = 0; i < logits.size(); ++i) logits[i] += earlier[i];
+  }
+  if (const std::vector<int32_t>& tokens = job.weights.stage->tokens; !tokens.empty())
+    return spread(tokens, first, logits, std::span(work.logits[output], work.program.vocab));
   std::ranges::copy(logits, work.logits[output] + first);
 }
 
@@ -130,6 +151,8 @@ void finish_panel(const Job& job, Workspace& work, int first, int count, int row
       const int own = job.weights.stage->layer * job.op.outputs;
       work.kernels.gate(values, work.layer_inputs[row] + own + first, job.op.activation);
       work.gated.of(job.op.outputs).write(row, first, values);
+    } else if (!job.weights.stage->kept_at.empty()) {
+      keep(job, work, row, first, std::span(panel[row], count));
     } else {
       std::copy_n(panel[row], count, work.projected[row] + first);
     }

@@ -33,7 +33,7 @@ void sample(size_t index, std::span<float> logits, Workspace& work, Sampler& sam
   const Row& row = work.rows[output.row];
   const int32_t token = work.tokens[index] =
       output.penalises ? draw_penalised(logits, output, row, work, sampler)
-                       : sampler.sample(logits, output.sampling, row.position);
+                       : sampler.sample(logits, output.sampling, row.position + work.draw_offset);
   if (output.top_logprobs == kNoLogprobs || token == kNonFiniteLogits) return;
   work.logprobs[index] = sampler.logprobs(
       std::span(work.logits[index], logits.size()),

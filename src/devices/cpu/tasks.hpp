@@ -17,6 +17,9 @@ void run_add_norm(const Task& task, Workspace& work, Scratch& scratch);
 void run_sum(const Task& task, Workspace& work, Scratch& scratch);
 void run_gather(const Task& task, Workspace& work, Scratch& scratch);
 
+// input_task.cpp
+void run_input(const Task& task, Workspace& work, Scratch& scratch);
+
 // expert_tasks.cpp. It is also what run_gemm() does for an operator with routing.
 void run_experts(const Task& task, Workspace& work, Scratch& scratch);
 

@@ -91,6 +91,11 @@ class Loader {
         total_bytes_(weight_bytes(program).total),
         on_progress_(on_progress) {}
 
+  void borrow_from(const Program& target, const Weights& lent) {
+    target_ = &target;
+    lent_ = &lent;
+  }
+
   Weights load() {
     weights_.tiled.resize(program_.ops.size());
     weights_.attentions.resize(program_.attentions.size());
@@ -113,11 +118,18 @@ class Loader {
       for (const Norm& norm : stage.more_norms) loaded.more_norms.push_back(factors(norm));
       if (!stage.next_norm.present()) loaded.next_norm.assign(program_.hidden, 1);
       const bool routed = stage.kind == TaskKind::kGemm && program_.ops[stage.op].routing.present();
-      for (const Fused& fused : matrices_of(program_, stage))
-        (routed ? loaded.experts.emplace_back() : loaded.parts) = matrices(stage, fused);
+      for (const op::Features::Piece& piece : stage.pieces)
+        loaded.piece_norms.push_back(factors(piece.norm));
+      std::vector<Matrix>& parts = weights_.parts.emplace_back();
+      const Stage* lender = target_ != nullptr ? target_->lender_to(stage) : nullptr;
+      if (lender == nullptr) {
+        for (const Fused& fused : matrices_of(program_, stage))
+          (routed ? loaded.experts.emplace_back() : parts) = matrices(stage, fused);
+      }
+      loaded.parts = lender != nullptr ? borrow(*lender) : parts;
       if (stage.all_reduce != kNoAllReduce) {
         loaded.late_bias.resize(program_.hidden);
-        if (!routed) std::swap(loaded.late_bias, loaded.parts[0].bias);
+        if (!routed) std::swap(loaded.late_bias, parts[0].bias);
       }
       (stage.kind == TaskKind::kAttend ? weights_.attentions : weights_.tiled)[stage.op].push_back(
           std::move(loaded));
@@ -130,6 +142,17 @@ class Loader {
   void advance(int64_t bytes) {
     done_bytes_ += bytes;
     if (on_progress_) on_progress_(done_bytes_, total_bytes_);
+  }
+
+  std::span<const Matrix> borrow(const Stage& lender) {
+    const std::span<const Matrix> parts = lent_->tiled[lender.op][lender.instance].parts;
+    if (lender.kind != TaskKind::kGemm) return parts;
+    const Tensor& weight = lender.parts[0].weight;
+    weights_.all_bf16 = weights_.all_bf16 && weight.dtype == DType::kBf16 &&
+                        !std::holds_alternative<StripMatrix>(parts[0].values);
+    if (const auto* packed = std::get_if<PackedMatrix>(&parts[0].values))
+      weights_.packed_away.per_step += held_bytes(weight) - packed->bytes;
+    return parts;
   }
 
   std::vector<float> factors(const Norm& norm) {
@@ -152,11 +175,13 @@ class Loader {
       if (tensor != layer.rate_weight && tensor != layer.decay_weight)
         done_bytes_ += held_bytes(tensor);
     }
+    std::vector<Matrix>& parts = weights_.parts.emplace_back();
     for (const Tensor& matrix : {layer.rate_weight, layer.decay_weight}) {
-      loaded.parts.push_back({layer.spec.value_heads, static_cast<int>(matrix.cols),
-                              copy_of(matrix), std::vector<float>(matrix.rows)});
+      parts.push_back({layer.spec.value_heads, static_cast<int>(matrix.cols), copy_of(matrix),
+                       std::vector<float>(matrix.rows)});
       weights_.all_bf16 = weights_.all_bf16 && matrix.dtype == DType::kBf16;
     }
+    loaded.parts = parts;
     return loaded;
   }
 
@@ -210,7 +235,7 @@ class Loader {
   Matrix matrix(const Stage& stage, const Projection& part) {
     const Tensor& weight = part.weight;
     Matrix result{static_cast<int>(weight.rows), static_cast<int>(weight.cols), {}, {}};
-    if (stage.kind == TaskKind::kEmbed) {
+    if (stage.kind != TaskKind::kGemm) {
       const Tensor table = copy_of(weight);
       if (&stage == &program_.stages.front()) embedding_ = table;
       result.values = table;
@@ -246,6 +271,8 @@ class Loader {
   int64_t done_bytes_ = 0;
   int64_t total_bytes_;
   const std::function<void(int64_t, int64_t)>& on_progress_;
+  const Program* target_ = nullptr;
+  const Weights* lent_ = nullptr;
   Weights weights_;
   Tensor embedding_;
   size_t state_floats_ = 0;  // of the layers so far
@@ -253,12 +280,13 @@ class Loader {
 
 }  // namespace
 
-WeightBytes weight_bytes(const Program& program) {
+WeightBytes weight_bytes(const Program& program, const Program* target) {
   WeightBytes bytes;
   for (const Stage& stage : program.stages) {
     int64_t vectors = held_bytes(stage.sinks) + held_bytes(stage.choice_bias) +
                       held_bytes(stage.expert_scales) + held_bytes(stage.residual_factor);
     for (const Norm& norm : stage.more_norms) vectors += held_bytes(norm.weight);
+    for (const op::Features::Piece& piece : stage.pieces) vectors += held_bytes(piece.norm.weight);
     for (const Norm* norm : {&stage.branch_norm, &stage.second_norm, &stage.next_norm,
                              &stage.query_norm, &stage.key_norm}) {
       vectors += held_bytes(norm->weight);
@@ -268,7 +296,11 @@ WeightBytes weight_bytes(const Program& program) {
     bytes.total += vectors;
     for (const Fused& fused : matrices_of(program, stage)) {
       const int64_t size = fused.bytes();
-      if (stage.kind == TaskKind::kEmbed) {
+      if (target != nullptr && target->lender_to(stage) != nullptr) {
+        bytes.per_step += stage.kind == TaskKind::kGemm ? size : 0;
+        continue;
+      }
+      if (stage.kind != TaskKind::kGemm) {
         bytes.total += program.tied() && &stage == &program.stages.front() ? 0 : size;
         continue;
       }
@@ -293,6 +325,14 @@ int packing_lanes(FormatChoice format, const Kernels& kernels, int64_t bytes_per
 Weights load_weights(const Program& program, Team& team, int packing_lanes,
                      const std::function<void(int64_t, int64_t)>& on_progress) {
   return Loader(program, team, packing_lanes, on_progress).load();
+}
+
+Weights load_draft_weights(const Program& program, Team& team, int packing_lanes,
+                           const Program& target, const Weights& lent) {
+  const std::function<void(int64_t, int64_t)> no_progress;
+  Loader loader(program, team, packing_lanes, no_progress);
+  loader.borrow_from(target, lent);
+  return loader.load();
 }
 
 }  // namespace longwave::cpu

@@ -32,13 +32,13 @@ struct Matrix {
 /// As in Stage. A norm that is absent is empty, but for the next, which is then ones.
 struct StageWeights {
   const Stage* stage = nullptr;
-  std::vector<Matrix> parts{};
+  std::span<const Matrix> parts{};
   std::vector<std::vector<Matrix>> experts{};  ///< With routing, each one's, in place of `parts`.
   std::vector<float> late_bias{};  ///< Follows the sum over the ranks; the part's is then zeros.
   std::vector<float> branch_norm{}, next_norm{}, query_norm{}, key_norm{};
   std::vector<float> sinks{}, choice_bias{};
   std::vector<float> expert_scales{}, second_norm{}, residual_factor{};
-  std::vector<std::vector<float>> more_norms{};
+  std::vector<std::vector<float>> more_norms{}, piece_norms{};
   RecurrentWeights recurrent{};  ///< Of kRecur, whose parts give its rates and its decays.
 };
 
@@ -55,7 +55,8 @@ struct Weights {
   std::vector<std::vector<StageWeights>> tiled, attentions, recurrences;
   bool all_bf16 = true;  ///< Of the GEMMs' matrices; a quantised one is not.
   PackingReport packing;
-  WeightBytes packed_away;  ///< What packing has taken off weight_bytes().
+  WeightBytes packed_away;                 ///< What packing has taken off weight_bytes().
+  std::vector<std::vector<Matrix>> parts;  ///< That stages view. A draft's also view its target's.
   std::vector<Allocation> memory;
 
   [[nodiscard]] const StageWeights& of(const Task& task) const {
@@ -64,8 +65,8 @@ struct Weights {
   }
 };
 
-/// Before any are packed.
-WeightBytes weight_bytes(const Program& program);
+/// Before any are packed. What a draft borrows from its `target` counts in a step alone.
+WeightBytes weight_bytes(const Program& program, const Program* target = nullptr);
 
 /// For load_weights(). Weights that stay in the cache would only pay for their widening.
 int packing_lanes(FormatChoice format, const Kernels& kernels, int64_t bytes_per_step,
@@ -75,5 +76,9 @@ int packing_lanes(FormatChoice format, const Kernels& kernels, int64_t bytes_per
 /// pack well, for vectors of that many lanes.
 Weights load_weights(const Program& program, Team& team, int packing_lanes,
                      const std::function<void(int64_t, int64_t)>& on_progress);
+
+/// The same for a pass of a draft, which borrows from `lent`, the weights of `target`.
+Weights load_draft_weights(const Program& program, Team& team, int packing_lanes,
+                           const Program& target, const Weights& lent);
 
 }  // namespace longwave::cpu

@@ -24,7 +24,7 @@ int most(const std::vector<Item>& items, Size size) {
 }
 
 size_t run_queries(const Program& program) {
-  return size_t{kRunRows} * most(program.attentions, &AttentionSpec::group_heads);
+  return size_t{kRunRows} * std::max(1, most(program.attentions, &AttentionSpec::group_heads));
 }
 
 HeadLayout largest_head(const Program& program) {
@@ -107,29 +107,32 @@ Scratch::Scratch(const Program& program, int max_rows, const Kernels& kernels)
       row_scales(max_rows),
       expert_inputs(max_rows),
       mixed(most_experts(program) > 0 ? max_rows : 0, program.hidden),
-      recurrent(program) {}
+      recurrent(program),
+      joined(most(program.ops,
+                  [](const TiledOp& op) { return op.kind == TaskKind::kInput ? op.outputs : 0; })) {
+}
 
-Workspace::Workspace(const Graph& graph, const Program& fused, Weights loaded,
-                     const Kernels& chosen, const BackendInfo& limits,
-                     const BackendOptions& options)
+Workspace::Workspace(const Program& fused, Weights loaded, const Kernels& chosen, KvCache& pages,
+                     const BackendInfo& limits, const BackendOptions& options)
     : program(fused),
       weights(std::move(loaded)),
       kernels(chosen),
       bf16_inputs(weights.all_bf16 && kernels.bf16_gemm != nullptr),
-      cache(graph.attention_layers(), options.kv, limits.kv_groups, limits.slots,
-            options.max_seq_length, limits.max_rows),
+      cache(pages),
       states(limits.states, state_floats(program)),
       last_sampled(limits.slots),
       penalised(limits.slots, most_penalised(program.vocab, options.max_seq_length)),
       penalised_counts(limits.slots),
-
+      sequence_ends(limits.max_rows),
       output_rows(limits.max_rows),
       residual(limits.max_rows, program.hidden),
       squares(limits.max_rows, ceil_div(program.hidden, kTileRows)),
       projected(limits.max_rows, widest_result(program, Ending::kProjected)),
       layer_inputs(limits.max_rows, widest_result(program, Ending::kLayerInputs) + kMaxLanes),
+      kept(limits.max_rows, program.kept_width),
       attended(program, Operand::kAttended, limits.max_rows, bf16_inputs, kernels),
       gated(program, Operand::kGated, limits.max_rows, bf16_inputs, kernels),
+      joined(program, Operand::kJoined, limits.max_rows, bf16_inputs, kernels),
       expert_gated(limits.max_rows * most_choices(program), most_expert_channels(program),
                    bf16_inputs, kernels),
       partials(
@@ -158,13 +161,19 @@ int32_t Workspace::token_of(int row) const {
 
 const Activations& Workspace::operand(const TiledOp& op) const {
   if (op.operand == Operand::kNormed) return normed[op.view];
+  if (op.operand == Operand::kJoined) return joined.of(op.inputs);
   return (op.operand == Operand::kAttended ? attended : gated).of(op.inputs);
 }
 
 void Workspace::begin_step(std::span<const Row> step_rows, std::span<const Output> step_outputs) {
   rows = step_rows;
   outputs = step_outputs;
-  for (size_t i = 0; i < outputs.size(); ++i) output_rows[i] = normed[0].rows()[outputs[i].row];
+  for (size_t i = 0; i < outputs.size(); ++i)
+    output_rows[i] = operand(program.ops[program.head()->op]).rows()[outputs[i].row];
+  for (size_t row = rows.size(); row-- > 0;) {
+    const bool last = row + 1 == rows.size() || rows[row + 1].slot != rows[row].slot;
+    sequence_ends[row] = last ? rows[row].position : sequence_ends[row + 1];
+  }
 
   for (size_t op = 0; op < rotations.size(); ++op) {
     const Rope& rope = program.attentions[op].rope;

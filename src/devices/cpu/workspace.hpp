@@ -94,6 +94,7 @@ struct Scratch {
   std::vector<const std::byte*> expert_inputs;  ///< Of the rows that chose one expert.
   Buffer<float> mixed;                          ///< [row, hidden]: the experts' weighted sum.
   RecurrentScratch recurrent;
+  std::vector<float> joined;  ///< One row of a draft's features.
 };
 
 /// One split's share of one head's attention, as Attention leaves it.
@@ -103,13 +104,18 @@ struct Partial {
 };
 
 struct Workspace {
-  /// `fused` must outlive it.
-  Workspace(const Graph& graph, const Program& fused, Weights loaded, const Kernels& chosen,
+  /// `fused` and `pages` must outlive it.
+  Workspace(const Program& fused, Weights loaded, const Kernels& chosen, KvCache& pages,
             const BackendInfo& limits, const BackendOptions& options);
 
   [[nodiscard]] const Activations& operand(const TiledOp& op) const;
 
   [[nodiscard]] int32_t token_of(int row) const;
+  [[nodiscard]] const float* features_of(int row) const { return (*features)[sources[row]]; }
+  /// The last position that a row attends to.
+  [[nodiscard]] int horizon(int row, const AttentionSpec& spec) const {
+    return spec.sees_ahead ? sequence_ends[row] : rows[row].position;
+  }
 
   /// Sets what the tasks read of the step. The spans must outlive it.
   void begin_step(std::span<const Row> step_rows, std::span<const Output> step_outputs);
@@ -118,7 +124,7 @@ struct Workspace {
   Weights weights;
   Kernels kernels;
   bool bf16_inputs;
-  KvCache cache;
+  KvCache& cache;
   Buffer<float> states;               ///< [state, state_floats()]
   std::vector<int32_t> last_sampled;  ///< By slot.
   Buffer<PenalisedToken> penalised;   ///< [slot, mark]
@@ -126,14 +132,18 @@ struct Workspace {
 
   std::span<const Row> rows;
   std::span<const Output> outputs;
+  const Buffer<float>* features = nullptr;  ///< As in DraftStep, as are the next two.
+  std::span<const int32_t> sources;
+  int draw_offset = 0;
+  std::vector<int> sequence_ends;  ///< By row: the position of its sequence's last in the step.
   Exchange exchange{};
   std::vector<Buffer<float>> rotations;  ///< For each attention operator: [row, cosines then sines]
-  std::vector<const std::byte*> output_rows;  ///< Of `normed`.
+  std::vector<const std::byte*> output_rows;  ///< Of the head's operand.
 
-  Buffer<float> residual, squares, projected, layer_inputs;
+  Buffer<float> residual, squares, projected, layer_inputs, kept;
   std::vector<Branch> branches;     ///< By TiledOp::branch.
   std::vector<Activations> normed;  ///< By TiledOp::view.
-  ActivationsByWidth attended, gated;
+  ActivationsByWidth attended, gated, joined;
   Activations expert_gated;     ///< By Choice::place.
   Buffer<Partial> partials;     ///< [row * heads + head, split]
   Buffer<float> partial_sums;   ///< [row * heads + head, split * head_dim]

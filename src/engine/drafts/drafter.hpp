@@ -12,6 +12,9 @@ namespace longwave {
 /// With the last true token, these fill the narrow GPU kernel's rows.
 inline constexpr int kMaxDraftTokens = 7;
 
+/// As the token after a row that does not stand.
+inline constexpr TokenId kNoToken = -1;
+
 /// One decoding sequence, and the draft tokens for it.
 struct Draft {
   int slot = 0;
@@ -21,6 +24,7 @@ struct Draft {
   /// That a draft token, and all before it, will be right.
   std::array<float, kMaxDraftTokens> chances{};
   int count = 0;
+  int reach = 0;  ///< Once it has a count: the positions that its pages have room for.
   std::array<TokenId, kMaxDraftTokens> draft_tokens{};
 };
 
@@ -30,6 +34,13 @@ class Drafter {
  public:
   virtual ~Drafter() = default;
 
+  /// Whether it is shown every step, before the next is queued, with the token after each row.
+  [[nodiscard]] virtual bool reads_steps() const { return false; }
+  virtual void read_step(std::span<const Row> /*rows*/, std::span<const TokenId> /*next_tokens*/) {}
+
+  /// How far past a sequence's end it would write in the target's pages, whatever the count.
+  [[nodiscard]] virtual int rows_ahead() const { return 0; }
+
   /// Sets the chances. It is called before most steps, so it must be cheap.
   virtual void assess(Draft& draft) = 0;
 
@@ -37,7 +48,7 @@ class Drafter {
   /// is empty, and the draft tokens are checked before the next call of assess().
   virtual void propose(std::span<Draft> drafts) = 0;
 
-  /// The slot's sequence has left.
+  /// The slot's sequence has left, or another has come.
   virtual void forget(int slot) = 0;
 };
 

@@ -8,22 +8,11 @@
 namespace longwave {
 namespace {
 
-/// What a draft token's weight in the score is multiplied by at each later one.
-constexpr float kMemory = 0.97F;
-/// The share of its time that a sequence may spend on finding out whether to draft again,
-constexpr float kRetryAllowance = 0.02F;
-/// which takes about this many draft tokens.
-constexpr float kRetryTokens = 8;
 /// After a draft that was right throughout, the model has yet to read its last draft token and the
 /// token that followed.
 constexpr int kUsualUnread = 2;
 
 }  // namespace
-
-void ModelDrafter::Score::count(bool hit) {
-  hits = hits * kMemory + (hit ? 1.0F : 0.0F);
-  tries = tries * kMemory + 1;
-}
 
 ModelDrafter::ModelDrafter(std::unique_ptr<Backend> backend, const Limits& limits,
                            const DraftCosts& costs)
@@ -45,16 +34,12 @@ void ModelDrafter::assess(Draft& draft) {
   const float reading = unread * costs_.row * costs_.draft_step;
   if (reading >= static_cast<float>(draft.room)) return;  // The answer is too short to repay it.
 
-  // Only drafting tells how good the draft tokens are, so a sequence that backed off is given a
-  // hope, which a few misses will dash, once the tokens since then have paid for those.
-  const float retry = reading + kRetryTokens * (costs_.draft_step + costs_.row + costs_.pause);
-  if (reader.score.rate() < kHopedRate && unread * kRetryAllowance > retry) {
-    reader.score = {.hits = kHopedRate, .tries = 1};
-  }
+  reader.rate.hope_after(
+      unread, reading + HitRate::kRetryTokens * (costs_.draft_step + costs_.row + costs_.pause));
 
   float chance = 1;
   for (int i = 0; i < longest_draft(reader, length); ++i) {
-    draft.chances[i] = chance *= reader.score.rate();
+    draft.chances[i] = chance *= reader.rate.value();
   }
 }
 
@@ -63,7 +48,7 @@ void ModelDrafter::settle(Reader& reader, std::span<const TokenId> tokens) {
   const std::span draft_tokens(reader.draft_tokens.data(), std::exchange(reader.unsettled, 0));
   for (const TokenId& draft_token : draft_tokens) {
     const bool hit = draft_token == tokens[reader.read];
-    reader.score.count(hit);
+    reader.rate.count(hit);
     if (!hit || &draft_token == &draft_tokens.back()) return;
     ++reader.read;
   }
@@ -100,7 +85,7 @@ void ModelDrafter::propose(std::span<Draft> drafts) {
     draft.count =
         static_cast<int>(std::ranges::find_if(draft_tokens, unusable) - draft_tokens.begin());
     reader.unsettled = draft.count;
-    if (draft.count < std::ssize(draft_tokens)) reader.score.count(false);
+    if (draft.count < std::ssize(draft_tokens)) reader.rate.count(false);
   }
 }
 

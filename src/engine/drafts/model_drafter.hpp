@@ -8,6 +8,7 @@
 
 #include "devices/backend.hpp"
 #include "engine/drafts/drafter.hpp"
+#include "engine/drafts/hit_rate.hpp"
 #include "engine/drafts/speculator.hpp"
 #include "engine/page_tables.hpp"
 
@@ -19,9 +20,6 @@ namespace longwave {
 /// It has a KV pool of its own, and reads a sequence only when asked to draft for it.
 class ModelDrafter final : public Drafter {
  public:
-  /// How often a model is taken to be right, until it has shown otherwise.
-  static constexpr float kHopedRate = 0.75F;
-
   /// A recurrent draft model keeps its state at each of a sequence's last positions, in a ring, so
   /// that it can go back past wrong draft tokens.
   static constexpr int kStatesPerSlot = kMaxDraftTokens + 1;
@@ -41,22 +39,13 @@ class ModelDrafter final : public Drafter {
  private:
   static constexpr int kNoSlot = -1;
 
-  /// Of recent draft tokens.
-  struct Score {
-    float hits = 4 * kHopedRate;
-    float tries = 4;
-
-    [[nodiscard]] float rate() const { return hits / tries; }
-    void count(bool hit);
-  };
-
   /// The draft model's side of one sequence.
   struct Reader {
     int slot = kNoSlot;  ///< In the draft model's back end.
     int read = 0;        ///< Positions that its pages hold, less any draft tokens.
     int unsettled = 0;   ///< Draft tokens made at `read`, and not yet compared with the sequence.
     std::array<TokenId, kMaxDraftTokens> draft_tokens{};
-    Score score;
+    HitRate rate;
   };
 
   static void settle(Reader& reader, std::span<const TokenId> tokens);

@@ -5,8 +5,11 @@
 #include <stdexcept>
 #include <utility>
 
+#include "distributed/collective/mpi.hpp"
 #include "engine/drafts/model_drafter.hpp"
 #include "engine/drafts/ngram_drafter.hpp"
+#include "engine/drafts/trained_drafter.hpp"
+#include "engine/load.hpp"
 #include "engine/warm_up.hpp"
 #include "kv/page_pool.hpp"
 
@@ -25,28 +28,55 @@ int64_t card_bytes(const Device& device) {
 
 }  // namespace
 
-Speculation::Speculation(const std::string& speculate, const Graph& target, bool dummy)
-    : name_(speculate) {
-  if (speculate == "off" || speculate == "ngram") return;
+Speculation::Speculation(const EngineOptions& options, const std::string& source,
+                         const Graph& target)
+    : options_(options), name_(options.speculate) {
+  if (name_ == "off" || name_ == "ngram") return;
   try {
-    draft_model_ = load_model(speculate, {.dummy = dummy});
+    if (name_ == "mtp") {
+      trained_ = load_mtp(source, target, model_options(options));
+    } else if (holds_trained_draft(name_)) {
+      trained_ = load_trained_draft(name_, target, model_options(options));
+    }
   } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument("speculate is '" + speculate +
-                                "', which is not off, ngram or a model: " + error.what());
+    throw std::invalid_argument("speculate is '" + name_ +
+                                "', which cannot draft for this model: " + error.what());
+  }
+  if (!trained_) open_small_model(target);
+}
+
+void Speculation::open_small_model(const Graph& target) {
+  try {
+    draft_model_ = load_model(name_, {.dummy = model_options(options_).dummy});
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument("speculate is '" + name_ +
+                                "', which is not off, ngram, mtp or a model: " + error.what());
   }
   const int vocab = draft_model_->vocab;
   shared_vocab_ = std::min(vocab, target.vocab);
   if (std::abs(vocab - target.vocab) > kMostPadding * target.vocab) {
-    throw std::invalid_argument("the draft model " + speculate + " has " + std::to_string(vocab) +
+    throw std::invalid_argument("the draft model " + name_ + " has " + std::to_string(vocab) +
                                 " tokens and its target " + std::to_string(target.vocab) +
                                 "; choose one with the same tokenizer, or ngram");
   }
 }
 
-void Speculation::load_draft(const Device& device, int threads, BackendOptions& target) {
+void Speculation::refuse_trained_draft(const Device& device) const {
+  const std::string start = "speculate is '" + name_ + "', a trained draft, and those run only ";
+  if (device.kind != DeviceKind::kCpu)
+    throw std::invalid_argument(start + "on the CPU; choose ngram or a small model, or device cpu");
+  if (options_.tensor_parallel != 1 || collective::launched().ranks > 1)
+    throw std::invalid_argument(start + "on one rank; choose ngram or a small model");
+}
+
+void Speculation::load_draft(const Device& device, BackendOptions& target) {
+  if (trained_) {
+    refuse_trained_draft(device);
+    target.draft = &*trained_;
+  }
   if (!draft_model_) return;
   BackendOptions options = target;
-  options.workers = device.kind == DeviceKind::kCpu ? threads : 0;
+  options.workers = device.kind == DeviceKind::kCpu ? options_.threads : 0;
   options.max_rows = 0;
   options.batch_invariant = options.decodes_apart = false;
   options.max_seq_length = std::min(target.max_seq_length, draft_model_->max_positions);
@@ -73,15 +103,24 @@ void Speculation::load_draft(const Device& device, int threads, BackendOptions& 
   }
 }
 
-std::unique_ptr<Speculator> Speculation::finish(const BackendInfo& target,
-                                                std::vector<std::string>& notes) {
+std::unique_ptr<Speculator> Speculation::finish(Backend& target, std::vector<std::string>& notes) {
   if (name_ == "off") return nullptr;
-  const int slots = std::min(target.slots, target.max_rows);
-  if (!draft_backend_) {
-    return std::make_unique<Speculator>(std::make_unique<NgramDrafter>(slots), draft_costs(target));
+  const BackendInfo& info = target.info();
+  const int slots = std::min(info.slots, info.max_rows);
+  DraftCosts costs = draft_costs(info, draft_backend_ ? &draft_backend_->info() : nullptr);
+  if (const int most = options_.num_speculative_tokens; most > 0)
+    costs.draft_tokens = std::min(most, kMaxDraftTokens);
+  if (options_.num_speculative_tokens > kMaxDraftTokens)
+    notes.push_back("num_speculative_tokens is cut to " + std::to_string(kMaxDraftTokens));
+  if (trained_) {
+    auto& runner = dynamic_cast<DraftRunner&>(target);
+    costs = with_trained_draft(costs, info, runner, trained_->block);
+    return std::make_unique<Speculator>(
+        std::make_unique<TrainedDrafter>(runner, info, trained_->block, costs), costs);
   }
-  const DraftCosts costs = draft_costs(target, &draft_backend_->info());
-  if (costs.draft_step + costs.row >= ModelDrafter::kHopedRate * (1 + costs.row)) {
+  if (!draft_backend_)
+    return std::make_unique<Speculator>(std::make_unique<NgramDrafter>(slots), costs);
+  if (costs.draft_step + costs.row >= HitRate::kHoped * (1 + costs.row)) {
     notes.push_back("the draft model " + name_ +
                     " is too large to save its target any time, so it will not be used; choose a "
                     "smaller one, or ngram");

@@ -9,6 +9,7 @@
 #include "devices/backend.hpp"
 #include "devices/registry.hpp"
 #include "engine/drafts/speculator.hpp"
+#include "models/drafts/draft_model.hpp"
 #include "models/model.hpp"
 
 namespace longwave {
@@ -17,18 +18,24 @@ namespace longwave {
 class Speculation {
  public:
   /// Opens a draft model's headers. Throws std::invalid_argument if it does not suit the target.
-  /// With `dummy` its weights are seeded.
-  Speculation(const std::string& speculate, const Graph& target, bool dummy);
+  /// That was loaded from `source`. The options must outlive this.
+  Speculation(const EngineOptions& options, const std::string& source, const Graph& target);
 
   /// Puts a draft model on the device, and takes its memory out of the target's share. It goes
-  /// first, since the target's pool may take all that is left.
-  void load_draft(const Device& device, int threads, BackendOptions& target);
+  /// first, since the target's pool may take all that is left. A trained draft loads with the
+  /// target.
+  void load_draft(const Device& device, BackendOptions& target);
 
   /// Null for "off". What the user should know is added to `notes`.
-  std::unique_ptr<Speculator> finish(const BackendInfo& target, std::vector<std::string>& notes);
+  std::unique_ptr<Speculator> finish(Backend& target, std::vector<std::string>& notes);
 
  private:
+  void open_small_model(const Graph& target);
+  void refuse_trained_draft(const Device& device) const;
+
+  const EngineOptions& options_;
   std::string name_;
+  std::optional<DraftModel> trained_;
   int shared_vocab_ = 0;
   int draft_context_ = 0;
   std::optional<Model> draft_model_;

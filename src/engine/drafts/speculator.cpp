@@ -71,7 +71,7 @@ bool Speculator::choose(std::span<Draft> drafts) {
     Draft* best = nullptr;
     float best_chance = 0;
     for (Draft& draft : drafts) {
-      if (draft.count == std::min(draft.room, kMaxDraftTokens)) continue;
+      if (draft.count == std::min(draft.room, costs_.draft_tokens)) continue;
       const float chance = draft.chances[draft.count];
       if (chance <= best_chance || chance * time <= tokens * cost(draft)) continue;
       best = &draft;

@@ -13,10 +13,13 @@ namespace longwave {
 /// from sizes and not from a clock, so a run repeats step for step.
 struct DraftCosts {
   int step_rows = kMaxDraftTokens + 1;  ///< The most in a step that checks draft tokens.
+  int draft_tokens = kMaxDraftTokens;   ///< The most of one sequence.
   float row = 0;
   float cached_token = 0;  ///< For each row that attends to it.
-  float pause = 0;         ///< While a device that could have had steps queued waits for the host.
-  float draft_step = 0;    ///< One step of a draft model.
+  /// Of a round, however long: a block's step, and a device's wait for the host when it could have
+  /// had steps queued.
+  float pause = 0;
+  float draft_step = 0;  ///< One step of a draft model.
 };
 
 /// `draft` is the draft model's back end, if there is one.

@@ -71,25 +71,28 @@ void build_next(Builder& model) {
 
 }  // namespace
 
-extern const Family kQwen35Text{"qwen3_5_text", R"({
+extern const Family kQwen35Text{"qwen3_5_text",     R"({
   "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 32768,
   "linear_num_key_heads": 16, "linear_num_value_heads": 32, "linear_key_head_dim": 128,
   "linear_value_head_dim": 128, "linear_conv_kernel_dim": 4})",
-                                build_dense, /*has_experts=*/false, /*recurrent=*/true};
+                                build_dense,        /*has_experts=*/false,
+                                /*recurrent=*/true, /*has_mtp=*/true};
 
 extern const Family kQwen35MoeText{"qwen3_5_moe_text", R"({
   "num_key_value_heads": 2, "head_dim": 256, "max_position_embeddings": 32768,
   "linear_num_key_heads": 16, "linear_num_value_heads": 32, "linear_key_head_dim": 128,
   "linear_value_head_dim": 128, "linear_conv_kernel_dim": 4, "moe_intermediate_size": 512,
   "shared_expert_intermediate_size": 512, "num_experts_per_tok": 8})",
-                                   build_mixture, /*has_experts=*/true, /*recurrent=*/true};
+                                   build_mixture,      /*has_experts=*/true,
+                                   /*recurrent=*/true, /*has_mtp=*/true};
 
-extern const Family kQwen3Next{"qwen3_next", R"({
+extern const Family kQwen3Next{"qwen3_next",       R"({
   "num_key_value_heads": 2, "head_dim": 256, "max_position_embeddings": 32768,
   "linear_num_key_heads": 16, "linear_num_value_heads": 32, "linear_key_head_dim": 128,
   "linear_value_head_dim": 128, "linear_conv_kernel_dim": 4, "moe_intermediate_size": 512,
   "shared_expert_intermediate_size": 512, "num_experts_per_tok": 10, "mlp_only_layers": []})",
-                               build_next, /*has_experts=*/true, /*recurrent=*/true};
+                               build_next,         /*has_experts=*/true,
+                               /*recurrent=*/true, /*has_mtp=*/true};
 
 extern const Multimodal kQwen35{"qwen3_5", R"({"model_type": "qwen3_5_text"})"};
 extern const Multimodal kQwen35Moe{"qwen3_5_moe", R"({"model_type": "qwen3_5_moe_text"})"};
