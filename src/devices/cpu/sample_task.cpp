@@ -51,15 +51,16 @@ void run_sample(const Task& task, Workspace& work, Scratch& scratch) {
 
 void MaskedSampler::draw(Workspace& work, std::span<const int32_t> outputs,
                          std::span<const uint32_t> masks) {
+  const std::span allowed(allowed_[0], work.program.vocab);
   for (const int32_t output : outputs) {
     const float* logits = work.logits[output];
-    for (size_t token = 0; token < allowed_.size(); ++token) {
+    for (size_t token = 0; token < allowed.size(); ++token) {
       const bool allows = (masks[token / 32] >> token % 32 & 1) != 0;
-      allowed_[token] = allows ? logits[token] : -std::numeric_limits<float>::infinity();
+      allowed[token] = allows ? logits[token] : -std::numeric_limits<float>::infinity();
     }
-    sample(output, allowed_, work, sampler_);
+    sample(output, allowed, work, sampler_);
     work.last_sampled[work.rows[work.outputs[output].row].slot] = work.tokens[output];
-    masks = masks.subspan(mask_words(static_cast<int>(allowed_.size())));
+    masks = masks.subspan(mask_words(work.program.vocab));
   }
 }
 

@@ -62,12 +62,13 @@ inline float inverse_rms(float squares, int count, float epsilon) {
 /// Draws masked outputs after their step, as Backend::draw_masked() asks.
 class MaskedSampler {
  public:
-  MaskedSampler(const Kernels& kernels, int vocab) : sampler_(kernels, vocab), allowed_(vocab) {}
+  MaskedSampler(const Kernels& kernels, int vocab)
+      : sampler_(kernels, vocab), allowed_(1, round_up(vocab, kMaxLanes)) {}
   void draw(Workspace& work, std::span<const int32_t> outputs, std::span<const uint32_t> masks);
 
  private:
   Sampler sampler_;
-  std::vector<float> allowed_;
+  Buffer<float> allowed_;
 };
 
 }  // namespace longwave::cpu
