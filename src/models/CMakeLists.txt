@@ -9,3 +9,5 @@ add_library(longwave_families OBJECT ${families} quantisation/config.cpp quantis
   drafts/draft_model.cpp drafts/formulas.cpp drafts/layout.cpp drafts/tensors.cpp)
 target_link_libraries(longwave_families PRIVATE longwave_checkpoint)
 target_compile_options(longwave_families PRIVATE -O0)
+# Families have the same private names, so they are never compiled as one file.
+set_source_files_properties(${families} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -5,7 +5,6 @@
 namespace longwave {
 namespace {
 
-constexpr int64_t kValueBytes = 2;
 // Plans do not know lengths, so an attention item is taken to read this many positions.
 constexpr int64_t kTypicalSplitPositions = 256;
 

@@ -9,6 +9,9 @@
 
 namespace longwave {
 
+/// Of an activation, or of a key or value in the cache.
+inline constexpr int64_t kValueBytes = 2;
+
 /// Independent units of one kind of work: tiles, or the items that shares divide.
 struct Phase {
   TaskKind kind = TaskKind::kGemm;

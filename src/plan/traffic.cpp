@@ -9,13 +9,13 @@
 #include <vector>
 
 #include "formats/matrix_bytes.hpp"
+#include "plan/phases.hpp"
 
 namespace longwave {
 namespace {
 
 using enum TaskKind;
 
-constexpr int64_t kValueBytes = 2;
 constexpr int64_t kFloatBytes = 4;
 // A worker of the narrow kernel reads a GEMM's input again after this many tiles.
 constexpr int kNarrowPassTiles = 4;

@@ -100,7 +100,7 @@ class Steered final : public Drafter {
   Log& log_;
 };
 
-Request asking(std::vector<TokenId> prompt, int new_tokens, const Sampling& sampling = {}) {
+Request continuation(std::vector<TokenId> prompt, int new_tokens, const Sampling& sampling = {}) {
   const int length = static_cast<int>(prompt.size()) + new_tokens;
   return {.tokens = std::move(prompt),
           .sampling = sampling,
@@ -146,7 +146,8 @@ class TrainedDrafts : public testing::TestWithParam<std::string> {
 
   /// The first round after a prompt, with nothing in the prefix cache.
   std::array<TokenId, kMaxDraftTokens> drafted_afresh(Scheduler& scheduler, const Round& round) {
-    Request request = asking({round.tokens.begin(), round.tokens.end() - 1}, 20, round.sampling);
+    Request request =
+        continuation({round.tokens.begin(), round.tokens.end() - 1}, 20, round.sampling);
     request.cache_salt = ++salt_;
     log_ = {{}, round.tokens.size()};
     const RequestId id = scheduler.add(request);
@@ -195,12 +196,12 @@ TEST_P(TrainedDrafts, ChangeNoAnswerAndDraftAlikeAfterAnyHistory) {
   options().max_rows = 24;
   options().wanted_pages = options().needed_pages = 7;
   const std::vector requests{
-      asking(random_tokens(100, kVocab, 1), 60),
-      asking(random_tokens(55, kVocab, 2), 60),
-      asking(random_tokens(110, kVocab, 3), 45, {.temperature = 1, .top_p = 0.9F, .seed = 3}),
-      asking({7}, 20),
-      asking(random_tokens(70, kVocab, 4), 2),
-      asking(random_tokens(70, kVocab, 4), 30, {.temperature = 0.5F, .seed = 4})};
+      continuation(random_tokens(100, kVocab, 1), 60),
+      continuation(random_tokens(55, kVocab, 2), 60),
+      continuation(random_tokens(110, kVocab, 3), 45, {.temperature = 1, .top_p = 0.9F, .seed = 3}),
+      continuation({7}, 20),
+      continuation(random_tokens(70, kVocab, 4), 2),
+      continuation(random_tokens(70, kVocab, 4), 30, {.temperature = 0.5F, .seed = 4})};
   const Answers expected = plain_answers(requests);
   std::vector<std::vector<TokenId>> sequences;
   for (const auto& [id, answer] : expected) {
@@ -231,7 +232,7 @@ TEST_P(TrainedDrafts, ChangeNoAnswerAndDraftAlikeAfterAnyHistory) {
 // it: almost always, if the draft's head has the token. By chance it would once in 83.
 TEST_P(TrainedDrafts, DrawWithTheTargetsRandomNumbers) {
   Scheduler& fast = drafting();
-  fast.add(asking({1, 2, 3}, 100, {.temperature = 100, .seed = 1}));
+  fast.add(continuation({1, 2, 3}, 100, {.temperature = 100, .seed = 1}));
   finish(fast);
   EXPECT_GT(fast.stats().drafts.accepted_tokens, 20);
 }

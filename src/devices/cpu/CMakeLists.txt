@@ -10,6 +10,9 @@ target_compile_options(longwave_cpu PRIVATE -ffp-contract=off)
 find_package(hwy 1.0.3 CONFIG QUIET)
 if(hwy_FOUND)
   target_sources(longwave_cpu PRIVATE kernels/highway.cpp)
+  # Both include the same kernels, and Highway's also includes itself.
+  set_source_files_properties(kernels/highway.cpp kernels/plain.cpp
+    PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(longwave_cpu PRIVATE hwy::hwy)
   # Without the second, Highway 1.0 takes g++ 12 to have no usable baseline target.
   target_compile_definitions(longwave_cpu PRIVATE LONGWAVE_HAVE_HIGHWAY HWY_BROKEN_EMU128=0)

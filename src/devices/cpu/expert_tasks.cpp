@@ -51,7 +51,7 @@ void clamp_gate(const GateClamp& clamp, std::span<float> gate, float* up) {
 }
 
 /// A share of the chosen experts' tiles.
-void multiply_gated(const Job& job, Workspace& work, Scratch& scratch) {
+void multiply_gate_and_up(const Job& job, Workspace& work, Scratch& scratch) {
   constexpr int kTileChannels = kTileRows / 2;
   const int channels = job.op.outputs / 2;
   const int tiles = ceil_div(channels, kTileChannels);
@@ -124,7 +124,7 @@ void run_experts(const Task& task, Workspace& work, Scratch& scratch) {
     ++work.expert_stats.layers;
     work.expert_stats.distinct += distinct_experts(job.op.routing.experts, scratch.routes);
   }
-  multiply_gated(job, work, scratch);
+  multiply_gate_and_up(job, work, scratch);
 }
 
 }  // namespace longwave::cpu

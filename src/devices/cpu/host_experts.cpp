@@ -17,7 +17,7 @@ namespace {
 /// The router, and the experts' two GEMMs.
 constexpr int kStages = 3;
 
-struct Layer {
+struct ExpertLayer {
   std::vector<float> norm;
   Plan plan;
 };
@@ -90,7 +90,7 @@ class CpuExperts final : public HostExperts {
 
   void run(int layer, std::span<const float> residuals, std::span<uint16_t> sums,
            int stride) override {
-    const Layer& own = layers_.at(layer);
+    const ExpertLayer& own = layers_.at(layer);
     const int hidden = program_.hidden;
     const auto rows = static_cast<int>(residuals.size() / stride);
     work_.begin_step(std::span(rows_).first(rows), {});
@@ -124,7 +124,7 @@ class CpuExperts final : public HostExperts {
   Workspace work_;
   std::vector<Scratch> scratch_;  // by worker
   Executor executor_;
-  std::map<int, Layer> layers_;
+  std::map<int, ExpertLayer> layers_;
   std::array<Row, kMaxRows> rows_{};  // Only their number is read.
 };
 
