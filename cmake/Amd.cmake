@@ -3,7 +3,8 @@
 # one that names no back end gets hip where the machine has both a card and a compiler.
 set(LONGWAVE_HAVE_HIP OFF)
 set(LONGWAVE_HAVE_EMULATOR OFF)
-set(LONGWAVE_AMD_TARGETS gfx90a gfx942 gfx950 CACHE STRING "The AMD processors to compile for")
+set(LONGWAVE_AMD_TARGETS "" CACHE STRING
+    "The AMD processors to compile for; empty is all, or the machine's if no back end is named")
 
 set(LONGWAVE_SAMPLED_TARGETS "" CACHE STRING
     "Those of them that get only a sample of the step kernels, to save a test build's time")
@@ -19,13 +20,23 @@ else()
   return()
 endif()
 
+include(${CMAKE_CURRENT_LIST_DIR}/AmdTargets.cmake)
+if(NOT LONGWAVE_AMD_TARGETS)
+  set(LONGWAVE_AMD_TARGETS gfx90a gfx942 gfx950)
+  if(NOT LONGWAVE_BACKENDS)
+    longwave_keep_present_targets(/sys/class/kfd/kfd/topology/nodes LONGWAVE_AMD_TARGETS)
+  endif()
+  if(NOT LONGWAVE_AMD_TARGETS)
+    return()
+  endif()
+endif()
+
 find_program(LONGWAVE_AMD_CLANG NAMES clang++-22 amdclang++
   HINTS "$ENV{ROCM_PATH}/bin" PATHS /opt/rocm/bin)
 if(NOT LONGWAVE_AMD_CLANG)
   message(${amd_trouble} "AMD kernels need clang-22 and lld-22, or ROCm 7 (set ROCM_PATH).")
   return()
 endif()
-include(${CMAKE_CURRENT_LIST_DIR}/AmdTargets.cmake)
 longwave_keep_known_targets(${LONGWAVE_AMD_CLANG} LONGWAVE_AMD_TARGETS)
 if(NOT LONGWAVE_AMD_TARGETS)
   message(${amd_trouble} "${LONGWAVE_AMD_CLANG} has none of the AMD targets.")

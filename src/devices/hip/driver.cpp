@@ -137,7 +137,8 @@ class HipDriver final : public gpu::Driver {
 std::string unsupported(const DeviceDescription& device) {
   if (!longwave_side_code(device.target).empty()) return {};
   if (device.target == "gfx90a" || device.target == "gfx942" || device.target == "gfx950") {
-    return "this build has no kernels for " + device.target + "; build with clang-22 or ROCm 7";
+    return "this build has no kernels for " + device.target +
+           "; build with clang-22 or ROCm 7, and LONGWAVE_BACKENDS=hip";
   }
   return "it is " + device.target + (device.target.starts_with("gfx1") ? ", an RDNA chip" : "") +
          ", and the kernels need gfx90a, gfx942 or gfx950 (Instinct MI210 and later)";

@@ -20,3 +20,5 @@ longwave_test(hip_runtime_test SOURCES hip_runtime_test.cpp
 
 add_test(NAME amd_build_leaves_out_unknown_targets COMMAND ${CMAKE_COMMAND}
   -DCLANG=${LONGWAVE_AMD_CLANG} -P ${CMAKE_CURRENT_SOURCE_DIR}/known_targets.cmake)
+add_test(NAME amd_build_is_for_the_cards_that_it_finds
+  COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/present_targets.cmake)

@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.25)
+include(${CMAKE_CURRENT_LIST_DIR}/../../../cmake/AmdTargets.cmake)
+
+# The arguments after the first are the nodes' versions; a CPU's is 0.
+function(expect wanted)
+  set(nodes ${CMAKE_CURRENT_BINARY_DIR}/nodes)
+  file(REMOVE_RECURSE ${nodes})
+  file(MAKE_DIRECTORY ${nodes}/unreadable/properties)
+  foreach(version ${ARGN})
+    file(WRITE ${nodes}/${version}/properties "simd_per_cu 4\ngfx_target_version ${version}\n")
+  endforeach()
+  set(targets gfx90a gfx942 gfx950)
+  longwave_keep_present_targets(${nodes} targets)
+  if(NOT targets STREQUAL wanted)
+    message(FATAL_ERROR "For ${ARGN} it kept '${targets}'.")
+  endif()
+endfunction()
+
+expect(gfx90a 0 90010)
+expect("gfx942;gfx950" 0 90500 110000 90402)
+expect("" 0 110000)
+expect("gfx90a;gfx942;gfx950" 0)
+expect("gfx90a;gfx942;gfx950")
