@@ -275,7 +275,10 @@ class Fuser {
       return;
     }
     if (tiled.kind != TaskKind::kGemm) reject();
-    if (stage.kept_at = kept_places(); !stage.kept_at.empty()) {
+    stage.kept_at = kept_places();
+    if (!stage.kept_at.empty() || reader<op::Attention>() != nullptr ||
+        reader<op::DeltaNet>() != nullptr || reader<op::LayerInputs>() != nullptr ||
+        is_branch_of<op::Experts>()) {
       tiled.ending = Ending::kProjected;
     } else if (const auto* gate = absorb<op::Gate>()) {
       tiled.ending = Ending::kGated;
@@ -285,9 +288,6 @@ class Fuser {
       tiled.ending = Ending::kLayerGated;
       tiled.activation = layer_gate->activation;
       operand_ = Operand::kGated;
-    } else if (reader<op::Attention>() != nullptr || reader<op::DeltaNet>() != nullptr ||
-               reader<op::LayerInputs>() != nullptr || is_branch_of<op::Experts>()) {
-      tiled.ending = Ending::kProjected;
     } else if (is_branch_of<op::NormedSum>() || reader<op::NormedSum>() != nullptr) {
       tiled.ending = Ending::kBranch;
       tiled.branch = reader<op::NormedSum>() != nullptr ? 2 : 1;
