@@ -1,6 +1,7 @@
 # The optional scheduling compiler. Sets LONGWAVE_HAVE_COMPILER. A build that asks for it gets it or
 # fails; AUTO takes it where there is MLIR and the AMD kernels, whose GEMMs it then generates.
-set(LONGWAVE_COMPILER AUTO CACHE STRING "Build the scheduling compiler: ON, OFF or AUTO")
+set(LONGWAVE_COMPILER AUTO CACHE STRING
+    "Build the scheduling compiler: ON, OFF or AUTO; or the path of one that is built already")
 if(DEFINED ENV{LONGWAVE_COMPILER})
   set_property(CACHE LONGWAVE_COMPILER PROPERTY VALUE "$ENV{LONGWAVE_COMPILER}")
 endif()
@@ -14,7 +15,11 @@ function(longwave_generated_kernels name source)
   cmake_path(ABSOLUTE_PATH source)
   set(keys "")
   set(tiles "")
-  if(LONGWAVE_HAVE_COMPILER)
+  if(IS_ABSOLUTE "${LONGWAVE_COMPILER}")
+    set(compiler ${LONGWAVE_COMPILER})
+    set(tiles ${ARGN})
+  elseif(LONGWAVE_HAVE_COMPILER)
+    set(compiler longwave-compile)
     set(tiles ${ARGN})
   endif()
   foreach(target ${LONGWAVE_AMD_TARGETS})
@@ -23,9 +28,9 @@ function(longwave_generated_kernels name source)
       string(REGEX REPLACE "(.+)x(.+)x(.+)" "--set=BLOCK_M=\\1;--set=BLOCK_N=\\2;--set=BLOCK_K=\\3"
         sizes ${tile})
       add_custom_command(OUTPUT ${object}
-        COMMAND longwave-compile ${source} --target=${target} --schedule=prefetch ${sizes}
+        COMMAND ${compiler} ${source} --target=${target} --schedule=prefetch ${sizes}
           -o ${object} > ${object}.json
-        DEPENDS ${source} longwave-compile
+        DEPENDS ${source} ${compiler}
         COMMENT "Generating ${name} for ${target}, ${tile}"
         VERBATIM)
       list(APPEND keys ${target}.${tile})
@@ -34,7 +39,8 @@ function(longwave_generated_kernels name source)
   longwave_embedded_code(${name} ${keys})
 endfunction()
 
-if(NOT LONGWAVE_COMPILER OR (LONGWAVE_COMPILER STREQUAL "AUTO" AND NOT LONGWAVE_HAVE_HIP))
+if(NOT LONGWAVE_COMPILER OR IS_ABSOLUTE "${LONGWAVE_COMPILER}" OR
+   (LONGWAVE_COMPILER STREQUAL "AUTO" AND NOT LONGWAVE_HAVE_HIP))
   return()
 endif()
 
