@@ -124,8 +124,8 @@ Model load_model(const std::string& source, const ModelOptions& options) {
   if (source.starts_with(kSyntheticPrefix)) {
     if (!options.lora.empty())
       throw std::invalid_argument("lora needs a checkpoint, not " + source);
-    const Config config = read_config(source, options.overrides);
-    model = build(config, seeded_tensors(config), options);
+    const std::string json = synthetic_config(source.substr(kSyntheticPrefix.size()));
+    model = model_of_config(json, options);
   } else {
     model = load_folder(source, options, changes);
   }

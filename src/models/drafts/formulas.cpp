@@ -1,6 +1,5 @@
 #include "models/drafts/formulas.hpp"
 
-#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -11,11 +10,7 @@ using enum DraftPass;
 using Piece = op::Features::Piece;
 
 /// The norm before the head.
-Value last_norm(const Graph& graph) {
-  const auto is_norm = [](const Node& node) { return node.as<op::RmsNorm>() != nullptr; };
-  const auto found = std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), is_norm);
-  return static_cast<Value>(graph.nodes.rend() - found) - 1;
-}
+Value last_norm(const Graph& graph) { return last_of<op::RmsNorm>(graph); }
 
 const Norm& norm_at(const Graph& graph, Value value) {
   return std::get<op::RmsNorm>(graph.nodes[value].op).norm;

@@ -22,9 +22,7 @@ bool projects_first_heads(const std::string& name) {
 }
 
 Tensor head_of(const Graph& graph) {
-  const auto is_linear = [](const Node& node) { return node.as<op::Linear>() != nullptr; };
-  const auto last = std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), is_linear);
-  return std::get<op::Linear>(last->op).parts[0].weight;
+  return std::get<op::Linear>(graph.nodes[last_of<op::Linear>(graph)].op).parts[0].weight;
 }
 
 }  // namespace

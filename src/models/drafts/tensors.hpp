@@ -13,6 +13,14 @@
 
 namespace longwave {
 
+/// The graph must have an Op.
+template <class Op>
+Value last_of(const Graph& graph) {
+  auto value = static_cast<Value>(graph.nodes.size()) - 1;
+  while (graph.nodes[value].as<Op>() == nullptr) --value;
+  return value;
+}
+
 class DraftTensors {
  public:
   /// The names in `files` start with `prefix`. With no files the weights are seeded. All three must
