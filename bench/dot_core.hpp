@@ -12,7 +12,7 @@ class DotCore {
   using Arch = wave::Cdna;
   using Half = _Float16;
   using Halves = wave::Vec<Half, wave::kChunkValues>;
-  using Stream = wave::LdsHeadStream<Half, kHeadDim, kPrefetch>;
+  using Stream = wave::HeadStream<wave::LdsWorkgroup, Half, kHeadDim, 1, kPrefetch>;
 
  public:
   static constexpr int kQueries = 16;

@@ -9,7 +9,9 @@ using kernels::FlashLaunch;
 using wave::F16;
 
 template <int kHeadDim, bool kPrefetch>
-using MfmaCore = wave::MfmaAttention<F16, kHeadDim, wave::LdsHeadStream<F16, kHeadDim, kPrefetch>>;
+using MfmaCore =
+    wave::MfmaAttention<F16, kHeadDim, 1,
+                        wave::HeadStream<wave::LdsWorkgroup, F16, kHeadDim, 1, kPrefetch>>;
 
 template <class Core>
 LONGWAVE_DEVICE void run() {

@@ -1,8 +1,9 @@
 // Where a GPU step's time goes, and how the tuning moves it.
 //
-//   step_profile MODEL BATCH CONTEXT KV_TYPE WEIGHTS [TUNING ...]
+//   step_profile MODEL BATCHES CONTEXT KV_TYPE WEIGHTS [TUNING ...]
 //
-// Prints the step's time for each tuning, then a table from a traced step with the default one. A
+// For each batch of a list such as 1,8, prints the step's time for each tuning, then a table from a
+// traced step with the default one. WEIGHTS is a value of --weights or of --quantization. A
 // tuning is RESERVE,IN_FLIGHT,PRODUCERS,PREFETCH_TILES,PREFETCH_NS,PAGES_PER_SPLIT.
 #include <algorithm>
 #include <cstdio>
@@ -113,25 +114,8 @@ void print_profile(const std::vector<gpu::TracedTask>& trace, const Program& pro
   std::printf("traced kernel: %.3f ms\n", static_cast<double>(previous_finish - step_start) / 1e6);
 }
 
-void run(const std::vector<std::string>& args) {
-  const Model model = load_model(args[0]);
-  const int batch = std::stoi(args[1]);
+void profile(gpu::GpuBackend& backend, int batch, const std::vector<std::string>& args) {
   const int context = std::stoi(args[2]);
-  BackendOptions options;
-  options.max_rows = batch;
-  options.max_seq_length = context;
-  options.window_sequences = batch;
-  options.wanted_pages = options.needed_pages = int64_t{batch} * ceil_div(context, kPageTokens);
-  options.weights = parse_weight_format(args[4]);
-  const EngineOptions defaults;
-  options.slots = batch;
-  options.kv = {
-      {}, defaults.kv_first_tokens / kPageTokens, defaults.kv_recent_tokens / kPageTokens};
-  for (const kv::Type type :
-       kv::parse_layer_types("KV_TYPE", args[3], model, defaults.kv_protected_layers)) {
-    options.kv.layers.push_back({type, type});
-  }
-  gpu::GpuBackend backend(cuda::make_driver(0), model, options);
   const Workload work = decode_step(backend, batch, context);
   std::printf("%s, batch %d, context %d: %.3f ms\n", args[0].c_str(), batch, context,
               step_ms(backend, work));
@@ -146,18 +130,45 @@ void run(const std::vector<std::string>& args) {
           tuning.pages_per_split)) {
       throw std::invalid_argument("'" + text + "' is not six numbers with commas between");
     }
-    backend.megakernel().tune(tuning);
+    backend.megakernel().tuning(batch) = tuning;
     std::printf("  %s: %.3f", text.c_str(), step_ms(backend, work));
   }
   std::puts("");
 
-  backend.megakernel().tune(usual);
+  backend.megakernel().tuning(batch) = usual;
   backend.megakernel().set_tracing(true);
   for (int repeat = 0; repeat < 3; ++repeat) {
     backend.submit(work.rows, work.outputs);
     backend.collect();
   }
   print_profile(backend.megakernel().read_trace(), backend.program());
+  backend.megakernel().set_tracing(false);
+}
+
+void run(const std::vector<std::string>& args) {
+  const bool rounds = args[4] != "packed" && args[4] != "bf16" && args[4] != "auto";
+  const Model model = load_model(args[0], ModelOptions{.quantization = rounds ? args[4] : ""});
+  std::vector<int> batches;
+  std::istringstream list(args[1]);
+  for (std::string each; std::getline(list, each, ',');) batches.push_back(std::stoi(each));
+  const int batch = std::ranges::max(batches);
+  const int context = std::stoi(args[2]);
+  BackendOptions options;
+  options.max_rows = batch;
+  options.max_seq_length = context;
+  options.window_sequences = batch;
+  options.wanted_pages = options.needed_pages = int64_t{batch} * ceil_div(context, kPageTokens);
+  options.weights = parse_weight_format(rounds ? "auto" : args[4]);
+  const EngineOptions defaults;
+  options.slots = batch;
+  options.kv = {
+      {}, defaults.kv_first_tokens / kPageTokens, defaults.kv_recent_tokens / kPageTokens};
+  for (const kv::Type type :
+       kv::parse_layer_types("KV_TYPE", args[3], model, defaults.kv_protected_layers)) {
+    options.kv.layers.push_back({type, type});
+  }
+  gpu::GpuBackend backend(cuda::make_driver(0), model, options);
+  for (const int each : batches) profile(backend, each, args);
 }
 
 }  // namespace
@@ -165,7 +176,7 @@ void run(const std::vector<std::string>& args) {
 
 int main(int argc, char** argv) try {
   if (argc < 6) {
-    std::fputs("usage: step_profile MODEL BATCH CONTEXT KV_TYPE WEIGHTS [TUNING ...]\n", stderr);
+    std::fputs("usage: step_profile MODEL BATCHES CONTEXT KV_TYPE WEIGHTS [TUNING ...]\n", stderr);
     return 2;
   }
   longwave::run({argv + 1, argv + argc});

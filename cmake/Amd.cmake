@@ -6,12 +6,6 @@ set(LONGWAVE_HAVE_EMULATOR OFF)
 set(LONGWAVE_AMD_TARGETS "" CACHE STRING
     "The AMD processors to compile for; empty is all, or the machine's if no back end is named")
 
-set(LONGWAVE_SAMPLED_TARGETS "" CACHE STRING
-    "Those of them that get only a sample of the step kernels, to save a test build's time")
-if(DEFINED ENV{LONGWAVE_SAMPLED_TARGETS})
-  set_property(CACHE LONGWAVE_SAMPLED_TARGETS PROPERTY VALUE "$ENV{LONGWAVE_SAMPLED_TARGETS}")
-endif()
-
 if(LONGWAVE_BACKENDS MATCHES "hip|emu")
   set(amd_trouble FATAL_ERROR)
 elseif(NOT LONGWAVE_BACKENDS AND EXISTS /dev/kfd)

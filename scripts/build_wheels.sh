@@ -9,6 +9,8 @@ source "$root/scripts/setup.sh"
 has_program micromamba || die "The wheels need micromamba, which fetches their toolchain."
 want "the wheels" g++ libhwy-dev clang-22 "${compiler_packages[@]}" || exit 2
 unset LONGWAVE_BACKENDS LONGWAVE_COMPILER LONGWAVE_SAMPLED_TARGETS
+# sm_86 and sm_89 run sm_80's code, and later cards their own family's.
+export LONGWAVE_CUDA_TARGETS="80;90;100;120"
 
 work=$root/build-wheels
 toolchain=$work/toolchain

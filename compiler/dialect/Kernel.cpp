@@ -197,7 +197,11 @@ void setValue(Operation* function, StringRef symbol, std::optional<int> value) {
 
 const schedule::Target* targetNamed(Operation* op, StringRef name) {
   try {
-    return &schedule::find_target(name == "cpu" ? "gfx942" : name);
+    const schedule::Target& target = schedule::find_target(name == "cpu" ? "gfx942" : name);
+    if (target.is_hopper() || !target.is_nvidia()) return &target;
+    emitError(op->getLoc()) << "the compiler has no lowering for " << name
+                            << "; of NVIDIA's cards it takes only sm_90";
+    return nullptr;
   } catch (const std::invalid_argument& error) {
     emitError(op->getLoc()) << error.what() << ", cpu";
     return nullptr;

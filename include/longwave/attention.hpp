@@ -1,4 +1,4 @@
-// Flash attention on its own: softmax(scale Q K^T) V, forward, for tensors on an NVIDIA Hopper GPU.
+// Flash attention on its own: softmax(scale Q K^T) V, forward, for tensors on an NVIDIA GPU.
 #pragma once
 
 #include <cstdint>

@@ -10,6 +10,7 @@
 #include "abi/kv_format.hpp"
 #include "abi/operators.hpp"
 #include "abi/recurrence.hpp"
+#include "abi/spacing.hpp"
 #include "abi/task.hpp"
 #include "abi/tile.hpp"
 
@@ -19,7 +20,7 @@ using wave::Bf16;
 
 /// The tables of operators travel in a kernel's argument, where reading one costs no trip to
 /// memory.
-inline constexpr int kMaxOps = 16;
+inline constexpr int kMaxOps = 18;
 inline constexpr int kMaxAttentions = 4;
 
 /// The matrices of one operator's instances, stacked in one matrix for each format. Each is padded
@@ -73,31 +74,56 @@ struct Divisor {
   }
 };
 
+/// The most norms of one residual, after the first.
+inline constexpr int kMostViews = 2;
+
 /// A TiledOp. Vectors are [instance][rows], and fp32.
 struct DeviceOp : StackedMatrices {
-  const Bf16* input;         ///< [row][cols]
-  const float* bias;         ///< Times the factor; or null.
-  const float* branch_norm;  ///< Of kAddNorm.
-  const float* next_norm;    ///< With Ending::kResidual; ones where no norm follows.
-  const float* expert_bias;  ///< [instance][expert][rows], or null.
-  const float* choice_bias;  ///< [instance][expert], or null.
+  /// Any of these and the next's may be null.
+  struct OfExperts {
+    const float* bias;         ///< [instance][expert][rows]
+    const float* choice_bias;  ///< [instance][expert]
+    const float* scales;       ///< [instance][DeviceRouting::logit_stride]
+  };
+  struct OfNorms {
+    const float* branch;  ///< Or for Ending::kLayerInputs, of one layer's.
+    /// [instance][view][rows]: Stage::more_norms. A NormedSum has its second norm there.
+    const float* more;
+    const float* residual_factors;  ///< [instance]
+  };
+
+  const Bf16* input;       ///< [row][cols]
+  const float* bias;       ///< Times the factor; or null.
+  const float* next_norm;  ///< With Ending::kResidual; ones where no norm follows.
+  union {
+    OfExperts experts;    ///< If it is routed.
+    OfNorms norms;        ///< If it is no GEMM.
+    int32_t first_layer;  ///< If it gates a layer's input. Its instances' layers follow on.
+  };
   float factor;
   float epsilon;
   GateExponent gate;
   Divisor tiles;          ///< Of its rows.
   int32_t output_stride;  ///< With Ending::kProjected or kGated.
-  int32_t k_splits;       ///< The plan's.
-  int32_t first_all_reduce;
-  int32_t all_reduce_stride;
+  /// Of Buffers::projected or Buffers::residual: where its results start.
+  int32_t first_result_row;
+  Spacing all_reduces;
+  int16_t k_splits;  ///< The plan's.
+  uint8_t views;
+  bool gates_layer;  ///< Whether it stands for Ending::kLayerGated, which follows kProjected.
   Ending ending;
   bool normalises;
   bool exchanged;
   /// Whether an instance has a matrix for each expert. The sizes are then one expert's.
   bool routed;
+};
 
-  [[nodiscard]] constexpr int all_reduce(int instance) const {
-    return first_all_reduce + instance * all_reduce_stride;
-  }
+/// An op::LayerInputs.
+struct DeviceLayerInputs {
+  const Bf16* table;  ///< [token][layer][size]
+  int32_t size;       ///< 0 if the model has none.
+  int32_t width;      ///< Of all the layers.
+  float table_factor;
 };
 
 /// A row of the head's screen. A byte under kHighByte is a bf16 level, within kReach of kZero, and
@@ -126,6 +152,7 @@ struct KvPool {
   Bf16* values;
   const int32_t* page_tables;  ///< [slot][table_stride]
   int32_t pages;
+  int32_t instance_pages;  ///< The same, or 0 if all its instances read one layer's cache.
   int32_t table_stride;
   const KvPart* parts;  ///< [instance][key, value], in place of `values`; null if all is bf16.
   kv::ExactRule exact;
@@ -134,11 +161,11 @@ struct KvPool {
 /// An AttentionSpec, and its cache.
 struct DeviceAttention {
   KvPool kv;
-  const float* head_norms;        ///< [instance][query, key][head_dim], or null.
+  const float* head_norms;        ///< [instance][query, key][half][head_dim], or null.
   const float* projection_norms;  ///< [instance][the queries, then the keys], or null.
   const float* sinks;             ///< [instance][head], times log2(e); or null.
-  /// [head_dim / 2]: RoPE's turns a position, as 64-bit fractions. A product with the position
-  /// wraps at whole turns, so the angle is exact at any length, with no table.
+  /// [half][head_dim / 2]: RoPE's turns a position, as 64-bit fractions. A product with the
+  /// position wraps at whole turns, so the angle is exact at any length, with no table.
   const uint64_t* rope_turns;
   float rope_magnitude;
   QueryGrowth growth;
@@ -150,6 +177,7 @@ struct DeviceAttention {
   float soft_cap;            ///< Of scores that are not yet scaled; or 0.
   int32_t window;
   int32_t projected_stride;
+  int32_t first_projected_row;  ///< As DeviceOp::first_result_row.
   int32_t heads;
   int32_t kv_heads;
   int32_t group_heads;   ///< Query heads for each KV head,
@@ -157,6 +185,17 @@ struct DeviceAttention {
   Divisor head_blocks;   ///< Of all the KV heads.
   int32_t max_splits;
   bool gated;
+  bool halved;
+  bool normalises_values;
+  bool borrows;
+
+  /// Which half `head` is, among the queries, keys and then values of halved heads.
+  [[nodiscard]] constexpr int half_of(int head) const {
+    return (head < heads ? head / group_heads : head) % 2;
+  }
+  [[nodiscard]] constexpr int other_half(int head) const {
+    return head + (1 - 2 * half_of(head)) * (head < heads ? group_heads : 1);
+  }
 
   /// Null if heads have no norm.
   [[nodiscard]] constexpr const float* head_norm(int instance, bool of_key, int head_dim) const {
@@ -191,6 +230,7 @@ struct DeviceModel {
   DeviceAttention attentions[kMaxAttentions];
   DeviceRouting routing;
   DeviceRecurrence recurrence;
+  DeviceLayerInputs layer_inputs;
 };
 
 }  // namespace longwave::kernels

@@ -33,6 +33,9 @@ struct FlashLaunch {
   bool causal;
   bool f16;  ///< Or bf16.
   bool f32_output;
+  bool halved = false;  ///< As in AttentionSpec.
+
+  [[nodiscard]] constexpr int whole_head_dim() const { return (halved ? 2 : 1) * query.head_dim; }
 
   /// How many tiles of queries a head may have. Ragged lengths are known only on the device, so
   /// sequence s takes the places from start / tile_tokens + s on, which are enough whatever they

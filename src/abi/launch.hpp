@@ -42,9 +42,9 @@ struct ScreenBounds {
 
 /// What tasks pass to each other; see Ending. Padding stays zero.
 struct Buffers {
-  /// [row][hidden_stride]. In this and in `squares`, rows from kMaxRows on are the branch's.
+  /// [row][hidden_stride]. In this and in `squares`, each branch has the next kMaxRows.
   float* residual;
-  Bf16* normed;      ///< [row][hidden_stride]
+  Bf16* normed;      ///< [view][kMaxRows][hidden_stride]
   float* squares;    ///< [row][tile], or [row][wide tile] in the wide kernel.
   float* projected;  ///< [row][queries, keys, values]
   float* partials;   ///< [row][head][max_splits][head_dim]: softmax-weighted values, normalised.
@@ -63,6 +63,7 @@ struct Buffers {
   Bf16* expert_results;
   Choice* choices;  ///< [row][kMostChoices]
   ExpertCounters expert_counters;
+  float* layer_inputs;  ///< [row][layer][size]
 };
 
 /// What a step's head leaves, as in Buffers.

@@ -29,9 +29,15 @@ enum class RowJob : uint8_t {
   kHeadInput,       ///< An output's row of normed -> gated
   kLogits,          ///< An output's sums -> logits, token
   kAttentionGate,   ///< projected, gated -> gated
+  kFirstSide,       ///< projected -> its norm -> side
+  kSecondSide,      ///< projected -> its norm, plus side -> projected
+  kLayerInputs,     ///< projected, table -> layer_inputs
+  kLayerGate,       ///< projected, layer_inputs -> gated
   kConvolve,        ///< projected -> DeltaInputs, for one head of a RowRun
   kDeltaRule,       ///< Those -> results, for a part of one head of a sequence
-  kRecurrentGate,   ///< Those -> gated
+  kMakeChunk,       ///< Or DeltaInputs -> one head's DeltaChunk,
+  kScanChunks,      ///< and those -> results, for a part of one head of a sequence
+  kRecurrentGate,   ///< Results -> gated
   // The rest are for experts.
   kRoute,       ///< A router's projected -> choices, for kNarrowRows rows
   kSort,        ///< normed -> a copy for each choice
@@ -41,19 +47,27 @@ enum class RowJob : uint8_t {
 
 struct RecurrentRows {
   DeviceRecurrence op;
-  RowStates* states;  ///< [row]
-  RowRun* sequences;
+  RowStates* states;    ///< [row]
+  RowRun* sequences;    ///< That go row by row.
   RowRun* runs;         ///< Of up to kNarrowRows.
   DeltaInputs* inputs;  ///< [row][head]
+  /// [row][logit_stride]: each head's rate and decay, before the row's scale. If this is null they
+  /// are worked out as in the step kernel.
+  Bf16* logits;
+  int32_t logit_stride;
+  ChunkedSequence* chunked;
+  RowRun* chunk_rows;  ///< [chunk]
+  DeltaChunk* chunks;  ///< [chunk][head]
 };
 
 /// A large step's choices of experts. Each has a place, and an expert's places are adjacent.
 struct SortedChoices {
   DeviceRouting routing;
-  const float* choice_bias;  ///< Or null, as may be the next.
-  const float* bias;         ///< [expert][output], of the last GEMM.
-  Choice* choices;           ///< [row][kMostChoices], as are the next two.
-  int32_t* tickets;          ///< Among those of the same expert.
+  const float* choice_bias;  ///< Or null, as may be the next two.
+  const float* expert_scales;
+  const float* bias;  ///< [expert][output], of the last GEMM.
+  Choice* choices;    ///< [row][kMostChoices], as are the next two.
+  int32_t* tickets;   ///< Among those of the same expert.
   int32_t* places;
   int32_t* counts;  ///< [expert]. They start and end as zeros.
   ExpertTile* tiles;
@@ -85,6 +99,12 @@ struct LargeHead {
 /// The largest hidden_stride.
 inline constexpr int kMostFeatures = 1 << 16;
 
+/// The step's keys, and then its values, in a compressed cache's terms.
+struct FreshRows {
+  const Bf16* keys;  ///< Of row 0.
+  int32_t stride;
+};
+
 /// Vectors are those of one stage.
 struct PrefillLaunch {
   RowJob job;
@@ -111,6 +131,16 @@ struct PrefillLaunch {
   float branch_epsilon;
   float branch_factor;
   const float* next_norm;
+  const float* more_norms;  ///< [view][hidden_stride]
+  int32_t views;
+  int32_t view_rows;             ///< From one view to the next in `normed`.
+  const float* residual_factor;  ///< Or null.
+  float* side;                   ///< [row][hidden_stride]
+  DeviceLayerInputs layers;
+  float* layer_inputs;  ///< As in Buffers.
+  int32_t layer;
+  FreshRows
+      fresh;  ///< With kKeepExact; null while a later layer needs the exact pages as they are.
   bool normalises;  ///< Or the scales are ones.
   float next_epsilon;
   float inverse_hidden;
@@ -130,6 +160,7 @@ struct PrefillLaunch {
 struct QuantisedFlashLaunch {
   FlashLaunch flash;
   KvPool kv;
+  FreshRows fresh;
   int32_t instance;
 };
 

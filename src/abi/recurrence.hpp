@@ -11,8 +11,6 @@ namespace longwave::kernels {
 /// Smaller heads and shorter convolutions are padded to these.
 inline constexpr int kRecurrentDim = 128;
 inline constexpr int kTaps = 4;
-/// The one head size of attention whose kernels have recurrent layers, and attention's gates.
-inline constexpr int kRecurringHeadDim = 256;
 
 /// A query, a key and a value.
 inline constexpr int kHeadChannels = 3 * kRecurrentDim;
@@ -68,5 +66,36 @@ struct alignas(16) RowRun {
 
 /// In a large step, the workgroups that divide a head's values among them.
 inline constexpr int kRecurrentParts = 4;
+
+/// The chunked form takes up to so many rows at a time, which is the side of a matrix instruction.
+inline constexpr int kChunkRows = 16;
+
+/// What it takes of one chunk, for one head; see delta_chunks.hpp. A tile is in the order that a
+/// wave's lanes hold it.
+struct alignas(16) DeltaChunk {
+  using Tile = wave::Bf16[kChunkRows * kChunkRows];
+  static constexpr int kTiles = kRecurrentDim / kChunkRows;
+
+  struct alignas(16) Scalars {
+    int32_t first_row;
+    int32_t rows;
+    int32_t to_state;
+    float decay;  ///< Over all its rows.
+  };
+
+  Tile keys[kTiles];     ///< [row][feature], negated, and decayed from the chunk's start.
+  Tile queries[kTiles];  ///< [row][feature], decayed likewise.
+  Tile values[kTiles];   ///< [feature][row]
+  Tile updates[kTiles];  ///< [feature][row]: the keys, decayed to the chunk's end.
+  Tile solution;         ///< [row][earlier row]
+  Tile overlaps;         ///< [row][earlier row], of the query and the key.
+  Scalars scalars;
+};
+
+struct alignas(16) ChunkedSequence {
+  int32_t first_chunk;
+  int32_t chunks;
+  int32_t from_state;
+};
 
 }  // namespace longwave::kernels

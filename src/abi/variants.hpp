@@ -7,16 +7,20 @@
 
 namespace longwave::kernels {
 
-/// kDouble is the narrow kernel with two groups of rows. It is built for NVIDIA alone, since no AMD
-/// card has shown that it pays.
+/// kDouble is the narrow kernel with two groups of rows. It is built for Hopper alone, since no
+/// other card has shown that it pays.
 enum class Batch : uint8_t { kNarrow, kDouble, kWide };
 enum class Cache : uint8_t { kPlain, kQuantised };
-/// A full kernel has tracing, attention's sinks, experts unless it is double, and for one head
-/// size recurrent layers. A lean one is spared their code, which a small model's step would feel.
-/// Only NVIDIA has those.
+/// A full kernel has tracing, attention's sinks, and experts unless it is double.
+/// A lean one is spared their code, which a small model's step would feel.
+/// Only Hopper has those.
 enum class Extent : uint8_t { kLean, kFull };
-/// Whether a build has it for the targets of which it takes only a sample.
-enum class Sample : uint8_t { kOut, kIn };
+/// Whose targets have it, if a build takes only a sample for them.
+enum class Sample : uint8_t { kOut, kAmd, kNvidia };
+
+/// The full kernels for this head size are extended, with what only the newest families need:
+/// recurrent layers, attention's gates, heads in two halves, and more ways to write the residual.
+inline constexpr int kExtendedHeadDim = 256;
 
 struct StepVariant {
   int head_dim;
@@ -32,34 +36,34 @@ struct StepVariant {
 // cmake/Variants.cmake reads these rows, so keep one to a line.
 // clang-format off
 inline constexpr StepVariant kStepVariants[] = {
-    {64, Batch::kNarrow, Cache::kPlain, Extent::kLean, Sample::kOut},
-    {64, Batch::kNarrow, Cache::kPlain, Extent::kFull, Sample::kIn},
+    {64, Batch::kNarrow, Cache::kPlain, Extent::kLean, Sample::kNvidia},
+    {64, Batch::kNarrow, Cache::kPlain, Extent::kFull, Sample::kAmd},
     {64, Batch::kNarrow, Cache::kQuantised, Extent::kLean, Sample::kOut},
-    {64, Batch::kNarrow, Cache::kQuantised, Extent::kFull, Sample::kIn},
+    {64, Batch::kNarrow, Cache::kQuantised, Extent::kFull, Sample::kAmd},
     {64, Batch::kDouble, Cache::kPlain, Extent::kLean, Sample::kOut},
     {64, Batch::kDouble, Cache::kPlain, Extent::kFull, Sample::kOut},
     {64, Batch::kWide, Cache::kPlain, Extent::kLean, Sample::kOut},
-    {64, Batch::kWide, Cache::kPlain, Extent::kFull, Sample::kIn},
+    {64, Batch::kWide, Cache::kPlain, Extent::kFull, Sample::kAmd},
     {64, Batch::kWide, Cache::kQuantised, Extent::kLean, Sample::kOut},
-    {64, Batch::kWide, Cache::kQuantised, Extent::kFull, Sample::kIn},
+    {64, Batch::kWide, Cache::kQuantised, Extent::kFull, Sample::kAmd},
     {128, Batch::kNarrow, Cache::kPlain, Extent::kLean, Sample::kOut},
-    {128, Batch::kNarrow, Cache::kPlain, Extent::kFull, Sample::kIn},
+    {128, Batch::kNarrow, Cache::kPlain, Extent::kFull, Sample::kAmd},
     {128, Batch::kNarrow, Cache::kQuantised, Extent::kLean, Sample::kOut},
-    {128, Batch::kNarrow, Cache::kQuantised, Extent::kFull, Sample::kIn},
+    {128, Batch::kNarrow, Cache::kQuantised, Extent::kFull, Sample::kAmd},
     {128, Batch::kDouble, Cache::kPlain, Extent::kLean, Sample::kOut},
-    {128, Batch::kDouble, Cache::kPlain, Extent::kFull, Sample::kOut},
+    {128, Batch::kDouble, Cache::kPlain, Extent::kFull, Sample::kNvidia},
     {128, Batch::kWide, Cache::kPlain, Extent::kLean, Sample::kOut},
-    {128, Batch::kWide, Cache::kPlain, Extent::kFull, Sample::kIn},
+    {128, Batch::kWide, Cache::kPlain, Extent::kFull, Sample::kAmd},
     {128, Batch::kWide, Cache::kQuantised, Extent::kLean, Sample::kOut},
-    {128, Batch::kWide, Cache::kQuantised, Extent::kFull, Sample::kIn},
+    {128, Batch::kWide, Cache::kQuantised, Extent::kFull, Sample::kAmd},
     {256, Batch::kNarrow, Cache::kPlain, Extent::kLean, Sample::kOut},
     {256, Batch::kNarrow, Cache::kPlain, Extent::kFull, Sample::kOut},
     {256, Batch::kNarrow, Cache::kQuantised, Extent::kLean, Sample::kOut},
-    {256, Batch::kNarrow, Cache::kQuantised, Extent::kFull, Sample::kOut},
+    {256, Batch::kNarrow, Cache::kQuantised, Extent::kFull, Sample::kNvidia},
     {256, Batch::kDouble, Cache::kPlain, Extent::kLean, Sample::kOut},
     {256, Batch::kDouble, Cache::kPlain, Extent::kFull, Sample::kOut},
     {256, Batch::kWide, Cache::kPlain, Extent::kLean, Sample::kOut},
-    {256, Batch::kWide, Cache::kPlain, Extent::kFull, Sample::kOut},
+    {256, Batch::kWide, Cache::kPlain, Extent::kFull, Sample::kNvidia},
     {256, Batch::kWide, Cache::kQuantised, Extent::kLean, Sample::kOut},
     {256, Batch::kWide, Cache::kQuantised, Extent::kFull, Sample::kOut},
 };

@@ -1,1 +1,1 @@
-longwave_layer(longwave_cards cards.cpp)
+longwave_layer(longwave_cards cards.cpp nvidia.cpp)

@@ -9,7 +9,7 @@ namespace longwave {
 
 struct Card {
   std::string_view name;
-  std::string_view isa;  ///< "gfx90a", "gfx942", "gfx950" or "sm_90a"
+  std::string_view isa;  ///< Such as "gfx942", "sm_89" or "sm_90a".
   int dies;
   int compute_units;  ///< Of all dies.
   double gigahertz;
@@ -21,6 +21,7 @@ struct Card {
 
   /// Whether copies go straight to shared memory, and matrix instructions read it there.
   [[nodiscard]] bool is_hopper() const { return isa == "sm_90a"; }
+  [[nodiscard]] bool is_nvidia() const { return isa.starts_with("sm_"); }
 };
 
 std::span<const Card> cards();

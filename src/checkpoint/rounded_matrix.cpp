@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cstring>
 #include <limits>
 #include <stdexcept>
 #include <utility>
@@ -154,10 +155,13 @@ class RoundedMatrix final : public QuantisedMatrix {
   [[nodiscard]] float group_maximum(int row, int col) const {
     if (cell_ == group_) return cell_maximum(row, col);
     return remembered(overall_maximum_, [&] {
-      // Threads start at their own rows, and so share the work.
+      // Threads claim rows first. Those that only walked them would fall into step, and each do
+      // all.
       const int rows = description().rows;
       float most = 0;
-      for (int i = 0; i < rows; ++i) most = std::max(most, cell_maximum((row + i) % rows, 0));
+      for (int i = unclaimed_row_++; i < rows; i = unclaimed_row_++)
+        most = std::max(most, cell_maximum(i, 0));
+      for (int i = 0; i < rows; ++i) most = std::max(most, cell_maximum(i, 0));
       return most;
     });
   }
@@ -194,9 +198,48 @@ class RoundedMatrix final : public QuantisedMatrix {
   int cells_across_;
   mutable std::vector<std::atomic<float>> cell_maxima_;
   mutable std::atomic<float> overall_maximum_ = 0;
+  mutable std::atomic<int> unclaimed_row_ = 0;
+};
+
+class SeededFp4 final : public QuantisedMatrix {
+ public:
+  SeededFp4(const Gaussian& recipe, const Description& description)
+      : QuantisedMatrix(description), recipe_(recipe) {}
+
+  void read(int first_row, int first_col, CodeRows& out) const override {
+    constexpr int kDrawn = sizeof(uint64_t);
+    constexpr uint8_t kFineOne = QuantisedBlock::kFineBias << 3;
+    constexpr float kRmsOfLevels = 2.926F;
+    const ScaleWord scale = ScaleWord::of_float(recipe_.stddev / kRmsOfLevels);
+    for (int i = 0; i < out.rows(); ++i) {
+      const uint64_t first = (uint64_t(first_row + i) << 32) + first_col / kDrawn;
+      for (int col = 0; col < out.cols(); col += kDrawn) {
+        const uint64_t codes =
+            gaussian_quad(recipe_.seed, first + col / kDrawn) & 0x0F0F0F0F0F0F0F0F;
+        std::memcpy(out.codes(i) + col, &codes, kDrawn);
+      }
+      std::fill(out.codes(i) + out.cols(), out.codes(i) + out.padded_cols(), 0);
+      std::fill_n(out.fines(i), out.padded_cols() / QuantisedBlock::kFineCols, kFineOne);
+      std::fill_n(out.scales(i), out.padded_cols() / CodeRows::kScaleCols, scale);
+    }
+  }
+
+ private:
+  Gaussian recipe_;
 };
 
 }  // namespace
+
+Tensor seeded_quantised(const Tensor& matrix, WeightFormat format, ScaleGroup group,
+                        std::string name) {
+  if (format != WeightFormat::kFp4) return rounded(matrix, format, group, std::move(name));
+  return tensor_of(std::make_shared<const SeededFp4>(
+      matrix.recipe, QuantisedMatrix::Description{std::move(name),
+                                                  format,
+                                                  static_cast<int>(matrix.rows),
+                                                  static_cast<int>(matrix.cols),
+                                                  {ScaleGroup::kWhole, ScaleGroup::kWhole}}));
+}
 
 Tensor rounded(const Tensor& matrix, WeightFormat format, ScaleGroup group, std::string name) {
   if (format == WeightFormat::kFp4) group = {ScaleGroup::kWhole, ScaleGroup::kWhole};

@@ -12,4 +12,9 @@ namespace longwave {
 /// for `group`, since its fine scales do all the work.
 Tensor rounded(const Tensor& matrix, WeightFormat format, ScaleGroup group, std::string name);
 
+/// As rounded(), for a synthetic matrix whose values only need the right spread. In kFp4 its codes
+/// are drawn as they are, or the largest models would take minutes to make.
+Tensor seeded_quantised(const Tensor& matrix, WeightFormat format, ScaleGroup group,
+                        std::string name);
+
 }  // namespace longwave

@@ -26,9 +26,8 @@ namespace collective {
 class Peers;
 }
 
-/// How long a worker or a rank waits for another. A GPU's is long enough for a card that another
-/// process shares, and a CPU's for any task on a crowded machine.
-inline constexpr int64_t kGpuDeadlineNs = 2'000'000'000;
+/// How long a worker or a rank waits for another on a CPU: enough for any task on a crowded
+/// machine.
 inline constexpr int64_t kCpuDeadlineNs = 60'000'000'000;
 
 struct BackendOptions {

@@ -6,7 +6,6 @@
 
 #include "cards/cards.hpp"
 #include "devices/gpu/backend.hpp"
-#include "devices/gpu/cpu_only.hpp"
 #include "devices/registry.hpp"
 #include "distributed/collective/cost_model.hpp"
 #include "engine/checks.hpp"
@@ -147,11 +146,9 @@ PlanReport report_plan(const std::string& model, const EngineOptions& options,
                        const std::string& target, int batch, int cached_tokens) {
   const Model opened = outline_model(model, options);
   check_step(opened, batch, cached_tokens);
-  // What no GPU kernel runs can still be planned.
-  const bool cpu_only = !gpu::cpu_only_part(opened).empty();
-  Graph graph = cpu_only ? round_heads_up(opened) : gpu::with_kernel_heads(opened);
+  Graph graph = gpu::with_kernel_heads(opened);
   if (options.tensor_parallel != 1) graph = shard(graph, 0, options.tensor_parallel);
-  const Program program = fuse(graph);
+  const Program program = fuse(gpu::with_halved_heads(graph));
   const Topology topology = named_topology(target);
   const Plan plan =
       make_plan(program, gpu::decode_shape(program, topology, batch, cached_tokens), topology,

@@ -60,9 +60,26 @@ void centre_keys(Backend& backend, const Graph& graph) {
   backend.set_key_means(kv::key_means(keys, graph));
 }
 
+/// What keeps a model's layers on one device; empty if nothing does.
+std::string_view indivisible_part(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (node.as<op::DeltaNet>() != nullptr) return "recurrent layers";
+    if (node.as<op::LayerInputs>() != nullptr) return "an embedding for each layer";
+    const auto* attention = node.as<op::Attention>();
+    if (attention != nullptr && attention->spec.borrows) return "shared keys and values";
+  }
+  return {};
+}
+
 /// The GPU then runs every step as a large one, with a trip to the CPU in each layer.
 void leave_experts_to_the_cpu(const Graph& graph, const EngineOptions& options,
                               const BackendOptions& on_cpu, BackendOptions& on_gpu) {
+  if (std::ranges::any_of(graph.nodes,
+                          [](const Node& node) { return node.as<op::NormedSum>() != nullptr; })) {
+    throw std::invalid_argument(
+        "cpu_moe cannot take experts that stand beside an MLP, as this model's do; use "
+        "n_gpu_layers");
+  }
   if (on_gpu.kv.compresses() && options.speculate != "off") {
     throw std::invalid_argument(
         "with cpu_moe and a compressed KV cache, drafts would change the answer; drop one of the "
@@ -174,9 +191,9 @@ std::unique_ptr<Backend> load_backend(const Device& device, const Model& model,
   } else if (options.tensor_parallel != 1 || !device.listed.empty()) {
     throw std::invalid_argument(
         "ranks cannot leave some layers to the CPU; drop n_gpu_layers or tensor_parallel");
-  } else if (!fuse(graph).recurrences.empty()) {
-    throw std::invalid_argument(
-        "a model with recurrent layers cannot leave some layers to the CPU; drop n_gpu_layers");
+  } else if (const std::string_view part = indivisible_part(graph); !part.empty()) {
+    throw std::invalid_argument("a model with " + std::string(part) +
+                                " cannot leave some layers to the CPU; drop n_gpu_layers");
   } else {
     on_cpu.policy = {};
     auto first_backend = make_backend({}, layer_range(graph, 0, cpu_layers), on_cpu);

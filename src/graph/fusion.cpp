@@ -47,6 +47,10 @@ class Fuser {
                  .ranks = graph.ranks},
         kv_layers_(graph.first_kv_layer) {
     for (const Value kept : graph.kept) program_.kept_width += graph.nodes[kept].width;
+    for (const Node& node : graph.nodes) {
+      const auto* attention = node.as<op::Attention>();
+      if (attention != nullptr && attention->spec.borrows) index_in(borrowers_, attention->spec);
+    }
     while (last_ + 1 < std::ssize(graph.nodes)) fuse_stage();
   }
 
@@ -214,12 +218,18 @@ class Fuser {
     return static_cast<int>(program_.ops.size()) - 1;
   }
 
-  /// A GPU finds an instance's all-reduce from its operator's first and a stride.
+  /// A GPU finds an instance's all-reduce by formula.
   [[nodiscard]] bool keeps_spacing(int op, const Stage& stage) const {
-    if (stage.all_reduce == kNoAllReduce) return true;
-    const std::vector<const Stage*> before = program_.instances(op);
-    return before.size() < 2 || stage.all_reduce - before.back()->all_reduce ==
-                                    before[1]->all_reduce - before[0]->all_reduce;
+    return stage.all_reduce == kNoAllReduce ||
+           program_.all_reduces_of(op).extend(static_cast<int>(program_.instances(op).size()),
+                                              stage.all_reduce);
+  }
+
+  /// As TiledOp::lending.
+  [[nodiscard]] int lending_of(AttentionSpec spec) const {
+    spec.borrows = true;
+    const auto found = std::ranges::find(borrowers_, spec);
+    return found != borrowers_.end() ? static_cast<int>(found - borrowers_.begin()) + 1 : 0;
   }
 
   void fuse_attention(const op::Attention& attention, Stage& stage) {
@@ -280,6 +290,8 @@ class Fuser {
         reader<op::DeltaNet>() != nullptr || reader<op::LayerInputs>() != nullptr ||
         is_branch_of<op::Experts>()) {
       tiled.ending = Ending::kProjected;
+      if (const auto* attention = reader<op::Attention>())
+        tiled.lending = lending_of(attention->spec);
     } else if (const auto* gate = absorb<op::Gate>()) {
       tiled.ending = Ending::kGated;
       tiled.activation = gate->activation;
@@ -356,6 +368,7 @@ class Fuser {
   size_t residual_stage_ = 0;         // that wrote it
   int view_ = 0;                      // its latest, as in TiledOp
   Operand operand_ = Operand::kNone;  // what the last stage left for a GEMM
+  std::vector<AttentionSpec> borrowers_;
   int kv_layers_;
   int all_reduces_ = 0;
   std::map<OpTable, std::vector<int>> instances_;

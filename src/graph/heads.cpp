@@ -70,6 +70,30 @@ void pad_attention(Graph& graph, Value value, int head_dim) {
   graph.nodes[value].width = spec.query_width();
 }
 
+void halve_attention(Graph& graph, Value value) {
+  AttentionSpec& spec = std::get<op::Attention>(graph.nodes[value].op).spec;
+  const int half = spec.head_dim / 2;
+  Features paired(spec.head_dim);
+  for (int i = 0; i < spec.head_dim; ++i) paired[i] = halved_feature(i, half);
+  rearrange_queries_and_keys(graph, value, paired);
+
+  // A group's first halves come before its second ones.
+  const int group_width = spec.group_heads() * spec.head_dim;
+  Features grouped(group_width);
+  for (int i = 0; i < group_width; ++i)
+    grouped[i] =
+        i % (group_width / 2) / half * spec.head_dim + 2 * i / group_width * half + i % half;
+  rearrange_outputs(std::get<op::Linear>(graph.nodes[graph.nodes[value].input].op).parts[0],
+                    grouped, group_width);
+  for (Projection& part : std::get<op::Linear>(graph.nodes[value + 1].op).parts)
+    rearrange_vector(part.weight, grouped, group_width);
+
+  spec.heads *= 2;
+  spec.kv_heads *= 2;
+  spec.head_dim = half;
+  spec.halved = true;
+}
+
 void pad_recurrent(Graph& graph, Value value, int size) {
   auto& layer = std::get<op::DeltaNet>(graph.nodes[value].op);
   DeltaNetSpec& spec = layer.spec;
@@ -125,8 +149,17 @@ void spread_rope(Graph& graph, Value attention) {
 Graph pad_heads(Graph graph, int head_dim) {
   for (Value value = 0; value < std::ssize(graph.nodes); ++value) {
     const auto* attention = graph.nodes[value].as<op::Attention>();
-    if (attention != nullptr && attention->spec.head_dim < head_dim)
-      pad_attention(graph, value, head_dim);
+    if (attention != nullptr && attention->spec.head_dim % head_dim != 0)
+      pad_attention(graph, value, ceil_div(attention->spec.head_dim, head_dim) * head_dim);
+  }
+  return graph;
+}
+
+Graph halve_heads(Graph graph, int head_dim) {
+  for (Value value = 0; value < std::ssize(graph.nodes); ++value) {
+    const auto* attention = graph.nodes[value].as<op::Attention>();
+    if (attention != nullptr && attention->spec.head_dim == 2 * head_dim)
+      halve_attention(graph, value);
   }
   return graph;
 }

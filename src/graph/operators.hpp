@@ -75,13 +75,16 @@ struct AttentionSpec {
   bool borrows = false;
   /// Whether a row also sees its sequence's later rows in the step, as in a draft's block.
   bool sees_ahead = false;
+  /// Whether KV heads 2i and 2i + 1, with their queries, are the halves of one head. A score is
+  /// then the sum of theirs, and a norm takes both. `rope` is the whole head's. See halve_heads().
+  bool halved = false;
 
   [[nodiscard]] int query_width() const { return heads * head_dim; }
   [[nodiscard]] int kv_width() const { return kv_heads * head_dim; }
   [[nodiscard]] int qkv_width() const { return query_width() + (borrows ? 0 : 2 * kv_width()); }
   [[nodiscard]] int gate_width() const { return gated ? query_width() : 0; }
-  /// Whether it reads queries, keys, values and no more.
-  [[nodiscard]] bool reads_qkv() const { return !gated && !borrows; }
+  /// Whether a head reads its own queries, keys, values and no more.
+  [[nodiscard]] bool reads_qkv() const { return !gated && !borrows && !halved; }
   [[nodiscard]] int group_heads() const { return heads / kv_heads; }
 
   bool operator==(const AttentionSpec&) const = default;

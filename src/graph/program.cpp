@@ -20,6 +20,18 @@ int Program::all_reduces() const {
       stages, [](const Stage& stage) { return stage.all_reduce != kNoAllReduce; }));
 }
 
+Spacing Program::all_reduces_of(int op) const {
+  Spacing spacing;
+  for (const Stage* stage : instances(op)) spacing.extend(stage->instance, stage->all_reduce);
+  return spacing;
+}
+
+const Stage& Program::owner_of_keys(const Stage& attention) const {
+  return *std::ranges::find_if(stages, [&](const Stage& stage) {
+    return stage.kind == TaskKind::kAttend && stage.kv_layer == attention.kv_layer;
+  });
+}
+
 const Stage* Program::lender_to(const Stage& stage) const {
   const Stage* own = stage.kind == TaskKind::kGemm ? head() : &stages.front();
   const bool same = own != nullptr && own->parts.size() == 1 && stage.parts.size() == 1 &&

@@ -10,6 +10,7 @@
 
 #include "abi/operators.hpp"
 #include "abi/quantised_block.hpp"
+#include "abi/spacing.hpp"
 #include "abi/task.hpp"
 #include "graph/graph.hpp"
 
@@ -51,6 +52,9 @@ struct TiledOp {
   /// With Ending::kBranch: 0, or 1 or 2 for the sides of a NormedSum. That is a kAddNorm which ends
   /// as branch 0.
   int branch = 0;
+  /// With Ending::kProjected: 0, or i for the i-th kind of attention whose keys and values later
+  /// layers borrow. Each has a buffer to itself, so that they last until then.
+  int lending = 0;
   float table_factor = 1;      ///< With Ending::kLayerInputs.
   bool starts = false;         ///< Whether a GEMM's results are the residual, and not added to it.
   bool adds_features = false;  ///< With Ending::kLogits.
@@ -115,6 +119,10 @@ struct Program {
   /// Whether the head's matrix is the embedding's table, and not quantised.
   [[nodiscard]] bool tied() const;
   [[nodiscard]] int all_reduces() const;
+  /// Where an operator's instances are among those.
+  [[nodiscard]] Spacing all_reduces_of(int op) const;
+  /// The attention whose keys and values a stage's reads: itself, unless it borrows.
+  [[nodiscard]] const Stage& owner_of_keys(const Stage& attention) const;
   /// Its embedding or its head, if a draft's stage has the same matrix for the same use, or null.
   [[nodiscard]] const Stage* lender_to(const Stage& stage) const;
   /// The instances of one of `ops`, or of `attentions`, in order.
@@ -124,7 +132,7 @@ struct Program {
 };
 
 /// Folds norms, biases, activations, scales and residuals into the GEMMs. An operator's instances
-/// are evenly spaced among the all-reduces. Throws std::logic_error for an arrangement of operators
+/// have a Spacing among the all-reduces. Throws std::logic_error for an arrangement of operators
 /// that no task can run.
 Program fuse(const Graph& graph);
 

@@ -1,23 +1,35 @@
 # Kernels view one piece of shared memory as several types, and call the plan's constexpr functions.
 if(LONGWAVE_HAVE_CUDA)
-  longwave_layer(longwave_cuda_kernels attention/flash_cuda.cu prefill/large_gemm_cuda.cu
-    prefill/prefill_cuda.cu prefill/split_attention_cuda.cu side/side_cuda.cu)
-  set(variant 0)
-  foreach(row ${LONGWAVE_STEP_VARIANTS})
-    set(crowded 0)
-    if(row MATCHES "kWide|kQuantised, Extent::kFull")
-      set(crowded 1)
-    endif()
-    file(CONFIGURE OUTPUT step_${variant}.cu CONTENT "#define LONGWAVE_VARIANT ${variant}
+  add_library(longwave_cuda_kernels INTERFACE)
+  set(hopper_variants 0)
+  set(portable_variants 0)
+  foreach(arch ${LONGWAVE_CUDA_ARCHS})
+    set(sources attention/flash_cuda.cu prefill/large_gemm_${arch}.cu prefill/prefill_cuda.cu
+      prefill/split_attention_cuda.cu side/side_cuda.cu)
+    set(variant 0)
+    foreach(row ${LONGWAVE_STEP_VARIANTS})
+      if((arch STREQUAL "hopper" OR (row MATCHES "kFull" AND NOT row MATCHES "kDouble")) AND
+         (row MATCHES "Sample::kNvidia" OR NOT LONGWAVE_SAMPLED_TARGETS MATCHES "nvidia"))
+        set(crowded 0)
+        if(arch STREQUAL "portable" OR row MATCHES "kWide|kQuantised, Extent::kFull")
+          set(crowded 1)
+        endif()
+        file(CONFIGURE OUTPUT step_${arch}_${variant}.cu CONTENT "#define LONGWAVE_VARIANT ${variant}
 #define LONGWAVE_CROWDED ${crowded}
 #include \"kernels/step/step_cuda.cu\"
 ")
-    target_sources(longwave_cuda_kernels PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/step_${variant}.cu)
-    math(EXPR variant "${variant} + 1")
+        list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/step_${arch}_${variant}.cu)
+        math(EXPR ${arch}_variants "${${arch}_variants} | 1 << ${variant}")
+      endif()
+      math(EXPR variant "${variant} + 1")
+    endforeach()
+    longwave_cuda_layer(longwave_${arch}_kernels ${arch} ${sources})
+    target_compile_options(longwave_${arch}_kernels PRIVATE
+      --expt-relaxed-constexpr -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
+    target_link_libraries(longwave_cuda_kernels INTERFACE longwave_${arch}_kernels)
   endforeach()
-  target_compile_options(longwave_cuda_kernels PRIVATE
-    --expt-relaxed-constexpr -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
-  target_link_libraries(longwave_cuda_kernels PRIVATE CUDA::cudart_static)
+  target_compile_definitions(longwave_cuda_kernels INTERFACE
+    LONGWAVE_HOPPER_VARIANTS=${hopper_variants} LONGWAVE_PORTABLE_VARIANTS=${portable_variants})
 endif()
 
 if(LONGWAVE_HAVE_HIP)
@@ -32,7 +44,7 @@ if(LONGWAVE_HAVE_HIP)
     set(variant 0)
     foreach(row ${LONGWAVE_STEP_VARIANTS})
       if(row MATCHES "kFull" AND NOT row MATCHES "kDouble" AND
-         (row MATCHES "Sample::kIn" OR NOT LONGWAVE_SAMPLED_TARGETS MATCHES ${target}))
+         (row MATCHES "Sample::kAmd" OR NOT LONGWAVE_SAMPLED_TARGETS MATCHES ${target}))
         longwave_amd_object(longwave_step_code ${target}.${variant} ${target} step/step_cdna.hip
           ${long_kernel} -DLONGWAVE_VARIANT=${variant})
         list(APPEND keys ${target}.${variant})

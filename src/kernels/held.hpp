@@ -9,7 +9,7 @@
 
 namespace longwave::kernels {
 
-inline constexpr bool kHoldsConstants = !Arch::kHasScalarCache;
+inline constexpr bool kHoldsConstants = !Arch::kHasScalarCache && !Arch::Workgroup::kFewRegisters;
 
 /// Puts a value in registers here, on such a chip.
 template <class Chip = Arch, class T>

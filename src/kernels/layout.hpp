@@ -84,27 +84,31 @@ struct RoundScratch {
 template <int kHeadDim>
 struct AttentionScratch : AttentionInputs<kHeadDim>, RoundScratch<kTeams> {};
 
-/// On a compressed cache, each wave attends to its own share of a round.
-inline constexpr int kWavePositions = kRoundPositions / Workgroup::kWaves;
-
+/// On a compressed cache, each wave attends to its own share of a round. If it has no room for the
+/// sums of a whole head, it takes a part of the features, and all share one softmax.
 template <int kHeadDim>
 union QuantisedScratch {
+  static constexpr int kFeatureParts =
+      kHeadDim > 128 && Workgroup::kFewRegisters ? kHeadDim / kBlockCols : 1;
+  static constexpr int kSoftmaxes = kFeatureParts > 1 ? 1 : Workgroup::kWaves;
+  static constexpr int kScores = kRoundPositions / kSoftmaxes;
+
   struct Rounds : AttentionInputs<kHeadDim> {
     /// This step's own rows again, quantised. Eight positions in a row have different places in a
     /// slab.
     alignas(16) std::byte
         fresh_slabs[2][kv::kSlabPositions * kv::vector_bytes(kv::Type::kQ8, kHeadDim)];
-    alignas(16) float scores[Workgroup::kWaves][kTeams][kWavePositions + kBankPadding];
-    float rescales[Workgroup::kWaves][kTeams];
+    alignas(16) float scores[kSoftmaxes][kTeams][kScores + kBankPadding];
+    float rescales[kSoftmaxes][kTeams];
     float sinks[kTeams];
   } rounds;
 
-  /// What each wave has for each head, after the last round.
+  /// What each share has for each head, after the last round.
   struct Result {
     alignas(16) float values[kHeadDim];
     float largest;
     float sum;
-  } results[Workgroup::kWaves][kTeams];
+  } results[Workgroup::kWaves / kFeatureParts][kTeams];
 };
 
 struct SampleScratch {
@@ -149,7 +153,7 @@ struct Routes<kNarrowRows> : RouteLists<kNarrowRows> {
 };
 
 template <bool kFull, int kHeadDim>
-inline constexpr bool kRecurs = kFull && kHeadDim == kRecurringHeadDim;
+inline constexpr bool kExtended = kFull && kHeadDim == kExtendedHeadDim;
 
 /// In place of Routes, in a kernel with no experts.
 struct NoRoutes {};
@@ -182,21 +186,46 @@ LONGWAVE_DEVICE const StepRow& step_row(const Launch& launch, int row) {
   }
 }
 
-/// The ring takes what the scratch leaves. Tiles come first, to keep their alignment.
-template <int kHeadDim, Batch kBatch, bool kFull, bool kQuantised>
-struct SharedMemory {
-  using OwnRoutes =
-      std::conditional_t<kFull && kBatch != Batch::kDouble, Routes<most_rows(kBatch)>, NoRoutes>;
+/// The ring takes what the rest leaves. Its tiles come first, to keep their alignment, unless it
+/// grows with the card's shared memory. With base classes, nvcc would lose the address space.
+template <class AnyScratch, class AnyRoutes = NoRoutes, int kRowBytes = 0,
+          bool = Workgroup::kRingGrows>
+struct RingMemory {
+  using OwnRoutes = AnyRoutes;
   static constexpr int kRingTiles =
-      (Workgroup::kSharedBytes - kStagedRowBytes<kBatch> - sizeof(Workgroup::RingState<16>) -
-       sizeof(Scratch<kHeadDim, kBatch, kQuantised>) - sizeof(OwnRoutes)) /
+      (Workgroup::kSharedBytes - kRowBytes - sizeof(Workgroup::RingState<16>) - sizeof(AnyScratch) -
+       sizeof(AnyRoutes)) /
       sizeof(Workgroup::Tile);
 
   Workgroup::Tile tiles[kRingTiles];
-  Scratch<kHeadDim, kBatch, kQuantised> scratch;
+  AnyScratch scratch;
   Workgroup::RingState<kRingTiles> ring_state;
   OwnRoutes routes;
+
+  LONGWAVE_DEVICE Workgroup::Tile* first_tile(bool /*has_routes*/) { return tiles; }
 };
+
+template <class AnyScratch, class AnyRoutes, int kRowBytes>
+struct RingMemory<AnyScratch, AnyRoutes, kRowBytes, true> {
+  using OwnRoutes = AnyRoutes;
+  static constexpr int kRingTiles = RingMemory<AnyScratch, AnyRoutes, kRowBytes, false>::kRingTiles;
+
+  AnyScratch scratch;
+  Workgroup::RingState<kRingTiles> ring_state;
+  alignas(128) OwnRoutes routes;
+  alignas(128) Workgroup::Tile tiles[kRingTiles];
+
+  /// A dense model's ring takes the room of the routes, which at 99 KB gives it one more slot.
+  LONGWAVE_DEVICE Workgroup::Tile* first_tile(bool has_routes) {
+    return has_routes ? tiles : reinterpret_cast<Workgroup::Tile*>(&routes);
+  }
+};
+
+template <int kHeadDim, Batch kBatch, bool kFull, bool kQuantised>
+using SharedMemory = RingMemory<
+    Scratch<kHeadDim, kBatch, kQuantised>,
+    std::conditional_t<kFull && kBatch != Batch::kDouble, Routes<most_rows(kBatch)>, NoRoutes>,
+    kStagedRowBytes<kBatch>>;
 
 /// N values of global memory from `pointer`, which is aligned to their size.
 template <int N, class T>

@@ -39,7 +39,7 @@ Tensor seeded(const Config& config, const std::string& name, const Shape& shape)
   const ModuleNames names = names_of(name, config.multimodal());
   const QuantisationScheme* scheme = config.quantisation().scheme_of(names);
   if (scheme == nullptr || config.quantisation().exempts(names)) return tensor;
-  return rounded(tensor, scheme->format, scheme->group, name);
+  return seeded_quantised(tensor, scheme->format, scheme->group, name);
 }
 
 }  // namespace

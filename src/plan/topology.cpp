@@ -19,10 +19,8 @@ int Topology::die_of(int worker) const {
 Topology named_topology(std::string_view target) {
   const Card& card = find_card(target);
   Topology topology = Topology::even(card.dies, card.compute_units / card.dies, card.l2_bytes);
-  if (card.is_hopper()) {
-    topology.pass_wide_tiles = 3;
-    topology.narrow_rows = 16;
-  }
+  if (card.is_nvidia()) topology.pass_wide_tiles = card.is_hopper() ? 3 : 2;
+  if (card.is_hopper()) topology.narrow_rows = 16;
   return topology;
 }
 

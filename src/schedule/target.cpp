@@ -32,6 +32,21 @@ constexpr MatrixInstruction kHopper[] = {{kBf16, 64, 8, 16, 4},
                                          {kFp8, 64, 8, 32, 4},
                                          {kI8, 64, 16, 32, 8}};
 
+// mma.sync, with sums in fp32. GeForce cards run that at half the rate of their data centre twins.
+// A B200's full rate needs another instruction, so it is given an A100's here.
+constexpr MatrixInstruction kAmpere[] = {
+    {kBf16, 16, 8, 16, 2}, {kF16, 16, 8, 16, 2}, {kF32, 16, 8, 8, 2}, {kI8, 16, 8, 32, 2}};
+constexpr std::array<MatrixInstruction, 5> mma_sync(int cycles, int integer_cycles) {
+  return {{{kBf16, 16, 8, 16, cycles},
+           {kF16, 16, 8, 16, cycles},
+           {kF32, 16, 8, 8, cycles},
+           {kFp8, 16, 8, 32, cycles},
+           {kI8, 16, 8, 32, integer_cycles}}};
+}
+constexpr auto kGeForce = mma_sync(8, 4);
+constexpr auto kAda = mma_sync(4, 4);
+constexpr auto kBlackwell = mma_sync(2, 2);
+
 // On CDNA a load holds registers until it is stored, so it is given one pass through the loop. On
 // Hopper it holds only a buffer, and is given more.
 constexpr Issue kCdnaIssue{.units = {2, 2, 1, 4, 1}, .delays = {2, 2, 1, 1, 1, 1, 1, 0}};
@@ -45,6 +60,14 @@ constexpr Rates kHopperRates{5760,  822.7, 54.49,   0.9054, 118.4, 52.5,
 Target target_of(const Card& card) {
   if (card.is_hopper()) return {card, 128, kHopper, kHopperIssue, kHopperRates};
   std::span<const MatrixInstruction> instructions = kCdna3;
+  if (card.is_nvidia()) {
+    instructions = card.name.starts_with("rtx") ? kGeForce
+                   : card.isa == "sm_89"        ? kAda
+                                                : kBlackwell;
+    if (card.isa == "sm_80") instructions = kAmpere;
+    // No rates have been fitted to these cards.
+    return {card, 32, instructions, kHopperIssue, kHopperRates};
+  }
   if (card.isa == "gfx90a") instructions = kCdna2;
   if (card.isa == "gfx950") instructions = kCdna4;
   return {card, 64, instructions, kCdnaIssue, kCdnaRates};

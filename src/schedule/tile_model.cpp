@@ -41,13 +41,13 @@ Footprint footprint(const Tiling& tiling, const Target& target) {
   // Each wave reads its rows of both operands. Hopper's reads B again for every 64 rows of A.
   const int b_reads = target.is_hopper() ? m / instruction.m : tiling.waves_m;
   const int read_bytes = (m * tiling.waves_n + n * b_reads) * row_bytes;
-  if (!target.is_hopper()) {
+  if (!target.is_nvidia()) {
     // Registers stand in for half of the buffers: they hold a tile on its way to shared memory,
     // and with four stages all of the next tile's operands.
     buffers /= 2;
     registers += (tile_bytes + (tiling.stages == 4 ? read_bytes : read_bytes / 4)) / 4 / threads;
   }
-  const int most_registers = target.is_hopper() ? 255 : 512;
+  const int most_registers = target.is_nvidia() ? 255 : 512;
   constexpr int kMostThreads = 2048;
   const int occupancy =
       registers > most_registers

@@ -1,9 +1,15 @@
 longwave_layer(longwave_selftest checks.cpp device_checks.cpp)
 
 if(LONGWAVE_HAVE_CUDA)
-  target_sources(longwave_selftest PRIVATE wave_cuda.cu)
-  target_compile_definitions(longwave_selftest PUBLIC LONGWAVE_HAVE_CUDA_RIG)
-  target_link_libraries(longwave_selftest PRIVATE CUDA::cudart_static)
+  foreach(arch ${LONGWAVE_CUDA_ARCHS})
+    longwave_cuda_layer(longwave_${arch}_checks ${arch} wave_cuda.cu)
+    target_compile_options(longwave_${arch}_checks PRIVATE --expt-relaxed-constexpr)
+    target_link_libraries(longwave_selftest PRIVATE longwave_${arch}_checks)
+  endforeach()
+  target_sources(longwave_selftest PRIVATE cuda_rig.cpp)
+  target_compile_definitions(longwave_selftest PUBLIC LONGWAVE_HAVE_CUDA_RIG
+    PRIVATE $<TARGET_PROPERTY:longwave_cuda_kernels,INTERFACE_COMPILE_DEFINITIONS>)
+  target_link_libraries(longwave_selftest PRIVATE longwave_cards CUDA::cudart_static)
 endif()
 
 if(LONGWAVE_HAVE_HIP)

@@ -180,14 +180,12 @@ void check_pipeline(Rig& rig) {
 
 template <class Type>
 void check_gemms(Rig& rig) {
-  using Shapes = std::span<const MatrixShape>;
   constexpr int kSide = kMatrixSide;
   // Small whole numbers, whose sums are exact.
   auto in = random_words<uint16_t>(size_t{2} * kSide * kSide);
   for (uint16_t& x : in) x = Type::encode(static_cast<float>(x % 17 - 8));
   int number = 0;
-  for (const auto [m, n, depth] :
-       rig.wave_size == 64 ? Shapes(kCdnaShapes) : Shapes(kHopperShapes)) {
+  for (const auto [m, n, depth] : rig.matrix_shapes) {
     const auto out =
         rig.results<float>({"matrices", 1, kThreads, Type::kVariant, number++}, in, in.size() / 2);
     for (int at = 0; at < kSide * kSide; ++at) {

@@ -22,7 +22,8 @@ struct Call {
 
 class Rig {
  public:
-  Rig(int lanes, int die_count) : wave_size(lanes), dies(die_count) {}
+  Rig(int lanes, int die_count, std::span<const MatrixShape> shapes = kCdnaShapes)
+      : wave_size(lanes), dies(die_count), matrix_shapes(shapes) {}
   virtual ~Rig() = default;
 
   /// `out` goes to the device too, and comes back as the kernel left it.
@@ -38,6 +39,7 @@ class Rig {
 
   const int wave_size;
   const int dies;
+  const std::span<const MatrixShape> matrix_shapes;
 };
 
 /// These throw std::runtime_error if the device cannot run the kernels.

@@ -16,4 +16,6 @@ longwave_test(device_test
   LIBRARIES longwave_engine_core longwave_test_references)
 set_property(TARGET device_test PROPERTY COMPILE_DEFINITIONS
   LONGWAVE_TEST_DATA="." LONGWAVE_DEFAULT_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+add_test(NAME cuda_build_takes_the_cards_present
+  COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/cuda_targets.cmake)
 add_subdirectory(hip)

@@ -46,6 +46,7 @@ class Family : public testing::TestWithParam<std::tuple<std::string, const char*
 class FamilyWith : public Family {};
 class HostExpertsOf : public Family {};
 class Sinks : public Family {};
+class ExpertsBesideAnMlp : public Family {};
 
 TEST_P(Family, MeetsTheLogitRuleByPrefill) { expect_the_logit_rule(false); }
 
@@ -80,9 +81,11 @@ TEST_P(FamilyWith, TwoRanks) {
 TEST_P(FamilyWith, ItsFirstLayersOnTheCpu) {
   if (options().device == "cpu") GTEST_SKIP() << "it needs a card";
   options().n_gpu_layers = 1;
-  if (std::string_view(std::get<1>(GetParam())).starts_with("recurrent")) {
-    EXPECT_THAT([&] { return load(); }, testing::ThrowsMessage<std::invalid_argument>(
-                                            testing::HasSubstr("recurrent layers")));
+  for (const auto& [checkpoint, part] : {std::pair{"recurrent", "recurrent layers"},
+                                         {"gemma4/gemma4_small", "an embedding for each layer"}}) {
+    if (!std::string_view(std::get<1>(GetParam())).starts_with(checkpoint)) continue;
+    EXPECT_THAT([&] { return load(); },
+                testing::ThrowsMessage<std::invalid_argument>(testing::HasSubstr(part)));
     return;
   }
   for (const bool stepwise : {false, true}) expect_the_logit_rule(stepwise);
@@ -154,6 +157,12 @@ TEST_P(Sinks, AllowForTheCentringOfCompressedKeys) {
   }
 }
 
+TEST_P(ExpertsBesideAnMlp, CannotBeLeftToTheCpu) {
+  options().cpu_moe = true;
+  EXPECT_THAT([&] { return load(); },
+              testing::ThrowsMessage<std::invalid_argument>(testing::HasSubstr("beside an MLP")));
+}
+
 std::string name_of(const testing::TestParamInfo<Family::ParamType>& info) {
   const std::string& device = std::get<0>(info.param);
   const std::string checkpoint = std::get<1>(info.param);
@@ -197,9 +206,15 @@ INSTANTIATE_TEST_SUITE_P(Recurrent, Family,
 INSTANTIATE_TEST_SUITE_P(Recurrent, FamilyWith,
                          Combine(Values("cpu", "cuda", "hip"), ValuesIn(kRecurrentCheckpoints)),
                          name_of);
-INSTANTIATE_TEST_SUITE_P(Gemma4, Family, Combine(Values("cpu"), ValuesIn(kGemma4Checkpoints)),
+INSTANTIATE_TEST_SUITE_P(Gemma4, Family,
+                         Combine(Values("cpu", "cuda", "hip", "emu:gfx942"),
+                                 ValuesIn(kGemma4Checkpoints)),
                          name_of);
-INSTANTIATE_TEST_SUITE_P(Gemma4, FamilyWith, Combine(Values("cpu"), ValuesIn(kGemma4Checkpoints)),
+INSTANTIATE_TEST_SUITE_P(Gemma4, FamilyWith,
+                         Combine(Values("cpu", "cuda", "hip"), ValuesIn(kGemma4Checkpoints)),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Gemma4, ExpertsBesideAnMlp,
+                         Combine(Values("cuda", "emu:gfx942"), Values("gemma4/gemma4_moe")),
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Long, Family,
                          Combine(Values("cpu", "cuda", "hip"), Values("recurrent/qwen3_5_long")),

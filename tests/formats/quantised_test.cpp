@@ -177,7 +177,8 @@ TEST(QuantisedLayout, OnlyFormatsAndTheSpacingOfAllReducesSplitAnOperator) {
   using Layers = std::vector<std::vector<int>>;
   EXPECT_EQ(downs(model), (Layers{{0, 1, 3, 4, 5}, {2}}));
   EXPECT_EQ(layout_of(model, "down"), (QuantisedBlock{kInt4, kHalfRow}));
-  EXPECT_EQ(downs(shard(model, 0, 2)), (Layers{{0, 1}, {2}, {3, 4, 5}}));
+  // Runs of two, with a gap after each, are a Spacing; a longer run is not.
+  EXPECT_EQ(downs(shard(model, 0, 2)), (Layers{{0, 1, 3, 4}, {2}, {5}}));
 }
 
 }  // namespace

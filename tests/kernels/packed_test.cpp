@@ -289,19 +289,36 @@ TEST_P(Screen, PassesAWeightThatIsNotFinite) {
     const auto backend = make_backend(model, c, open(), options);
     ASSERT_NE(backend->weights().view().screen, nullptr);
     backend->submit(std::array{Row{}}, std::array{Output{.sampling = {}, .token_only = true}});
-    EXPECT_EQ(backend->collect()[0], kNonFiniteLogits);
+    // A soft cap makes an infinite logit the largest finite one.
+    if (backend->weights().view().logit_cap > 0 && bits == 0x7F80) {
+      EXPECT_THAT(backend->collect()[0], testing::AnyOf(100, 101));
+    } else {
+      EXPECT_EQ(backend->collect()[0], kNonFiniteLogits);
+    }
   }
 }
 
 // A worker has several passes, the last of an odd number of strips; on the card, several windows.
 constexpr Case kManyStrips{"strips", 64, 64, 1, 1, 64, 1920, 21, 7, 2};
 constexpr Case kManyWindows{"windows", 4160, 64, 1, 1, 128, 19968, 37, 3, 2};
+constexpr Case kCappedLogits{"capped",
+                             64,
+                             64,
+                             1,
+                             1,
+                             64,
+                             1920,
+                             21,
+                             7,
+                             2,
+                             R"(, "model_type": "gemma2", "final_logit_softcapping": 0.3)"};
 
 INSTANTIATE_TEST_SUITE_P(
     Gpus, Screen,
     testing::Values(std::tuple{"cuda", kManyStrips}, std::tuple{"cuda", kManyWindows},
                     std::tuple{"hip", kManyStrips}, std::tuple{"hip", kManyWindows},
-                    std::tuple{"gfx90a", kManyStrips}, std::tuple{"gfx942", kManyStrips}),
+                    std::tuple{"gfx90a", kManyStrips}, std::tuple{"gfx942", kManyStrips},
+                    std::tuple{"cuda", kCappedLogits}, std::tuple{"gfx942", kCappedLogits}),
     name_of);
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace longwave::test {
 namespace {
 
 constexpr int kSlots = 3;
-constexpr int kLength = 24;
+constexpr int kLength = 56;
 
 /// Positions [first, end) of the one text, in a slot.
 struct Piece {
@@ -26,25 +26,37 @@ class GpuStates : public GpuTest<std::string> {
   void SetUp() override {
     GpuTest::SetUp();
     if (IsSkipped()) return;
-    BackendOptions options = rig_options();
-    options.batch_invariant = true;
-    options.slots = kSlots;
-    backend_ = std::make_unique<gpu::GpuBackend>(open(), model_, options);
-    for (int32_t slot = 0; slot < kSlots; ++slot) backend_->map_pages(0, slot, 0, std::array{slot});
+    load(/*same_bits=*/true);
     whole_ = step({{0, 0, kLength, 0, {}}});
   }
 
-  /// Runs them as one step.
+  void load(bool same_bits) {
+    BackendOptions options = rig_options();
+    options.batch_invariant = same_bits;
+    options.slots = kSlots;
+    backend_ = std::make_unique<gpu::GpuBackend>(open(), model_, options);
+    for (int32_t slot = 0; slot < kSlots; ++slot) backend_->map_pages(0, slot, 0, std::array{slot});
+  }
+
+  /// Each runs them as one step.
   void expect_the_same_bits(const std::vector<Piece>& pieces) {
-    std::vector<float> expected;
-    for (const Piece& piece : pieces) {
-      expected.insert(expected.end(), whole_.begin() + ptrdiff_t{piece.first} * model_.vocab,
-                      whole_.begin() + ptrdiff_t{piece.end} * model_.vocab);
-    }
-    EXPECT_TRUE(step(pieces) == expected) << "from position " << pieces[0].first;
+    EXPECT_TRUE(step(pieces) == expected(pieces)) << "from position " << pieces[0].first;
+  }
+  void expect_the_logit_rule(const std::vector<Piece>& pieces) {
+    EXPECT_LE(rms_error(step(pieces), expected(pieces)), reference_.tolerance())
+        << "from position " << pieces[0].first;
   }
 
  private:
+  [[nodiscard]] std::vector<float> expected(const std::vector<Piece>& pieces) const {
+    std::vector<float> logits;
+    for (const Piece& piece : pieces) {
+      logits.insert(logits.end(), whole_.begin() + ptrdiff_t{piece.first} * model_.vocab,
+                    whole_.begin() + ptrdiff_t{piece.end} * model_.vocab);
+    }
+    return logits;
+  }
+
   std::vector<float> step(const std::vector<Piece>& pieces) {
     std::vector<Row> rows;
     std::vector<Output> outputs;
@@ -63,6 +75,7 @@ class GpuStates : public GpuTest<std::string> {
     return logits;
   }
 
+  Reference reference_ = load_reference("recurrent/qwen3_5");
   Model model_ = load_model(checkpoint_path("recurrent/qwen3_5"));
   std::vector<TokenId> tokens_ = random_tokens(kLength, model_.vocab, 1);
   std::unique_ptr<gpu::GpuBackend> backend_;
@@ -87,6 +100,15 @@ TEST_P(GpuStates, OfSequencesThatShareAStepStayApart) {
   expect_the_same_bits(
       {{0, 1, 2, 0, {{1, 0}}}, {1, 7, 23, 1, {{22, 1}}}, {2, 3, 12, 2, {{11, 2}}}});
   expect_the_same_bits({{0, 2, 4, 0, {}}, {1, 23, 24, 1, {}}, {2, 12, 15, 2, {}}});
+}
+
+// A state that is kept ends a chunk early.
+TEST_P(GpuStates, AreKeptAndTakenUpByTheChunkedForm) {
+  load(/*same_bits=*/false);
+  expect_the_logit_rule({{0, 0, 3, 0, {{2, 0}}}, {1, 0, 41, 1, {{12, 4}, {40, 1}}}});
+  expect_the_logit_rule({{0, 3, 31, 0, {{30, 0}}}, {1, 41, 55, 1, {{54, 1}}}});
+  expect_the_logit_rule({{0, 31, 33, 0, {}}, {1, 55, 56, 1, {}}});
+  expect_the_logit_rule({{1, 13, 15, 4, {}}});
 }
 
 }  // namespace

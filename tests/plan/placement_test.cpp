@@ -75,7 +75,7 @@ TEST(Placement, BadNamesAreRefused) {
     return ThrowsMessage<std::invalid_argument>(HasSubstr(text));
   };
   EXPECT_THAT([] { named_topology("gfx1100"); }, refused("'gfx1100' is RDNA"));
-  EXPECT_THAT([] { named_topology("a100"); }, refused("'a100' is unknown; use one of h100,"));
+  EXPECT_THAT([] { named_topology("v100"); }, refused("'v100' is unknown; use one of h100,"));
   EXPECT_THAT([] { parse_policy("mtile", 0, "flat"); }, refused("placement 'mtile' is unknown"));
   EXPECT_THAT([] { parse_policy("flat", 0, "none"); }, refused("sync 'none' is unknown"));
   EXPECT_THAT([] { parse_policy("flat", 2, "flat"); }, refused("a window needs placement m-tile"));

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from checkpoints import DATA, DTYPES, read_checkpoint, to_f32, write_checkpoint
-from command import records, refusal
+from command import records
 from longwave import LLM, SamplingParams, _core
 from longwave._options import engine_options
 
@@ -102,7 +102,3 @@ def test_cache_types_are_by_layer_of_the_model():
 def test_the_published_shapes_are_planned(name, billions):
     (plan,) = records("plan", f"synthetic:{name}", "--target", "h100", "--placement", "auto")
     assert plan["weight_bytes"] == pytest.approx(2e9 * billions, rel=0.01)
-
-
-def test_gemma_4_is_not_traced():
-    assert "which only the CPU runs" in refusal("trace", "synthetic:gemma-4-31b")

@@ -12,7 +12,8 @@ namespace {
 TEST(TileModel, EveryTilingFitsItsTargetAndTheFirstIsChosen) {
   std::mt19937 random(0);
   const auto size = [&] { return static_cast<int64_t>(1 + random() % (1 << random() % 17)); };
-  for (const char* name : {"mi210", "mi300a", "mi300x", "mi355x", "h100"}) {
+  for (const char* name : {"mi210", "mi300a", "mi300x", "mi355x", "h100", "a100", "l40s", "rtx4090",
+                           "rtx5090", "b200"}) {
     const Target& target = find_target(name);
     for (int trial = 0; trial < 50; ++trial) {
       const Element element = target.instructions[random() % target.instructions.size()].element;
@@ -34,7 +35,7 @@ TEST(TileModel, EveryTilingFitsItsTargetAndTheFirstIsChosen) {
 }
 
 TEST(TileModel, FollowsTheShape) {
-  for (const char* name : {"mi300x", "h100"}) {
+  for (const char* name : {"mi300x", "h100", "a100"}) {
     const auto choose = [&](const Gemm& gemm) {
       return select_tiling(gemm, find_target(name)).tiling;
     };

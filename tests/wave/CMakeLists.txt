@@ -1,8 +1,14 @@
 longwave_test(wave_test SOURCES checks_test.cpp LIBRARIES longwave_selftest)
 
 if(LONGWAVE_HAVE_CUDA)
-  add_test(NAME wave_needs_only_its_headers COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_90
-    -Werror=all-warnings -I${PROJECT_SOURCE_DIR}/include -c ${CMAKE_CURRENT_SOURCE_DIR}/plain_user.cu)
+  foreach(code sm_80 sm_89 sm_90 sm_100 sm_120)
+    if(NOT known_codes MATCHES ${code})
+      continue()
+    endif()
+    add_test(NAME wave_needs_only_its_headers.${code} COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20
+      -arch=${code} -Werror=all-warnings -I${PROJECT_SOURCE_DIR}/include -o plain_user.${code}.o
+      -c ${CMAKE_CURRENT_SOURCE_DIR}/plain_user.cu)
+  endforeach()
 endif()
 
 if(LONGWAVE_HAVE_EMULATOR)

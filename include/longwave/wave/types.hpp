@@ -4,7 +4,7 @@
 #include <cstdint>
 
 // The one place that picks an architecture. LONGWAVE_ARCH_HEADER(lanes) is "arch/cdna_lanes.hpp" or
-// "arch/hopper_lanes.hpp".
+// "arch/nvidia_lanes.hpp".
 #define LONGWAVE_QUOTE_AS_IS(text) #text
 #define LONGWAVE_QUOTE(text) LONGWAVE_QUOTE_AS_IS(text)
 #define LONGWAVE_JOIN_AS_IS(first, second) first##_##second
@@ -21,7 +21,7 @@
 #define LONGWAVE_KERNEL(threads) \
   __attribute__((global, amdgpu_flat_work_group_size(1, threads))) void
 #elif defined(__CUDACC__)
-#define LONGWAVE_ARCH hopper
+#define LONGWAVE_ARCH nvidia
 #define LONGWAVE_DEVICE __device__ __forceinline__
 #define LONGWAVE_SHARED __shared__
 #define LONGWAVE_KERNEL(threads) __global__ void __launch_bounds__(threads)

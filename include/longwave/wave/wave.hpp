@@ -1,5 +1,5 @@
 // The wave library: lane moves, counters, matrix instructions and pipelines, with one source for
-// wave32 (NVIDIA Hopper) and wave64 (AMD CDNA). Include it from a CUDA or HIP file.
+// wave32 (NVIDIA, from Ampere on) and wave64 (AMD CDNA). Include it from a CUDA or HIP file.
 #pragma once
 
 #include "block.hpp"

@@ -9,7 +9,20 @@ from .. import _core
 from .._llm import LLM
 
 _MODEL = "synthetic:tiny"
-_TOKENS = [3, 141, 59, 265, 358]
+# More than a step kernel takes of one sequence.
+_TOKENS = [3, 141, 59, 265, 358, 97, 93, 238, 46]
+_CASES: dict[str, dict[str, Any]] = {
+    "heads of 64": {"hf_overrides": {"head_dim": 64}, "weights": "bf16"},
+    "heads of 128": {"weights": "packed"},
+    "the wide kernel's sums": {"weights": "packed", "batch_invariant": True},
+    "int4 and a q8_0 cache": {
+        "quantization": "int4",
+        "kv_cache_dtype": "q8_0",
+        "kv_first_tokens": 0,
+        "kv_recent_tokens": 0,
+        "kv_centre_keys": False,
+    },
+}
 # A GPU rounds to bf16, by up to 2^-9, about eight times a layer. A wrong kernel errs by about 1.
 _TOLERANCE = 16 * 2**-9
 
@@ -27,17 +40,16 @@ def _first_gpu(machine: _core.Machine) -> str:
     raise RuntimeError(f"no GPU was found{reasons}; --device emu:mi300x checks the AMD kernels")
 
 
-def _logits(device: str, head_size: int, stepwise: bool) -> Any:
-    overrides = {"head_dim": head_size}
-    llm = LLM(_MODEL, device=device, hf_overrides=overrides, max_seq_length=64)
-    return llm.logits(_TOKENS, stepwise=stepwise)
+def _logits(device: str, options: dict[str, Any], stepwise: bool) -> Any:
+    llm = LLM(_MODEL, device=device, max_seq_length=64, **options)
+    return llm.logits(_TOKENS[: 5 if stepwise else None], stepwise=stepwise)
 
 
-def _check_model(device: str, head_size: int, stepwise: bool) -> str:
+def _check_model(device: str, options: dict[str, Any], stepwise: bool) -> str:
     """What went wrong, or nothing."""
-    expected = _logits("cpu", head_size, stepwise)
+    expected = _logits("cpu", options, stepwise)
     try:
-        error = abs(_logits(device, head_size, stepwise) - expected).max() / abs(expected).max()
+        error = abs(_logits(device, options, stepwise) - expected).max() / abs(expected).max()
     except (RuntimeError, ValueError) as fault:
         return str(fault)
     return "" if error <= _TOLERANCE else f"logits differ from the CPU's by {error:.1%}"
@@ -47,9 +59,9 @@ def run(arguments: argparse.Namespace) -> None:
     machine = _core.describe_machine()
     device = arguments.device or _first_gpu(machine)
     failures = _core.check_wave_library(device)
-    for head_size in (64, 128):
+    for case, options in _CASES.items():
         for name, stepwise in (("decode", True), ("prefill", False)):
-            failures[f"{name}, heads of {head_size}"] = _check_model(device, head_size, stepwise)
+            failures[f"{name}, {case}"] = _check_model(device, options, stepwise)
     names = [found.name for found in machine.devices if found.device in (device, f"{device}:0")]
     facts = {
         "longwave": _core.VERSION,

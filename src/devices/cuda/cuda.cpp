@@ -2,6 +2,7 @@
 
 #include "devices/cuda/driver.hpp"
 #include "devices/cuda/runtime.hpp"
+#include "devices/cuda/target.hpp"
 #include "devices/gpu/backend.hpp"
 
 namespace longwave::cuda {
@@ -33,10 +34,10 @@ DeviceReport report(int index) {
                       static_cast<int64_t>(device.totalGlobalMem),
                       device.l2CacheSize,
                       {}};
-  if (device.major != 9 || device.minor != 0) {
-    result.problem = "its compute capability is " + std::to_string(device.major) + "." +
-                     std::to_string(device.minor) +
-                     ", and the kernels need Hopper's 9.0 (H100, H200, GH200)";
+  try {
+    result.multiprocessors = target_of(index).workers;
+  } catch (const std::runtime_error& error) {
+    result.problem = error.what();
   }
   return result;
 }

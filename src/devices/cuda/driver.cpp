@@ -3,13 +3,11 @@
 #include <array>
 #include <atomic>
 #include <type_traits>
-#include <utility>
 
 #include "devices/cuda/prefill_kernels.hpp"
 #include "devices/cuda/runtime.hpp"
+#include "devices/cuda/target.hpp"
 #include "devices/cuda/tensor_map.hpp"
-#include "kernels/side/side_cuda.hpp"
-#include "kernels/step/step_cuda.hpp"
 
 namespace longwave::cuda {
 namespace {
@@ -18,9 +16,11 @@ template <class Handle, cudaError_t (*kDestroy)(Handle)>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>,
                               std::integral_constant<decltype(kDestroy), kDestroy>>;
 
-template <int... kVariants>
-auto step_kernels(std::integer_sequence<int, kVariants...> /*variants*/) {
-  return std::array{kernels::cuda_step_kernel<kVariants>()...};
+/// For sizing steps. A consumer card's matrix cores are a quarter as wide as a data centre's.
+double worker_flops_per_ns(const Target& target, const cudaDeviceProp& device) {
+  if (target.is_hopper()) return 4900;
+  if (device.minor != 0 || device.major > 10) return 1000;
+  return device.major == 8 ? 2000 : 3000;
 }
 
 /// Two step kernels that each had part of a card would wait for each other. A cooperative launch
@@ -31,7 +31,7 @@ class PlainLaunchTurn {
   explicit PlainLaunchTurn(int index) {
     int mps = 1;
 #if CUDART_VERSION >= 12030
-    check(cudaDeviceGetAttribute(&mps, cudaDevAttrMpsEnabled, index), "to describe the device");
+    mps = attribute(cudaDevAttrMpsEnabled, index);
 #endif
     static std::array<std::atomic_flag, kMostCards> taken;
     if (mps == 0 && index < kMostCards && !taken[index].test_and_set()) flag_ = &taken[index];
@@ -61,15 +61,11 @@ class CudaDriver final : public gpu::Driver {
     }
     for (auto& owner : events_) owner = make_event();
 
-    for (const kernels::CudaKernel& kernel : steps_) {
-      check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 kernel.shared_bytes),
-            "to load the step kernel");
+    // Loading one later would wait for the whole card, on which another rank may be waiting for it.
+    for (const kernels::CudaKernel& kernel : target_.kernels.steps) {
+      if (kernel.entry != nullptr) load(target_.with_whole_ring(kernel), "to load the step kernel");
     }
-    // Loading it later would wait for the whole card, on which another rank may be waiting for it.
-    cudaFuncAttributes unused{};
-    check(cudaFuncGetAttributes(&unused, kernels::cuda_all_reduce_kernel()),
-          "to load the all-reduce");
+    load(side_.all_reduce, "to load the all-reduce");
   }
 
   [[nodiscard]] gpu::DeviceProperties properties() const override {
@@ -79,20 +75,21 @@ class CudaDriver final : public gpu::Driver {
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "to measure free memory");
-    int memory_khz = 0;
-    check(cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, index_),
-          "to describe the device");
+    const int memory_khz = attribute(cudaDevAttrMemoryClockRate, index_);
     // A workgroup takes all of a multiprocessor's shared memory.
     return {.device = "cuda:" + std::to_string(index_),
             .name = device.name,
-            .resident_workers = device.multiProcessorCount / sharers_,
+            .resident_workers = target_.workers / sharers_,
             .total_bytes = static_cast<int64_t>(total) / sharers_,
             .free_bytes = static_cast<int64_t>(free) / sharers_,
             .divided = sharers_ > 1,
-            .gains_by_packing = true,
+            // B200's memory delivers tiles faster than a worker can unpack them.
+            .gains_by_packing = device.major != 10,
             .peak_bytes_per_ns = 2e-6 * memory_khz * device.memoryBusWidth / 8,
-            .worker_flops_per_ns = 4900,
-            .has_double_kernel = true};
+            .worker_flops_per_ns = worker_flops_per_ns(target_, device),
+            .has_double_kernel = target_.is_hopper(),
+            .copies_by_lanes = !target_.is_hopper(),
+            .has_watchdog = attribute(cudaDevAttrKernelExecTimeout, index_) != 0};
   }
 
   gpu::Allocation allocate(size_t bytes) override {
@@ -113,7 +110,7 @@ class CudaDriver final : public gpu::Driver {
 
   void describe(wave::Matrix& matrix) override {
     const OnDevice on(index_);
-    encode(matrix, steps_[0].tile_values);
+    if (target_.is_hopper()) encode(matrix, kernels::kCudaTileValues);
   }
 
   void upload(void* target, const void* source, size_t bytes) override {
@@ -138,41 +135,44 @@ class CudaDriver final : public gpu::Driver {
 
   void launch(int variant, int workers, const kernels::Launch& launch) override {
     const OnDevice on(index_);
-    const kernels::CudaKernel& kernel = steps_.at(variant);
+    const kernels::CudaKernel kernel = step_kernel(variant);
     void* argument = const_cast<kernels::Launch*>(&launch);
     // Ranks that share a card must run side by side, which nothing promises of cooperative
     // launches.
     const auto start =
         sharers_ > 1 || turn_.held() ? cudaLaunchKernel : cudaLaunchCooperativeKernel;
-    check(start(kernel.entry, dim3(workers), dim3(kernel.threads), &argument, kernel.shared_bytes,
-                stream_.get()),
-          "to launch a step");
+    const cudaError_t error = start(kernel.entry, dim3(workers), dim3(kernel.threads), &argument,
+                                    kernel.shared_bytes, stream_.get());
+    if (error == cudaErrorCooperativeLaunchTooLarge) {
+      cudaGetLastError();
+      throw std::runtime_error("this process's share of " + properties().name + " cannot hold " +
+                               std::to_string(workers) +
+                               " workers at once; set LONGWAVE_CUDA_WORKERS to what MPS gives it");
+    }
+    check(error, "to launch a step");
   }
 
   void all_reduce(const kernels::AllReduceLaunch& launch) override {
     const OnDevice on(index_);
     void* argument = const_cast<kernels::AllReduceLaunch*>(&launch);
-    check(cudaLaunchKernel(kernels::cuda_all_reduce_kernel(), dim3(launch.reduction.workgroups),
+    check(cudaLaunchKernel(side_.all_reduce.entry, dim3(launch.reduction.workgroups),
                            dim3(kernels::kSideThreads), &argument, 0, stream_.get()),
           "to launch an all-reduce");
   }
 
   void process_logits(const kernels::LogitsLaunch& launch) override {
     const OnDevice on(index_);
-    launch_overlapping(kernels::cuda_logits_kernel(), launch.job_count, kernels::kSideThreads, 0,
-                       &launch, stream_.get());
+    target_.launch(side_.logits, launch.job_count, &launch, stream_.get());
   }
 
   void dequantise(const kernels::DequantiseLaunch& launch) override {
     const OnDevice on(index_);
-    launch_overlapping(kernels::cuda_dequantise_kernel(), launch.workgroups(),
-                       kernels::kSideThreads, 0, &launch, stream_.get());
+    target_.launch(side_.dequantise, launch.workgroups(), &launch, stream_.get());
   }
 
   void pack(const kernels::PackLaunch& launch) override {
     const OnDevice on(index_);
-    launch_overlapping(kernels::cuda_pack_kernel(), launch.workgroups(), kernels::kSideThreads, 0,
-                       &launch, stream_.get());
+    target_.launch(side_.pack, launch.workgroups(), &launch, stream_.get());
   }
 
   void download(void* target, const void* source, size_t bytes) override {
@@ -211,6 +211,16 @@ class CudaDriver final : public gpu::Driver {
     return OwnedEvent(event);
   }
 
+  [[nodiscard]] kernels::CudaKernel step_kernel(int variant) const {
+    if (const kernels::StepVariant& row = kernels::kStepVariants[variant]; !target_.is_hopper())
+      variant = kernels::find_variant(row.head_dim, row.batch, row.quantised(), /*full=*/true);
+    const kernels::CudaKernel& kernel = target_.kernels.steps.at(variant);
+    if (kernel.entry != nullptr) return target_.with_whole_ring(kernel);
+    throw std::runtime_error(
+        "this build has only a sample of the step kernels; build again without "
+        "LONGWAVE_SAMPLED_TARGETS");
+  }
+
   /// Queued work may still use the memory. Errors are dropped: the device is going anyway.
   [[nodiscard]] std::function<void(void*)> once_idle(cudaError_t (*release)(void*)) const {
     return [this, release](void* memory) {
@@ -222,13 +232,12 @@ class CudaDriver final : public gpu::Driver {
 
   int index_;
   int sharers_;
+  Target target_ = target_of(index_);
+  const kernels::CudaSideKernels& side_ = target_.kernels.side;
   PlainLaunchTurn turn_{index_};
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   Owned<cudaStream_t, cudaStreamDestroy> side_stream_;
   std::array<OwnedEvent, kLiveEvents> events_;
-
-  std::array<kernels::CudaKernel, kernels::kStepVariantCount> steps_ =
-      step_kernels(std::make_integer_sequence<int, kernels::kStepVariantCount>());
   Event recorded_ = 0;
 };
 

@@ -6,8 +6,8 @@
 
 #include "devices/cuda/cuda.hpp"
 #include "devices/cuda/runtime.hpp"
+#include "devices/cuda/target.hpp"
 #include "devices/cuda/tensor_map.hpp"
-#include "kernels/attention/flash_cuda.hpp"
 
 namespace longwave::cuda {
 namespace {
@@ -32,15 +32,12 @@ int tiles_of(const kernels::FlashLaunch& launch, const kernels::CudaFlashKernel&
 }
 
 void prepare(kernels::FlashLaunch& launch, const kernels::CudaFlashKernel& kernel,
-             int device_index) {
+             const Target& target) {
   // First, since it makes the context current that the tensor maps need.
-  check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             kernel.shared_bytes),
-        "to load the attention kernel");
+  load(kernel, "to load the attention kernel");
   launch.query.run_tokens = kernel.queries;
-  encode(launch.query);
-  launch.workers =
-      std::min(surveyed().devices[device_index].multiprocessors, tiles_of(launch, kernel));
+  if (kernel.takes_tensor_maps) encode(launch.query);
+  launch.workers = std::min(target.workers, tiles_of(launch, kernel));
 }
 
 }  // namespace
@@ -67,29 +64,25 @@ int device_holding(const kernels::FlashLaunch& launch) {
 void launch_flash(const kernels::FlashLaunch& problem, int device_index, void* stream) {
   kernels::FlashLaunch launch = problem;
   const OnDevice on(device_index);
-  kernels::CudaFlashKernel kernel =
-      kernels::cuda_flash_kernel(launch.query.head_dim, launch.f16, true);
-  if (tiles_of(launch, kernel) > surveyed().devices[device_index].multiprocessors) {
-    kernel = kernels::cuda_flash_kernel(launch.query.head_dim, launch.f16, false);
-  }
-  prepare(launch, kernel, device_index);
+  const Target target = target_of(device_index);
+  kernels::CudaFlashKernel kernel = target.kernels.flash(launch, true);
+  if (tiles_of(launch, kernel) > target.workers) kernel = target.kernels.flash(launch, false);
+  prepare(launch, kernel, target);
   for (wave::HeadTensor* tensor : {&launch.key, &launch.value}) {
     tensor->run_tokens =
         launch.page_table != nullptr ? std::gcd(tensor->tokens, kernel.keys) : kernel.keys;
-    encode(*tensor);
+    if (kernel.takes_tensor_maps) encode(*tensor);
   }
-  launch_overlapping(kernel.entry, launch.workers, kernel.threads, kernel.shared_bytes, &launch,
-                     static_cast<cudaStream_t>(stream));
+  target.launch(kernel, launch.workers, &launch, static_cast<cudaStream_t>(stream));
 }
 
 void launch_flash(const kernels::QuantisedFlashLaunch& problem, int device_index, void* stream) {
   kernels::QuantisedFlashLaunch launch = problem;
   const OnDevice on(device_index);
-  const kernels::CudaFlashKernel kernel =
-      kernels::cuda_quantised_flash_kernel(launch.flash.query.head_dim);
-  prepare(launch.flash, kernel, device_index);
-  launch_overlapping(kernel.entry, launch.flash.workers, kernel.threads, kernel.shared_bytes,
-                     &launch, static_cast<cudaStream_t>(stream));
+  const Target target = target_of(device_index);
+  const kernels::CudaFlashKernel kernel = target.kernels.quantised_flash(launch.flash);
+  prepare(launch.flash, kernel, target);
+  target.launch(kernel, launch.flash.workers, &launch, static_cast<cudaStream_t>(stream));
 }
 
 }  // namespace longwave::cuda

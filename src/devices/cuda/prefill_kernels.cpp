@@ -5,31 +5,19 @@
 #include "devices/cuda/flash.hpp"
 #include "devices/cuda/large_gemms.hpp"
 #include "devices/cuda/runtime.hpp"
-#include "kernels/prefill/prefill_cuda.hpp"
+#include "devices/cuda/target.hpp"
 
 namespace longwave::cuda {
 namespace {
 
-int multiprocessors(int index) {
-  int count = 0;
-  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, index),
-        "to describe the device");
-  return count;
-}
-
 class CudaPrefillKernels final : public gpu::PrefillKernels {
  public:
   CudaPrefillKernels(gpu::Driver& driver, int index, cudaStream_t stream)
-      : index_(index),
-        stream_(stream),
-        multiprocessors_(multiprocessors(index)),
-        gemms_(driver, multiprocessors_, stream) {
+      : index_(index), stream_(stream), target_(target_of(index)), gemms_(driver, target_, stream) {
     for (const kernels::StepVariant& variant : kernels::kStepVariants) {
-      const auto kernel = kernels::cuda_split_attention_kernel(variant.head_dim);
+      const kernels::CudaKernel kernel = target_.kernels.split_attention(variant.head_dim);
       shared_bytes_ = kernel.shared_bytes;
-      check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 kernel.shared_bytes),
-            "to load the attention kernel");
+      load(target_.with_whole_ring(kernel), "to load the attention kernel");
     }
   }
 
@@ -41,7 +29,7 @@ class CudaPrefillKernels final : public gpu::PrefillKernels {
   }
 
   [[nodiscard]] int grouped_tile_rows(int mean_rows) const override {
-    return LargeGemms::grouped_tile_rows(mean_rows);
+    return gemms_.grouped_tile_rows(mean_rows);
   }
 
   gpu::GemmOutcome multiply(const gpu::LargeGemm& gemm) override {
@@ -59,26 +47,26 @@ class CudaPrefillKernels final : public gpu::PrefillKernels {
 
   void attend(const kernels::SplitAttentionLaunch& problem) override {
     kernels::SplitAttentionLaunch launch = problem;
-    launch.workers = std::min(multiprocessors_, launch.items);
-    run(kernels::cuda_split_attention_kernel(launch.head_dim), launch.workers, &launch);
+    launch.workers = std::min(target_.workers, launch.items);
+    run(target_.with_whole_ring(target_.kernels.split_attention(launch.head_dim)), launch.workers,
+        &launch);
     if (launch.merged_rows > 0)
-      run(kernels::cuda_merge_kernel(), launch.merged_rows * launch.attention.kv_heads, &launch);
+      run(target_.kernels.merge, launch.merged_rows * launch.attention.kv_heads, &launch);
   }
 
   void finish(const kernels::PrefillLaunch& launch, int workgroups) override {
-    run(kernels::cuda_prefill_kernel(launch), workgroups, &launch);
+    run(target_.kernels.rows(launch), workgroups, &launch);
   }
 
  private:
-  void run(const kernels::CudaPrefillKernel& kernel, int workgroups, const void* launch) {
+  void run(const kernels::CudaKernel& kernel, int workgroups, const void* launch) {
     const OnDevice on(index_);
-    launch_overlapping(kernel.entry, workgroups, kernel.threads, kernel.shared_bytes, launch,
-                       stream_);
+    target_.launch(kernel, workgroups, launch, stream_);
   }
 
   int index_;
   cudaStream_t stream_;
-  int multiprocessors_;
+  Target target_;
   int shared_bytes_ = 0;
   LargeGemms gemms_;
 };

@@ -6,6 +6,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "cards/nvidia.hpp"
+
 namespace longwave::cuda {
 
 inline void check(cudaError_t error, const char* doing) {
@@ -14,17 +16,17 @@ inline void check(cudaError_t error, const char* doing) {
   throw std::runtime_error(std::string("CUDA failed ") + doing + ": " + cudaGetErrorString(error));
 }
 
-/// Lets a kernel start while the one before it in the stream ends. It must itself wait for that one
-/// (griddepcontrol.wait) before it touches global memory.
-inline void launch_overlapping(const void* kernel, int blocks, int threads, int shared_bytes,
-                               const void* argument, cudaStream_t stream) {
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), static_cast<size_t>(shared_bytes),
-                                  stream,       &overlap,      1};
-  void* arguments = const_cast<void*>(argument);
-  check(cudaLaunchKernelExC(&config, kernel, &arguments), "to launch a kernel");
+inline int attribute(cudaDeviceAttr which, int device_index) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, device_index), "to describe the device");
+  return value;
+}
+
+inline NvidiaCard describe_card(int index) {
+  return {.major = attribute(cudaDevAttrComputeCapabilityMajor, index),
+          .minor = attribute(cudaDevAttrComputeCapabilityMinor, index),
+          .multiprocessors = attribute(cudaDevAttrMultiProcessorCount, index),
+          .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index)};
 }
 
 /// Makes a device current for a scope. The caller's own choice comes back afterwards.

@@ -58,7 +58,7 @@ int max_rows_of(const BackendOptions& options) {
 GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
                        const BackendOptions& options)
     : driver_(std::move(driver)),
-      graph_(with_kernel_heads(graph)),
+      graph_(with_halved_heads(graph)),
       program_(fuse(graph_)),
       batch_invariant_(options.batch_invariant),
       compresses_(options.kv.compresses()),

@@ -35,6 +35,14 @@ struct DeviceProperties {
   /// About what a worker's large GEMMs sustain. It only sizes steps.
   double worker_flops_per_ns = 1500;
   bool has_double_kernel = false;
+  /// Whether whole waves must copy its tiles, into a ring that may be short.
+  bool copies_by_lanes = false;
+  /// Whether a display's driver ends kernels that run long. Windows allows two seconds.
+  bool has_watchdog = false;
+
+  /// How long a worker or a rank waits for another, unless the user has said. It allows for a
+  /// card that another process shares.
+  [[nodiscard]] int64_t deadline_ns() const { return has_watchdog ? 1'000'000'000 : 2'000'000'000; }
 };
 
 /// One device and one in-order queue of work on it. Failures throw std::runtime_error.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "checkpoint/float16.hpp"
+#include "graph/heads.hpp"
 
 namespace longwave::gpu {
 namespace {
@@ -15,6 +16,11 @@ int64_t page_bytes(const AttentionSpec& spec, kv::Type type) {
 
 int64_t page_values(const AttentionSpec& spec) {
   return int64_t{2} * kPageTokens * spec.kv_width();
+}
+
+/// Where the cache has a feature of the model's keys; and the other way round.
+int cached_feature(const AttentionSpec& spec, int feature) {
+  return spec.halved ? halved_feature(feature, spec.head_dim) : feature;
 }
 
 }  // namespace
@@ -34,7 +40,7 @@ KvCache::KvCache(Driver& driver, const Graph& graph, const Program& program, kv:
   // Prefill keeps only a chunk's last pages, so the megakernel's rows set the ring's size.
   for (kernels::KvPool& pool : view_) pool.exact = scheme_.exact_rule(kernels::kNarrowRows);
   arena.reserve(exact_, slots * scheme_.bytes_per_slot(graph, kernels::kNarrowRows));
-  arena.reserve(parts_, 2 * std::ssize(layers));
+  arena.reserve(parts_, 2 * std::ranges::count(program.stages, TaskKind::kAttend, &Stage::kind));
   arena.reserve(means_, kv_width());
 }
 
@@ -43,22 +49,30 @@ void KvCache::allocate(std::span<const kv::Group> groups) {
   pages_ = driver_.allocate(std::max(survey_bytes, kv::pool_bytes(groups)));
 
   std::vector<kernels::KvPart> parts;
+  std::vector<std::array<kernels::KvPart, 2>> of_layers(first_features_.size());
   kernels::KvPart next{static_cast<std::byte*>(pages_.get()), exact_, nullptr, {}};
   for (int op = 0; op < std::ssize(program_.attentions); ++op) {
     const AttentionSpec& spec = program_.attentions[op];
     kernels::KvPool& pool = view_[op];
     pool.values = reinterpret_cast<wave::Bf16*>(next.pages);
     pool.page_tables = page_table(spec.kv_group, 0);
-    pool.pages = static_cast<int32_t>(groups[spec.kv_group].pages);
+    pool.pages = pool.instance_pages = static_cast<int32_t>(groups[spec.kv_group].pages);
     pool.table_stride = table_stride_;
     if (parts_ != nullptr) pool.parts = parts_ + parts.size();
     for (const Stage* stage : program_.instances(op, /*of_attention=*/true)) {
+      std::array<kernels::KvPart, 2>& of_layer = of_layers[stage->kv_layer];
+      if (spec.borrows) {
+        parts.insert(parts.end(), of_layer.begin(), of_layer.end());
+        pool.values = reinterpret_cast<wave::Bf16*>(of_layer[kv::kKeys].pages);
+        pool.instance_pages = 0;
+        continue;
+      }
       for (const int part : {kv::kKeys, kv::kValues}) {
         next.type = scheme_.type(stage->kv_layer, part);
         const bool compressed = next.type != kv::Type::kBf16;
         next.means =
             compressed && part == kv::kKeys ? means_ + first_features_[stage->kv_layer] : nullptr;
-        parts.push_back(next);
+        parts.push_back(of_layer[part] = next);
         next.pages += pool.pages * page_bytes(spec, next.type);
         if (compressed)
           next.exact += page_bytes(spec, kv::Type::kBf16) * slots_ * pool.exact.slot_pages();
@@ -84,7 +98,7 @@ void KvCache::resume(int slot, int position) {
         .first_page = std::max(view_[op].exact.first_in_ring(position),
                                first_kept_page(position, spec.window)),
         .end_page = position / kPageTokens};
-    if (launch.first_page < launch.end_page) driver_.dequantise(launch);
+    if (!spec.borrows && launch.first_page < launch.end_page) driver_.dequantise(launch);
   }
 }
 
@@ -92,9 +106,13 @@ KvPools KvCache::survey_view() const {
   KvPools pools{};
   auto* values = static_cast<wave::Bf16*>(pages_.get());
   for (int op = 0; op < std::ssize(program_.attentions); ++op) {
-    pools[op] = {values, view_[op].page_tables, 1, table_stride_, nullptr, {}};
-    values += std::ssize(program_.instances(op, /*of_attention=*/true)) *
-              page_values(program_.attentions[op]);
+    const AttentionSpec& spec = program_.attentions[op];
+    const std::vector<const Stage*> instances = program_.instances(op, /*of_attention=*/true);
+    pools[op] = {values, view_[op].page_tables, 1, spec.borrows ? 0 : 1, table_stride_, nullptr,
+                 {}};
+    const Stage& owner = program_.owner_of_keys(*instances[0]);
+    pools[op].values = pools[owner.op].values + owner.instance * page_values(spec);
+    if (!spec.borrows) values += std::ssize(instances) * page_values(spec);
   }
   return pools;
 }
@@ -103,14 +121,15 @@ std::vector<float> KvCache::read_survey_keys() {
   const KvPools pools = survey_view();
   std::vector<float> keys;
   for (const Stage& stage : program_.stages) {
-    if (stage.kind != TaskKind::kAttend) continue;
+    if (!caches(stage)) continue;
     const AttentionSpec& spec = program_.attentions[stage.op];
     const int size = spec.head_dim;
     std::vector<uint16_t> page(page_values(spec));
     driver_.download(page.data(), pools[stage.op].values + stage.instance * page.size(),
                      std::span(page).size_bytes());
     for (int position = 0; position < kPageTokens; ++position) {
-      for (int i = 0; i < spec.kv_width(); ++i) {
+      for (int feature = 0; feature < spec.kv_width(); ++feature) {
+        const int i = cached_feature(spec, feature);
         const int row = i / size * 2 * kPageTokens + position;
         keys.push_back(bf16_to_float(page[row * size + (i % size ^ position % 8 * kv::kChunk)]));
       }
@@ -120,7 +139,15 @@ std::vector<float> KvCache::read_survey_keys() {
 }
 
 void KvCache::set_key_means(std::span<const float> means) {
-  if (means_ != nullptr) driver_.upload(means_, means.data(), means.size_bytes());
+  if (means_ == nullptr) return;
+  std::vector<float> cached;
+  for (const Stage& stage : program_.stages) {
+    if (!caches(stage)) continue;
+    const AttentionSpec& spec = program_.attentions[stage.op];
+    for (int i = 0; i < spec.kv_width(); ++i)
+      cached.push_back(means[first_features_[stage.kv_layer] + cached_feature(spec, i)]);
+  }
+  driver_.upload(means_, cached.data(), std::span(cached).size_bytes());
 }
 
 }  // namespace longwave::gpu

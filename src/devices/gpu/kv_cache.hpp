@@ -42,6 +42,9 @@ class KvCache {
  private:
   /// Of all the layers' keys, or values, at one position.
   [[nodiscard]] int64_t kv_width() const { return first_features_.back(); }
+  [[nodiscard]] bool caches(const Stage& stage) const {
+    return stage.kind == TaskKind::kAttend && !program_.attentions[stage.op].borrows;
+  }
   [[nodiscard]] int32_t* page_table(int group, int slot) const {
     return page_tables_ + (int64_t{group} * slots_ + slot) * table_stride_;
   }

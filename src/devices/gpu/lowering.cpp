@@ -9,7 +9,6 @@
 
 #include "abi/prefill_launch.hpp"
 #include "devices/gpu/arena.hpp"
-#include "devices/gpu/cpu_only.hpp"
 #include "graph/fused_matrix.hpp"
 #include "graph/heads.hpp"
 
@@ -26,12 +25,30 @@ int largest_head(const Graph& graph) {
   return size;
 }
 
-std::string unsupported_heads(const Graph& graph) {
-  if (const int size = largest_head(graph); kernels::kernel_head_dim(size) == 0) {
-    const int most =
-        std::ranges::max(kernels::kStepVariants, {}, &kernels::StepVariant::head_dim).head_dim;
-    return "the GPU kernels take head sizes up to " + std::to_string(most) +
-           ", and this model's head_dim is " + std::to_string(size);
+std::string unsupported_heads(const Program& program) {
+  for (const Stage& stage : program.stages) {
+    if (stage.kind != TaskKind::kAttend) continue;
+    const AttentionSpec& spec = program.attentions[stage.op];
+    const bool halves =
+        !spec.gated && !stage.sinks.present() && spec.norm.scope != QkNorm::Scope::kProjection;
+    if (const int most = (halves ? 2 : 1) * kernels::kExtendedHeadDim; spec.head_dim > most) {
+      return "the GPU kernels take head sizes up to " + std::to_string(most) +
+             (halves ? "" : " in this family") + ", and this model's head_dim is " +
+             std::to_string(spec.head_dim);
+    }
+    const Stage& owner = program.owner_of_keys(stage);
+    if (spec.borrows && &owner != program.instances(owner.op, /*of_attention=*/true).back())
+      return "the GPU kernels need layers that share keys and values to take the last of a kind";
+  }
+  return {};
+}
+
+std::string unsupported_layer_inputs(const Program& program) {
+  for (int op = 0; op < std::ssize(program.ops); ++op) {
+    if (program.ops[op].ending != Ending::kLayerGated) continue;
+    const std::vector<const Stage*> gates = program.instances(op);
+    if (gates.back()->layer - gates.front()->layer != gates.back()->instance)
+      return "the GPU kernels need the gates of every layer's embedding to be quantised alike";
   }
   return {};
 }
@@ -44,7 +61,8 @@ int group_blocks(const AttentionSpec& spec) {
 
 float inverse(int size) { return size > 0 ? 1.0F / static_cast<float>(size) : 0; }
 
-kernels::DeviceOp lower_op(const TiledOp& op, const std::vector<const Stage*>& instances) {
+kernels::DeviceOp lower_op(const Program& program, int index) {
+  const TiledOp& op = program.ops[index];
   kernels::DeviceOp lowered{};
   lowered.rows = round_up(op.outputs, wave::kWideRows);
   lowered.cols = round_up(op.inputs, wave::kBlockCols);
@@ -53,24 +71,42 @@ kernels::DeviceOp lower_op(const TiledOp& op, const std::vector<const Stage*>& i
   lowered.gate = kernels::GateExponent::of(op.activation);
   lowered.output_stride =
       op.ending == Ending::kGated ? round_up(op.outputs / 2, wave::kBlockCols) : lowered.rows;
+  if (op.ending == Ending::kBranch) lowered.first_result_row = (1 + op.branch) * kernels::kMaxRows;
   lowered.k_splits = 1;
   lowered.routed = has_routes(op);
   if (lowered.routed) lowered.tiles = kernels::Divisor::of(lowered.rows / kTileRows);
-  lowered.ending = op.ending;
+  lowered.gates_layer = op.ending == Ending::kLayerGated;
+  lowered.ending = lowered.gates_layer ? Ending::kProjected : op.ending;
+  if (lowered.gates_layer) lowered.first_layer = program.instances(index)[0]->layer;
   lowered.normalises = op.normalises;
   lowered.exchanged = op.exchanged;
-  lowered.first_all_reduce = instances[0]->all_reduce;
-  if (instances.size() > 1)
-    lowered.all_reduce_stride = instances[1]->all_reduce - instances[0]->all_reduce;
-  for (const Stage* stage : instances) {
-    if (lowered.all_reduce(stage->instance) == stage->all_reduce) continue;
-    throw std::invalid_argument("the GPU kernels cannot divide " + std::string(op.name) +
-                                " among ranks, since it is not in evenly spaced layers");
-  }
+  lowered.all_reduces = program.all_reduces_of(index);
+  for (const Stage* stage : program.instances(index))
+    lowered.views = std::max<uint8_t>(lowered.views, stage->more_norms.size());
   return lowered;
 }
 
-kernels::DeviceAttention lower_attention(const AttentionSpec& spec, int projected_stride) {
+/// Each kind of projection that lends gets rows of Buffers::projected past all the others'. A
+/// borrower puts its queries over its lender's.
+void place_lent_projections(const Program& program, kernels::DeviceModel& model) {
+  for (int lending = 1; lending <= kernels::kMaxAttentions; ++lending) {
+    int stride = 0;
+    int taken = 0;
+    for (int op = 0; op < std::ssize(program.ops); ++op) {
+      const kernels::DeviceOp& other = model.ops[op];
+      if (program.ops[op].lending == lending) stride = std::max(stride, other.rows);
+      if (program.ops[op].lending < lending) taken = std::max(taken, projected_floats(other));
+    }
+    for (int op = 0; op < std::ssize(program.ops); ++op) {
+      if (program.ops[op].lending != lending) continue;
+      model.ops[op].output_stride = stride;
+      model.ops[op].first_result_row = ceil_div(taken, stride);
+    }
+  }
+}
+
+kernels::DeviceAttention lower_attention(const AttentionSpec& spec,
+                                         const kernels::DeviceOp& projection) {
   kernels::DeviceAttention lowered{};
   lowered.rope_magnitude = spec.rope.magnitude;
   lowered.growth = spec.growth;
@@ -82,7 +118,8 @@ kernels::DeviceAttention lower_attention(const AttentionSpec& spec, int projecte
   lowered.score_scale = static_cast<float>(std::numbers::log2e * spec.scale);
   lowered.soft_cap = static_cast<float>(spec.soft_cap / spec.scale);
   lowered.window = spec.window;
-  lowered.projected_stride = projected_stride;
+  lowered.projected_stride = projection.output_stride;
+  lowered.first_projected_row = projection.first_result_row;
   lowered.heads = spec.heads;
   lowered.kv_heads = spec.kv_heads;
   lowered.group_heads = spec.group_heads();
@@ -90,6 +127,9 @@ kernels::DeviceAttention lower_attention(const AttentionSpec& spec, int projecte
   lowered.head_blocks = kernels::Divisor::of(spec.kv_heads * group_blocks(spec));
   lowered.max_splits = max_splits(spec);
   lowered.gated = spec.gated;
+  lowered.halved = spec.halved;
+  lowered.normalises_values = spec.normalises_values;
+  lowered.borrows = spec.borrows;
   return lowered;
 }
 
@@ -189,8 +229,10 @@ std::string unsupported_recurrence(const Program& program) {
 }
 
 std::string unsupported(const Program& program) {
-  if (std::string reason = unsupported_recurrence(program); !reason.empty()) return reason;
-  if (std::string reason = unsupported_experts(program); !reason.empty()) return reason;
+  for (const auto check :
+       {unsupported_heads, unsupported_recurrence, unsupported_experts, unsupported_layer_inputs}) {
+    if (std::string reason = check(program); !reason.empty()) return reason;
+  }
   if (program.ops.size() <= kernels::kMaxOps &&
       program.attentions.size() <= kernels::kMaxAttentions)
     return {};
@@ -203,9 +245,6 @@ std::string unsupported(const Program& program) {
 }  // namespace
 
 std::string unsupported(const Graph& graph) {
-  if (std::string part = cpu_only_part(graph); !part.empty())
-    return "this model has " + part + ", which only the CPU runs";
-  if (std::string reason = unsupported_heads(graph); !reason.empty()) return reason;
   if (graph.hidden > kernels::kMostFeatures) {
     return "the GPU kernels take a hidden_size up to " + std::to_string(kernels::kMostFeatures) +
            ", and this model's is " + std::to_string(graph.hidden);
@@ -216,13 +255,31 @@ std::string unsupported(const Graph& graph) {
 Graph with_kernel_heads(const Graph& graph) {
   if (const std::string reason = unsupported(graph); !reason.empty())
     throw std::invalid_argument(reason);
-  const bool recurs = std::ranges::any_of(graph.nodes, [](const Node& node) {
-    const auto* attention = node.as<op::Attention>();
-    return node.as<op::DeltaNet>() != nullptr || (attention != nullptr && attention->spec.gated);
-  });
-  return pad_heads(
-      pad_recurrent_heads(graph, kernels::kRecurrentDim),
-      recurs ? kernels::kRecurringHeadDim : kernels::kernel_head_dim(largest_head(graph)));
+  return pad_heads(pad_recurrent_heads(graph, kernels::kRecurrentDim),
+                   needs_extended_kernels(fuse(graph))
+                       ? kernels::kExtendedHeadDim
+                       : kernels::kernel_head_dim(largest_head(graph)));
+}
+
+Graph with_halved_heads(const Graph& graph) {
+  return halve_heads(with_kernel_heads(graph), kernels::kExtendedHeadDim);
+}
+
+bool needs_extended_kernels(const Program& program) {
+  const auto extends_attention = [](const AttentionSpec& spec) {
+    return !spec.reads_qkv() || spec.normalises_values || spec.head_dim > kernels::kExtendedHeadDim;
+  };
+  const auto extends_stage = [](const Stage& stage) {
+    return stage.kind == TaskKind::kRecur || !stage.more_norms.empty() ||
+           stage.residual_factor.present() || stage.expert_scales.present();
+  };
+  return std::ranges::any_of(program.attentions, extends_attention) ||
+         std::ranges::any_of(program.stages, extends_stage);
+}
+
+int projected_floats(const kernels::DeviceOp& op) {
+  if (op.ending != Ending::kProjected) return 0;
+  return (op.first_result_row + kernels::kMaxRows) * op.output_stride;
 }
 
 int max_splits(const AttentionSpec& spec) {
@@ -246,13 +303,19 @@ kernels::DeviceModel lower(const Program& program) {
     model.recurrence = lower_recurrence(program, *first);
   if (const TiledOp* gate_up = first_experts(program)) model.routing = lower_routing(*gate_up);
   for (int op = 0; op < std::ssize(program.ops); ++op) {
-    model.ops[op] = lower_op(program.ops[op], program.instances(op));
+    model.ops[op] = lower_op(program, op);
+    if (const TiledOp& inputs = program.ops[op]; inputs.ending == Ending::kLayerInputs) {
+      const Tensor& norm = program.instances(op)[0]->branch_norm.weight;
+      model.layer_inputs = {nullptr, static_cast<int32_t>(norm.elements()), inputs.outputs,
+                            inputs.table_factor};
+    }
     if (program.ops[op].kind == TaskKind::kGemm && !program.ops[op].on_host)
       model.gemm_ops |= 1U << op;
   }
+  place_lent_projections(program, model);
   for (int op = 0; op < std::ssize(program.attentions); ++op) {
     const Stage* projection = program.instances(op, /*of_attention=*/true)[0] - 1;
-    model.attentions[op] = lower_attention(program.attentions[op], model.ops[projection->op].rows);
+    model.attentions[op] = lower_attention(program.attentions[op], model.ops[projection->op]);
   }
   return model;
 }

@@ -15,6 +15,15 @@ std::string unsupported(const Graph& graph);
 /// is unsupported.
 Graph with_kernel_heads(const Graph& graph);
 
+/// And then with any that are still too large in halves. Ranks must take their heads before this.
+Graph with_halved_heads(const Graph& graph);
+
+/// As kernels::kExtendedHeadDim describes them.
+bool needs_extended_kernels(const Program& program);
+
+/// How far into Buffers::projected an operator writes.
+int projected_floats(const kernels::DeviceOp& op);
+
 /// How many splits attention to one row's context may have.
 int max_splits(const AttentionSpec& spec);
 

@@ -57,8 +57,7 @@ Megakernel::Megakernel(Driver& driver, const Program& program, const Weights& we
       policy_(options.policy),
       peers_(options.peers),
       batch_invariant_(options.batch_invariant),
-      needs_full_kernels_(has_experts(program) || !program.recurrences.empty() ||
-                          std::ranges::any_of(program.attentions, &AttentionSpec::gated) ||
+      needs_full_kernels_(has_experts(program) || needs_extended_kernels(program) ||
                           std::ranges::any_of(program.stages, &Tensor::present, &Stage::sinks)),
       descriptors_(driver, arena) {
   const DeviceProperties device = driver.properties();
@@ -76,7 +75,7 @@ Megakernel::Megakernel(Driver& driver, const Program& program, const Weights& we
     topology_.narrow_rows = kernels::kDoubleRows;
   schedule.shares = kernels::Divisor::of(schedule.workers);
   schedule.slot_bytes = round_up(weights.deepest_tile_bytes(), 1024);
-  schedule.deadline_ns = options.deadline_ns > 0 ? options.deadline_ns : kGpuDeadlineNs;
+  schedule.deadline_ns = options.deadline_ns > 0 ? options.deadline_ns : device.deadline_ns();
   stalls_ = driver.allocate_host(sizeof(kernels::Stall) * schedule.workers);
   schedule.stalls = static_cast<kernels::Stall*>(stalls_.get());
   std::fill_n(schedule.stalls, schedule.workers, kernels::Stall{});
@@ -111,12 +110,17 @@ void Megakernel::choose_workers(int asked) {
 
 void Megakernel::reserve_buffers(int max_outputs, Arena& arena) {
   const kernels::DeviceModel& model = weights_.view();
-  const auto widest = [&](Ending ending) {
-    int width = 0;
-    for (const kernels::DeviceOp& op : model.ops)
-      width = std::max(width, op.ending == ending && !op.routed ? op.output_stride : 0);
-    return width;
-  };
+  int projected = 0;
+  int gated = 0;
+  int branch_rows = kMaxRows;
+  int views = 0;
+  for (const kernels::DeviceOp& op : model.ops) {
+    projected = std::max(projected, projected_floats(op));
+    if ((op.ending == Ending::kGated && !op.routed) || op.gates_layer)
+      gated = std::max(gated, op.output_stride);
+    if (op.ending == Ending::kBranch) branch_rows = std::max(branch_rows, op.first_result_row);
+    views = std::max<int>(views, op.views);
+  }
   int heads = 0;
   int split_heads = 0;
   StepShape longest{.wide = true};
@@ -131,17 +135,18 @@ void Megakernel::reserve_buffers(int max_outputs, Arena& arena) {
   const auto reserve_rows = [&](auto*& pointer, int64_t width) {
     arena.reserve(pointer, kMaxRows * width);
   };
-  const int64_t with_branch = int64_t{2} * model.hidden_stride;
-  reserve_rows(buffers.residual, with_branch);
-  reserve_rows(buffers.normed, model.hidden_stride);
-  for (Variant& variant : variants_) reserve_rows(variant.squares, with_branch / kTileRows);
-  reserve_rows(buffers.projected, widest(Ending::kProjected));
+  const int64_t with_branches = int64_t{1 + branch_rows / kMaxRows} * model.hidden_stride;
+  reserve_rows(buffers.residual, with_branches);
+  reserve_rows(buffers.normed, int64_t{1 + views} * model.hidden_stride);
+  for (Variant& variant : variants_) reserve_rows(variant.squares, with_branches / kTileRows);
+  arena.reserve(buffers.projected, projected);
+  reserve_rows(buffers.layer_inputs, model.layer_inputs.width);
   reserve_rows(buffers.partials, split_heads * head_dim);
   reserve_rows(buffers.partial_weights, split_heads);
   reserve_rows(buffers.attended,
                std::max<int64_t>(heads * head_dim,
                                  int64_t{model.recurrence.heads} * kernels::kRecurrentDim));
-  reserve_rows(buffers.gated, widest(Ending::kGated));
+  reserve_rows(buffers.gated, gated);
   reserve_rows(buffers.split_sums, int64_t{kMaxSplitK} * model.hidden_stride);
   if (const kernels::DeviceRouting& routing = model.routing; routing.experts > 0) {
     reserve_rows(buffers.expert_gated, int64_t{routing.all_experts} * routing.channel_stride);
@@ -184,7 +189,7 @@ void Megakernel::bind_inputs() {
     const Operand operand = program_.ops[op].operand;
     if ((launch_.model.gemm_ops >> op & 1) == 0) continue;
     kernels::DeviceOp& gemm = launch_.model.ops[op];
-    gemm.input = buffers.normed;
+    gemm.input = buffers.normed + int64_t{program_.ops[op].view} * kMaxRows * gemm.cols;
     if (operand == Operand::kAttended) gemm.input = buffers.attended;
     if (operand == Operand::kGated) gemm.input = buffers.gated;
     int cols = gemm.cols;
@@ -289,6 +294,7 @@ void Megakernel::launch(const Program& program, std::span<const Row> rows,
   launch_.buffers.logits = logit_buffers_.logits + first_logit;
   launch_.buffers.tile_maxima = logit_buffers_.tile_maxima + first_logit / kTileRows;
   for (size_t op = 0; op < attentions.size(); ++op) {
+    if (attentions[op].borrows) continue;
     step.appending_shares[op] =
         appending_shares(shape.rows, attentions[op].kv_heads, plan.attention_shares[op]);
   }
@@ -296,7 +302,8 @@ void Megakernel::launch(const Program& program, std::span<const Row> rows,
   const bool screens =
       model.screen != nullptr && std::ranges::all_of(outputs, needs_only_the_largest);
   model.screened_op = screens ? program.head()->op : kernels::kNoOp;
-  for (size_t op = 0; op < plan.k_splits.size(); ++op) model.ops[op].k_splits = plan.k_splits[op];
+  for (size_t op = 0; op < plan.k_splits.size(); ++op)
+    model.ops[op].k_splits = static_cast<int16_t>(plan.k_splits[op]);
   launch_.buffers.wide_inputs = wide_inputs_ + (rows.size() - 1) / wave::kInputRowStep * kMaxOps;
   launch_.buffers.row_tile_inputs = plan.takes_row_tiles ? row_tile_inputs_ : nullptr;
   launch_.buffers.squares = variant.squares;

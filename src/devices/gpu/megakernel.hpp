@@ -70,7 +70,7 @@ class Megakernel {
   [[nodiscard]] const Topology& topology() const { return topology_; }
 
   /// Of the kernel that takes that many rows.
-  [[nodiscard]] const Tuning& tuning(int rows) const { return variant_for(rows).tuning; }
+  Tuning& tuning(int rows) { return variants_[static_cast<int>(batch_of(rows))].tuning; }
   /// For all the kernels alike.
   void tune(const Tuning& tuning);
   /// Whether later steps run the kernel that reads the clock around each task.

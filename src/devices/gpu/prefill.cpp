@@ -46,19 +46,25 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
   const kernels::DeviceModel& model = weights.view();
   const int64_t rows = max_rows;
   arena.reserve(launch_.residual, rows * model.hidden_stride);
-  arena.reserve(launch_.normed, rows * model.hidden_stride);
+  const int views = std::ranges::max(model.ops, {}, &kernels::DeviceOp::views).views;
+  arena.reserve(launch_.normed, (1 + views) * rows * model.hidden_stride);
+  launch_.view_rows = max_rows;
+  if (std::ranges::any_of(program.ops, &TiledOp::branch))
+    arena.reserve(launch_.side, rows * model.hidden_stride);
+  arena.reserve(launch_.layer_inputs, rows * model.layer_inputs.width);
   arena.reserve(launch_.scales, rows + kScalePadding);
-  int outputs = model.hidden_stride;
+  std::array<int, kProjections> outputs{model.hidden_stride};
   int inputs = model.hidden_stride;
   int64_t values = 0;
   for (int op = 0; op < std::ssize(program.ops); ++op) {
     if (program.ops[op].kind != TaskKind::kGemm || op == program.head()->op) continue;
     if (program.ops[op].routing.present()) continue;
-    outputs = std::max(outputs, model.ops[op].rows);
+    for (const int lending : {0, program.ops[op].lending})
+      outputs.at(lending) = std::max(outputs.at(lending), model.ops[op].rows);
     inputs = std::max(inputs, model.ops[op].cols);
     values = std::max(values, weights.stack(op).instance_values());
   }
-  arena.reserve(launch_.projected, rows * outputs);
+  for (int i = 0; i < kProjections; ++i) arena.reserve(projections_.at(i), rows * outputs.at(i));
   // Attention's output is there too, in its turn, and so is the head's input.
   arena.reserve(launch_.gated, rows * inputs);
   sum_count_ =
@@ -74,7 +80,7 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
                 rows * std::ranges::max(program.attentions, {}, &AttentionSpec::heads).heads);
   if (model.recurrence.heads > 0)
     recurrence_ = std::make_unique<PrefillRecurrence>(driver, *kernels_, model.recurrence.heads,
-                                                      max_rows, arena);
+                                                      max_rows, options.batch_invariant, arena);
   arena.reserve(device_rows_, rows);
   arena.reserve(device_outputs_, rows);
   launch_.head_dim = program.attentions[0].head_dim;
@@ -102,23 +108,37 @@ LargeGemm Prefill::gemm_of(const Stage& stage, int rows) {
   return gemm;
 }
 
+wave::Bf16* Prefill::view_of(const TiledOp& op) const {
+  return launch_.normed + int64_t{op.view} * launch_.view_rows * launch_.hidden_stride;
+}
+
+void Prefill::take_projected_as_it_is() {
+  launch_.bias = nullptr;
+  launch_.factor = 1;
+  launch_.scaled = false;
+  launch_.splits = 0;
+}
+
 GemmEnding Prefill::multiply(const Stage& stage) {
   const TiledOp& op = program_.ops[stage.op];
   const kernels::DeviceOp& lowered = weights_.view().ops[stage.op];
   launch_.projected_stride = lowered.rows;
   launch_.bias = vector_of(lowered.bias, lowered, stage);
   launch_.factor = lowered.factor;
-  launch_.scaled = op.operand == Operand::kNormed;
+  launch_.scaled = op.normalises;
   launch_.gate = lowered.gate;
   launch_.gated_stride = lowered.output_stride;
 
   const int64_t first = launch_.first_row;
   LargeGemm gemm = gemm_of(stage, end_row_ - launch_.first_row);
-  gemm.input = (launch_.scaled ? launch_.normed : launch_.gated) + first * gemm.cols;
+  gemm.input = (op.operand == Operand::kNormed ? view_of(op) : launch_.gated) + first * gemm.cols;
+  const Stage& next = *(&stage + 1);
+  const bool attends = next.kind == TaskKind::kAttend;
+  launch_.projected =
+      projections_.at(attends && !program_.attentions[next.op].borrows ? op.lending : 0);
   gemm.output = launch_.projected + first * gemm.outputs;
   // Attention takes the room of the splits before it reads its gates.
-  const Stage& next = *(&stage + 1);
-  const bool has_gates = next.kind == TaskKind::kAttend && program_.attentions[next.op].gated;
+  const bool has_gates = attends && program_.attentions[next.op].gated;
   if (!op.exchanged && !has_gates) gemm.sums = {sums_, static_cast<size_t>(sum_count_)};
   // Adding skips a rounding that the wide kernel makes.
   if (is_bare(op) && op.ending == Ending::kResidual && !launch_.scaled &&
@@ -153,13 +173,14 @@ void Prefill::run_experts_on_host(int layer) {
 
 void Prefill::run_experts(const Stage& down) {
   const kernels::DeviceOp& op = weights_.view().ops[down.op];
+  const Stage& gate_up = *(&down - 1);
+  kernels::PrefillLaunch routed = launch_;
+  routed.normed = view_of(program_.ops[gate_up.op]);
   host_experts_ ? run_experts_on_host(down.layer)
-                : experts_->submit(*(&down - 1), down, launch_, end_row_);
+                : experts_->submit(gate_up, down, routed, end_row_);
+  take_projected_as_it_is();
   launch_.projected_stride = op.rows;
-  launch_.bias = nullptr;
   launch_.factor = op.factor;
-  launch_.scaled = false;
-  launch_.splits = 0;
   if (!op.exchanged) return;
   sum_over_ranks(launch_.projected + int64_t{launch_.first_row} * op.rows,
                  int64_t{end_row_ - launch_.first_row} * op.rows);
@@ -177,18 +198,49 @@ void Prefill::run_tiled(const Stage& stage) {
   }
   if (ending == Ending::kResidual) finish_residual(stage, done == GemmEnding::kAdds);
   if (ending == Ending::kGated && done != GemmEnding::kGates) run(RowJob::kGate);
+  if (ending == Ending::kBranch && program_.ops[stage.op].branch > 0) finish_side(stage);
+  if (ending == Ending::kLayerInputs) {
+    take_branch_norm(stage, weights_.view().ops[stage.op].norms.branch);
+    run(RowJob::kLayerInputs);
+  }
+  launch_.layer = stage.layer;
+  if (ending == Ending::kLayerGated) run(RowJob::kLayerGate);
+}
+
+void Prefill::take_branch_norm(const Stage& stage, const float* weights) {
+  const kernels::DeviceOp& op = weights_.view().ops[stage.op];
+  launch_.branch_norm = vector_of(weights, op, stage);
+  launch_.branch_epsilon = op.epsilon;
+  launch_.branch_factor = op.factor;
+}
+
+// The next GEMM overwrites a side, so it cannot wait for the stage that adds the two.
+void Prefill::finish_side(const Stage& stage) {
+  const Stage* sum = &stage;
+  while (sum->kind != TaskKind::kAddNorm) ++sum;
+  const kernels::DeviceOp::OfNorms& norms = weights_.view().ops[sum->op].norms;
+  const bool first = program_.ops[stage.op].branch == 1;
+  take_branch_norm(*sum, first ? norms.branch : norms.more);
+  run(first ? RowJob::kFirstSide : RowJob::kSecondSide);
+  take_projected_as_it_is();
 }
 
 void Prefill::finish_residual(const Stage& stage, bool added) {
   const kernels::DeviceOp& op = weights_.view().ops[stage.op];
+  const kernels::DeviceOp::OfNorms norms =
+      stage.kind == TaskKind::kGemm ? kernels::DeviceOp::OfNorms{} : op.norms;
   const bool first = &stage == &program_.stages.front();
   if (first) launch_.factor = op.factor;
-  launch_.branch_norm = vector_of(op.branch_norm, op, stage);
-  launch_.branch_epsilon = op.epsilon;
-  launch_.branch_factor = op.factor;
-  launch_.normalises = stage.next_norm.present();
+  take_branch_norm(stage, norms.branch);
+  // A residual's norms differ only in their weights.
+  const Norm& norm = stage.more_norms.empty() ? stage.next_norm : stage.more_norms.front();
+  launch_.normalises = norm.present();
+  launch_.next_epsilon = norm.epsilon;
   launch_.next_norm = vector_of(op.next_norm, op, stage);
-  launch_.next_epsilon = stage.next_norm.epsilon;
+  launch_.views = static_cast<int32_t>(stage.more_norms.size());
+  launch_.more_norms = norms.more + int64_t{stage.instance} * op.views * op.rows;
+  launch_.residual_factor =
+      norms.residual_factors != nullptr ? norms.residual_factors + stage.instance : nullptr;
   run(first ? RowJob::kEmbed : added ? RowJob::kNorm : RowJob::kResidual);
 }
 
@@ -202,20 +254,28 @@ void Prefill::sum_over_ranks(wave::Bf16* sums, int64_t count) {
 void Prefill::run_attention(const Stage& stage, const kernels::KvPool& pool, bool attends) {
   launch_.attention = weights_.view().attentions[stage.op];
   launch_.attention.kv = pool;
+  launch_.attention.projected_stride = launch_.projected_stride;
   launch_.instance = stage.instance;
+  const int projection = (&program_.owner_of_keys(stage) - 1)->op;
+  launch_.fresh = {projections_.at(program_.ops[projection].lending) +
+                       program_.attentions[stage.op].query_width(),
+                   weights_.view().ops[projection].rows};
   if (launch_.attention.projection_norms != nullptr) {
     run(RowJob::kProjectionNorm);
-    launch_.bias = nullptr;
-    launch_.factor = 1;
-    launch_.scaled = false;
-    launch_.splits = 0;
+    take_projected_as_it_is();
   }
   // Few rows leave the card room to take a row's heads all at once.
   const bool shares_rows = pool.parts == nullptr && end_row_ <= kMostSharedRows;
   run(RowJob::kHeads,
       shares_rows ? std::clamp(launch_.projected_stride / kHeadValuesAtOnce, 1, 4) : 1);
   if (attends) attention_.attend(stage.op, launch_);
-  if (pool.parts != nullptr) run(RowJob::kKeepExact);
+  if (pool.parts != nullptr) {
+    const auto borrows_it = [&](const Stage& later) {
+      return later.kind == TaskKind::kAttend && later.kv_layer == stage.kv_layer;
+    };
+    if (std::any_of(&stage + 1, program_.head(), borrows_it)) launch_.fresh = {};
+    run(RowJob::kKeepExact);
+  }
   if (attends && launch_.attention.gated) run(RowJob::kAttentionGate);
 }
 
@@ -230,6 +290,7 @@ const float* Prefill::submit(const Step& step, const KvPools& pools, float* stat
   attention_.describe(step.rows, step.split_rows, step.pages_per_split,
                       {sums_, static_cast<size_t>(sum_count_)});
   launch_.table = weights_.view().table;
+  launch_.layers = weights_.view().layer_inputs;
   launch_.rows = device_rows_;
   launch_.last_tokens = last_tokens;
   launch_.first_row = 0;

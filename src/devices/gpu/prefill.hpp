@@ -2,6 +2,7 @@
 // same weights and cache. Decoding rows share its GEMMs with the prompts.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -50,9 +51,18 @@ class Prefill {
   [[nodiscard]] int64_t own_bytes() const { return kernels_->abilities().own_bytes; }
 
  private:
+  static constexpr int kProjections = 1 + kernels::kMaxAttentions / 2;
+
   /// Each covers the rows from launch_.first_row to end_row_.
   void run(kernels::RowJob job, int row_shares = 1);
   void run_tiled(const Stage& stage);
+  /// What an operator reads of `normed`.
+  [[nodiscard]] wave::Bf16* view_of(const TiledOp& op) const;
+  /// For the next jobs, once an earlier one has finished the GEMM's sums.
+  void take_projected_as_it_is();
+  /// `weights` are of all the instances of the stage's operator.
+  void take_branch_norm(const Stage& stage, const float* weights);
+  void finish_side(const Stage& stage);
   void finish_residual(const Stage& stage, bool added);
   /// With no input and nowhere for its sums yet.
   LargeGemm gemm_of(const Stage& stage, int rows);
@@ -78,6 +88,7 @@ class Prefill {
   std::vector<float> host_residuals_;
   std::vector<uint16_t> host_sums_;
   kernels::PrefillLaunch launch_{};
+  std::array<wave::Bf16*, kProjections> projections_{};  // by TiledOp::lending
   wave::Bf16* unpacked_ = nullptr;  // one packed matrix, for kernels that take none
   float* sums_ = nullptr;           // a GEMM's splits, or attention's
   int64_t sum_count_ = 0;

@@ -83,7 +83,7 @@ void PrefillAttention::attend_prompts(const kernels::PrefillLaunch& launch) {
   const kernels::KvPool& kv = op.kv;
   const int64_t part_values = int64_t{kPageTokens} * launch.head_dim;
   const int64_t page_values = 2 * part_values * op.kv_heads;
-  const wave::Bf16* keys = kv.values + page_values * kv.pages * launch.instance;
+  const wave::Bf16* keys = kv.values + page_values * kv.instance_pages * launch.instance;
 
   kernels::FlashLaunch flash{};
   flash.query.data = launch.projected;
@@ -118,10 +118,11 @@ void PrefillAttention::attend_prompts(const kernels::PrefillLaunch& launch) {
   flash.sinks = op.sinks != nullptr ? op.sinks + int64_t{launch.instance} * op.heads : nullptr;
   flash.window = op.window;
   flash.causal = true;
+  flash.halved = op.halved;
   if (kv.parts == nullptr) return kernels_.attend(flash);
   if (op.sinks != nullptr) flash.sinks = launch.sinks;
   flash.sink_token_stride = op.heads;
-  kernels_.attend(kernels::QuantisedFlashLaunch{flash, kv, launch.instance});
+  kernels_.attend(kernels::QuantisedFlashLaunch{flash, kv, launch.fresh, launch.instance});
 }
 
 }  // namespace longwave::gpu

@@ -44,8 +44,8 @@ LargeGemm PrefillExperts::gemm_of(const Stage& stage, int choices) const {
 
 const float* PrefillExperts::bias_of(const Stage& stage) const {
   const kernels::DeviceOp& op = weights_.view().ops[stage.op];
-  if (op.expert_bias == nullptr) return nullptr;
-  return op.expert_bias + int64_t{stage.instance} * sorted_.routing.all_experts * op.rows;
+  if (op.experts.bias == nullptr) return nullptr;
+  return op.experts.bias + int64_t{stage.instance} * sorted_.routing.all_experts * op.rows;
 }
 
 void PrefillExperts::submit(const Stage& gate_up, const Stage& down, kernels::PrefillLaunch launch,
@@ -62,9 +62,11 @@ void PrefillExperts::submit(const Stage& gate_up, const Stage& down, kernels::Pr
   sorted_.end_row = end_row;
   sorted_.counters = weights_.expert_counters();
   sorted_.tile_rows = kernels_.grouped_tile_rows(choices / routing.all_experts);
-  sorted_.choice_bias = first.choice_bias != nullptr
-                            ? first.choice_bias + int64_t{gate_up.instance} * routing.experts
-                            : nullptr;
+  const auto of_instance = [&](const float* vectors, int64_t stride) {
+    return vectors != nullptr ? vectors + gate_up.instance * stride : nullptr;
+  };
+  sorted_.choice_bias = of_instance(first.experts.choice_bias, routing.experts);
+  sorted_.expert_scales = of_instance(first.experts.scales, routing.logit_stride);
   run(RowJob::kRoute, ceil_div(rows, kernels::kNarrowRows));
   run(RowJob::kSort, rows);
 

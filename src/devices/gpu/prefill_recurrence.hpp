@@ -1,4 +1,4 @@
-// A large step's recurrent layers.
+// A large step's recurrent layers. Prompts take the chunked form, and other rows go one by one.
 #pragma once
 
 #include <span>
@@ -12,7 +12,9 @@ namespace longwave::gpu {
 
 class PrefillRecurrence {
  public:
-  PrefillRecurrence(Driver& driver, PrefillKernels& kernels, int heads, int max_rows, Arena& arena);
+  /// With `same_bits`, every row takes the step kernel's arithmetic.
+  PrefillRecurrence(Driver& driver, PrefillKernels& kernels, int heads, int max_rows,
+                    bool same_bits, Arena& arena);
   PrefillRecurrence(const PrefillRecurrence&) = delete;
   PrefillRecurrence& operator=(const PrefillRecurrence&) = delete;
 
@@ -22,12 +24,18 @@ class PrefillRecurrence {
   void submit(kernels::PrefillLaunch launch, int instance);
 
  private:
+  /// Lists a sequence's chunks, unless they would be too short to pay.
+  bool add_chunks(int first, int end);
+
   Driver& driver_;
   PrefillKernels& kernels_;
+  bool same_bits_;
   kernels::RecurrentRows on_device_{};
   std::vector<kernels::RowStates> states_;
   std::vector<kernels::RowRun> sequences_;
   std::vector<kernels::RowRun> runs_;
+  std::vector<kernels::ChunkedSequence> chunked_;
+  std::vector<kernels::RowRun> chunk_rows_;
 };
 
 }  // namespace longwave::gpu

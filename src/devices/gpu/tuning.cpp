@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "devices/gpu/lowering.hpp"
 #include "formats/bf16.hpp"
 
 namespace longwave::gpu {
@@ -59,10 +60,24 @@ Tuning default_tuning(const Program& program, const DeviceProperties& device, St
   const int in_flight = wide ? 2 : nearest(std::sqrt(rings), 1, 2);
   const bool large = small_tiles && !wide && rings > 6;
   wave::Pacing pacing{.reserve_tiles = large ? 5 : 4, .tiles_in_flight = in_flight, .producers = 1};
+  const int pages = pages_per_split(program, step.batch, step.quantised);
+  if (device.copies_by_lanes) {
+    // Quantised tiles keep the producers too busy to prefetch, and a short ring hides little of
+    // attention.
+    return {{.reserve_tiles = wide ? 5 : 4,
+             .tiles_in_flight = wide ? 2 : 3,
+             .producers = wide ? 2 : 3,
+             .prefetch_tiles = step.quantised_weights ? 0 : 14,
+             .prefetch_ns = prefetch_ns(device, wide ? 0.81 : 0.925)},
+            wide ? pages : std::min(pages, 3)};
+  }
   // Experts leave the waves that compute no issue slots to spare, and nothing to prefetch.
   if (std::ranges::any_of(program.ops, &Routing::present, &TiledOp::routing)) {
-    return {{.reserve_tiles = 6, .tiles_in_flight = 2, .producers = wide ? 2 : 1},
-            pages_per_split(program, step.batch, step.quantised)};
+    const bool narrow = step.batch == kernels::Batch::kNarrow;
+    return {{.reserve_tiles = narrow ? 4 : 6,
+             .tiles_in_flight = 2,
+             .producers = wide || needs_extended_kernels(program) ? 2 : 1},
+            pages};
   }
   // Tiles of blocks or of a compressed cache take longer to request.
   if (in_blocks || step.quantised) pacing.producers = 2;
@@ -75,7 +90,7 @@ Tuning default_tuning(const Program& program, const DeviceProperties& device, St
     if (in_flight > 1 && !wide && pacing.prefetch_ns < kLeastNsForTwoProducers)
       pacing.producers = 3;
   }
-  return {pacing, pages_per_split(program, step.batch, step.quantised)};
+  return {pacing, pages};
 }
 
 // A layer that the rings hold whole is fetched while the last one's sync points pass, in any
@@ -89,7 +104,9 @@ StepCosts step_costs(const Program& program, const Graph& graph, const DevicePro
   constexpr double kAttentionShare = 0.7;
   constexpr double kWorkerBytesPerNs = 22;
   const double flop_ns = 1 / (device.worker_flops_per_ns * device.resident_workers);
-  StepCosts costs{.cache_byte_ns = 1 / (kWorkerBytesPerNs * device.resident_workers),
+  double bytes_per_ns = kWorkerBytesPerNs * device.resident_workers;
+  if (device.peak_bytes_per_ns > 0) bytes_per_ns = std::min(bytes_per_ns, device.peak_bytes_per_ns);
+  StepCosts costs{.cache_byte_ns = 1 / bytes_per_ns,
                   .key_ns = std::vector<double>(graph.kv_windows.size())};
   for (const Stage& stage : program.stages) {
     if (stage.kind == TaskKind::kAttend) {

@@ -69,6 +69,15 @@ void append_convolutions(const op::DeltaNet& layer, std::vector<float>& all) {
   }
 }
 
+/// Of the LayerInputs; absent if there are none.
+Tensor layer_table(const Program& program) {
+  for (const Stage& stage : program.stages) {
+    if (stage.kind == TaskKind::kEmbed && program.ops[stage.op].ending == Ending::kLayerInputs)
+      return stage.parts[0].weight;
+  }
+  return {};
+}
+
 /// Of one instance.
 int matrices_of(const TiledOp& op) { return std::max(1, op.routing.all_experts()); }
 
@@ -97,13 +106,15 @@ Weights::Weights(const Program& program, int input_rows, WeightFormat format)
   }
   for (int op = 0; op < std::ssize(program.attentions); ++op) hold_attention_vectors(op);
   hold_recurrent_vectors();
-  if (packs() && !head().quantised() && !program.sharded() && view_.logit_cap == 0) {
+  if (packs() && !head().quantised() && !program.sharded()) {
     screen_arena_.reserve(screen_, head().values() / int64_t{sizeof(wave::BytePlane)});
     screen_arena_.reserve(screen_rows_, head().view().rows);
   }
   const int64_t table_rows =
       program.stages.front().kind == TaskKind::kEmbed ? program.vocab : input_rows;
   if (!program.tied()) arena_.reserve(table_, table_rows * view_.hidden_stride);
+  if (const Tensor table = layer_table(program); table.present())
+    arena_.reserve(layer_table_, table.elements());
   arena_.reserve(expert_counters_.on_device, 1);
   for (wave::Matrix*& matrices : tiled_) arena_.reserve(matrices, kernels::kMaxOps);
 }
@@ -121,30 +132,62 @@ void Weights::hold_op_vectors(int op) {
   const TiledOp& tiled = program_.ops[op];
   kernels::DeviceOp& lowered = view_.ops[op];
   std::vector<float> biases;
-  std::vector<float> choice_biases;
-  std::vector<float> branch_norms;
   std::vector<float> next_norms;
-  const bool chooses_with_bias = tiled.routing.scores == Routing::Scores::kSigmoid;
   for (const Stage* stage : program_.instances(op)) {
     if (tiled.has_bias && !tiled.routing.present())
       append(biases, scaled(bias_of(stage->parts, tiled), tiled.factor), lowered.rows);
-    for (int expert = 0; tiled.has_bias && lowered.routed && expert < tiled.routing.all_experts();
-         ++expert)
-      append(biases, bias_of(stage->parts_of(expert, tiled.routing), tiled), lowered.rows);
-    if (lowered.routed && tiled.ending == Ending::kGated && chooses_with_bias)
-      append(choice_biases, floats_of(stage->choice_bias), tiled.routing.experts);
-    if (tiled.kind == TaskKind::kAddNorm)
-      append(branch_norms, stage->branch_norm.factors(), lowered.rows);
     if (tiled.ending != Ending::kResidual) continue;
     append(next_norms,
            stage->next_norm.present() ? stage->next_norm.factors()
                                       : std::vector<float>(tiled.outputs, 1),
            lowered.rows);
   }
-  hold(lowered.routed ? lowered.expert_bias : lowered.bias, std::move(biases));
-  hold(lowered.choice_bias, std::move(choice_biases));
-  hold(lowered.branch_norm, std::move(branch_norms));
+  hold(lowered.bias, std::move(biases));
   hold(lowered.next_norm, std::move(next_norms));
+  if (lowered.routed) hold_expert_vectors(op);
+  if (tiled.kind != TaskKind::kGemm) hold_norm_vectors(op);
+}
+
+void Weights::hold_expert_vectors(int op) {
+  const TiledOp& tiled = program_.ops[op];
+  kernels::DeviceOp& lowered = view_.ops[op];
+  std::vector<float> biases;
+  std::vector<float> choice_biases;
+  std::vector<float> scales;
+  for (const Stage* stage : program_.instances(op)) {
+    for (int expert = 0; tiled.has_bias && expert < tiled.routing.all_experts(); ++expert)
+      append(biases, bias_of(stage->parts_of(expert, tiled.routing), tiled), lowered.rows);
+    if (tiled.ending != Ending::kGated) continue;
+    if (tiled.routing.scores == Routing::Scores::kSigmoid)
+      append(choice_biases, floats_of(stage->choice_bias), tiled.routing.experts);
+    if (stage->expert_scales.present())
+      append(scales, floats_of(stage->expert_scales), view_.routing.logit_stride);
+  }
+  hold(lowered.experts.bias, std::move(biases));
+  hold(lowered.experts.choice_bias, std::move(choice_biases));
+  hold(lowered.experts.scales, std::move(scales));
+}
+
+void Weights::hold_norm_vectors(int op) {
+  kernels::DeviceOp& lowered = view_.ops[op];
+  std::vector<float> branch_norms;
+  std::vector<float> more_norms;
+  std::vector<float> factors;
+  for (const Stage* stage : program_.instances(op)) {
+    if (stage->branch_norm.present())
+      append(branch_norms, stage->branch_norm.factors(), lowered.rows);
+    if (stage->second_norm.present())
+      append(more_norms, stage->second_norm.factors(), lowered.rows);
+    std::vector<Norm> views = stage->more_norms;
+    views.resize(lowered.views);
+    for (const Norm& view : views) append(more_norms, view.factors(), lowered.rows);
+    factors.push_back(stage->residual_factor.present() ? floats_of(stage->residual_factor)[0] : 1);
+  }
+  lowered.norms = {};
+  hold(lowered.norms.branch, std::move(branch_norms));
+  hold(lowered.norms.more, std::move(more_norms));
+  if (std::ranges::count(factors, 1.0F) < std::ssize(factors))
+    hold(lowered.norms.residual_factors, std::move(factors));
 }
 
 void Weights::hold_attention_vectors(int op) {
@@ -153,7 +196,7 @@ void Weights::hold_attention_vectors(int op) {
   std::vector<float> norms;
   std::vector<float> sinks;
   for (const Stage* stage : program_.instances(op, /*of_attention=*/true)) {
-    for (const Norm* norm : {&stage->query_norm, &stage->key_norm})
+    for (const Norm* norm : {&stage->query_norm, &program_.owner_of_keys(*stage).key_norm})
       append(norms, norm->factors(), norm->weight.elements());
     append(sinks, scaled(floats_of(stage->sinks), std::numbers::log2e_v<float>),
            stage->sinks.present() ? spec.heads : 0);
@@ -189,6 +232,9 @@ void Weights::hold_recurrent_vectors() {
   kernels::DeviceRecurrence& lowered = view_.recurrence;
   recurrent_bytes_ = std::ssize(std::as_bytes(std::span(logit_weights))) +
                      std::ssize(std::as_bytes(std::span(convolutions)));
+  // Prefill's GEMM reads whole wide tiles.
+  if (!logit_weights.empty())
+    logit_weights.resize(logit_weights.size() + wave::kWideRows * row.size());
   hold(lowered.convolutions, std::move(convolutions));
   hold(lowered.logit_weights, std::move(logit_weights));
   hold(lowered.decays, std::move(decays));
@@ -252,7 +298,8 @@ void Weights::upload(Driver& driver, const Uploader::Progress& on_progress) {
   const Stage& first = program_.stages.front();
   const int64_t table_rows =
       first.kind == TaskKind::kEmbed && !program_.tied() ? program_.vocab : 0;
-  int64_t total_bytes = table_rows * view_.hidden_stride * kValueBytes;
+  const Tensor layers = layer_table(program_);
+  int64_t total_bytes = (table_rows * view_.hidden_stride + layers.elements()) * kValueBytes;
   for (const MatrixStack& stack : stacks_) total_bytes += stack.uploaded_bytes();
   Uploader uploader(driver, total_bytes, on_progress);
   for (int op = 0; op < std::ssize(program_.ops); ++op) {
@@ -262,6 +309,12 @@ void Weights::upload(Driver& driver, const Uploader::Progress& on_progress) {
                   [&](int64_t row, std::span<uint16_t> values) {
                     read_padded_row(first.parts[0].weight, row, values);
                   });
+  if (layers.present()) {
+    uploader.upload(
+        layer_table_, layers.rows, view_.layer_inputs.width,
+        [&](int64_t row, std::span<uint16_t> values) { read_padded_row(layers, row, values); });
+  }
+  view_.layer_inputs.table = layer_table_;
   view_.table = {program_.tied() ? head().plain() : table_, head().packed_instance(0)};
 
   if (screen_bytes() == 0 || head().plain() != nullptr) {

@@ -70,6 +70,8 @@ class Weights {
   template <class T>
   void hold(const T*& target, std::vector<T> values);
   void hold_op_vectors(int op);
+  void hold_expert_vectors(int op);
+  void hold_norm_vectors(int op);
   void hold_attention_vectors(int op);
   void hold_recurrent_vectors();
   void upload_gemm(Driver& driver, Uploader& uploader, int op);
@@ -88,6 +90,7 @@ class Weights {
   kernels::ExpertCounters expert_counters_{};
   Allocation host_counts_;
   wave::Bf16* table_ = nullptr;  // unless the head is tied to it
+  wave::Bf16* layer_table_ = nullptr;
 };
 
 }  // namespace longwave::gpu

@@ -62,14 +62,14 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
     assert(problem.page_table == nullptr || problem.key.tokens % 16 == 0);
     kernels::FlashLaunch launch = problem;
     launch.workers = flash_workers(launch);
-    run(sized(launch.f16 ? "flash_f16" : "flash_bf16", launch.query.head_dim), launch.workers,
+    run(sized(launch.f16 ? "flash_f16" : "flash_bf16", launch.whole_head_dim()), launch.workers,
         launch);
   }
 
   void attend(const kernels::QuantisedFlashLaunch& problem) override {
     kernels::QuantisedFlashLaunch launch = problem;
     launch.flash.workers = flash_workers(launch.flash);
-    run(sized("quantised_flash", launch.flash.query.head_dim), launch.flash.workers, launch);
+    run(sized("quantised_flash", launch.flash.whole_head_dim()), launch.flash.workers, launch);
   }
 
   void attend(const kernels::SplitAttentionLaunch& problem) override {
@@ -90,6 +90,9 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
     if (launch.job == kGate || launch.job == kAttentionGate) kernel = gate_up_rows_;
     if (launch.job == kConvolve || launch.job == kRecurrentGate) kernel = recurrent_rows_;
     if (launch.job == kDeltaRule) kernel = delta_rule_;
+    if (launch.job == kMakeChunk) kernel = make_chunk_;
+    if (launch.job == kScanChunks) kernel = scan_chunks_;
+    if (launch.job == kLayerInputs || launch.job == kLayerGate) kernel = layer_input_rows_;
     if (launch.job == kProjectionNorm) kernel = projection_rows_;
     if (launch.job >= kRoute) kernel = expert_rows_;
     run(kernel, workgroups, launch);
@@ -127,6 +130,9 @@ class HipPrefillKernels final : public gpu::PrefillKernels {
   Kernel gate_up_rows_ = load("gate_up_rows");
   Kernel recurrent_rows_ = load("recurrent_rows");
   Kernel delta_rule_ = load("delta_rule");
+  Kernel make_chunk_ = load("make_chunk");
+  Kernel scan_chunks_ = load("scan_chunks");
+  Kernel layer_input_rows_ = load("layer_input_rows");
   Kernel expert_rows_ = load("expert_rows");
   Kernel projection_rows_ = load("projection_rows");
   std::map<std::pair<std::string_view, int>, Kernel> sized_;

@@ -18,7 +18,7 @@ Group::Group(Drivers drivers, const GroupOptions& options)
   wave::Mesh mesh{};
   mesh.deadline_ns = options.deadline_ns > 0 ? options.deadline_ns
                      : on_cpu                ? kCpuDeadlineNs
-                                             : kGpuDeadlineNs;
+                                             : drivers_[0]->properties().deadline_ns();
   mesh.ranks = ranks();
   mesh.words = options.words;
   mesh.packets = mesh.round_packets();

@@ -5,6 +5,7 @@
 #include "kernels/arch/mfma_attention.hpp"
 #include "kernels/arch/mfma_dequantise.hpp"
 #include "kernels/arch/mfma_gemm.hpp"
+#include "kernels/arch/mfma_tiles.hpp"
 #include "kernels/arch/mfma_wide_gemm.hpp"
 
 namespace longwave::kernels {
@@ -21,8 +22,9 @@ struct MfmaMatrices {
   using Pairs = wave::CdnaPairs;
   using BlockGemm = wave::MfmaGemm;
   using WideGemm = wave::MfmaWideGemm;
-  template <class Value, int kHeadDim>
-  using AttentionCore = wave::MfmaAttention<Value, kHeadDim>;
+  using SquareTiles = wave::MfmaTiles;
+  template <class Value, int kHeadDim, int kKeyParts = 1>
+  using AttentionCore = wave::MfmaAttention<Value, kHeadDim, kKeyParts>;
 };
 
 using Arch = Architecture<wave::Cdna, LdsCopies, MfmaMatrices>;

@@ -7,7 +7,7 @@
 
 namespace longwave::wave {
 
-/// The contract is HopperPairs'.
+/// The contract is NvidiaPairs'.
 struct CdnaPairs : Cdna {
   static LONGWAVE_DEVICE uint32_t fma(uint32_t a, uint32_t b, uint32_t c) {
     return cut(__builtin_fmaf(low(a), low(b), low(c)), __builtin_fmaf(high(a), high(b), high(c)));

@@ -1,10 +1,15 @@
-// NVIDIA Hopper, composed; arch.hpp includes this.
+// NVIDIA Hopper, composed.
 #pragma once
 
+#include <type_traits>
+
+#include "kernels/arch/mma_sync_attention.hpp"
 #include "kernels/arch/mma_sync_dequantise.hpp"
 #include "kernels/arch/mma_sync_gemm.hpp"
-#include "kernels/arch/mma_sync_wide_gemm.hpp"
-#include "kernels/arch/tma_stream.hpp"
+#include "kernels/arch/mma_sync_quantised_gemm.hpp"
+#include "kernels/arch/mma_sync_tiles.hpp"
+#include "kernels/arch/producer_stream.hpp"
+#include "kernels/arch/tma_workgroup.hpp"
 #include "kernels/arch/wgmma_attention.hpp"
 #include "kernels/arch/wgmma_gemm.hpp"
 
@@ -14,19 +19,23 @@ namespace longwave::kernels {
 struct TmaCopies {
   using Workgroup = wave::TmaWorkgroup;
   template <class Cursor, int kRingTiles, bool kStages>
-  using TileStream = wave::TmaStream<Cursor, kRingTiles, kStages>;
+  using TileStream = wave::ProducerStream<Workgroup, Cursor, kRingTiles, kStages>;
 };
 
 /// mma.sync for a few rows, and wgmma for more.
 struct WgmmaMatrices {
-  using Pairs = wave::HopperPairs;
+  using Pairs = wave::NvidiaPairs;
   using BlockGemm = wave::MmaSyncGemm;
   using WideGemm = wave::WgmmaGemm;
-  using QuantisedWideGemm = wave::MmaSyncWideGemm;
-  template <class Value, int kHeadDim>
-  using AttentionCore = wave::WgmmaAttention<Value, kHeadDim>;
+  using QuantisedWideGemm = wave::MmaSyncQuantisedGemm<WideGemm::kUnits>;
+  using SquareTiles = wave::MmaSyncTiles;
+  /// A halved head's queries would leave wgmma too short a ring.
+  template <class Value, int kHeadDim, int kKeyParts = 1, bool kShortTiles = false>
+  using AttentionCore =
+      std::conditional_t<kKeyParts == 1, wave::WgmmaAttention<Value, kHeadDim, kShortTiles ? 1 : 2>,
+                         wave::MmaSyncAttention<Value, kHeadDim, kKeyParts, 8, 32>>;
 };
 
-using Arch = Architecture<wave::Hopper, TmaCopies, WgmmaMatrices>;
+using Arch = Architecture<wave::Nvidia, TmaCopies, WgmmaMatrices>;
 
 }  // namespace longwave::kernels

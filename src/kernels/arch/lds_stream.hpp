@@ -11,6 +11,8 @@ namespace longwave::wave {
 
 /// There is one barrier for the whole workgroup, so no wave can stand aside to feed the others.
 struct LdsWorkgroup : Cdna {
+  using Load = LdsLoad;
+
   static constexpr int kWaves = 4;
   static constexpr int kThreads = kWaves * kWaveSize;
   static constexpr int kLaunchThreads = kThreads;
@@ -23,6 +25,8 @@ struct LdsWorkgroup : Cdna {
 #endif
   static constexpr int kTileValues = kWaves * kBlockRows * kBlockCols;
   static constexpr int kStagedTiles = 2;
+  static constexpr bool kRingGrows = false;
+  static constexpr bool kFewRegisters = false;
 
   struct alignas(16) Tile {
     Bf16 values[kTileValues];
@@ -113,12 +117,12 @@ template <class Cursor, int kRingTiles, bool kStages = false>
 class LdsStream : Cdna {
  public:
   using RingState = LdsWorkgroup::RingState<kRingTiles>;
-  static constexpr bool kHoldsSeveral = false;
+  static constexpr int kMostHeld = 1;
 
   template <class Body>
   static LONGWAVE_DEVICE void run(LdsWorkgroup::Tile* tiles, RingState& ring, Cursor cursor,
                                   Pacing /*pacing*/, int64_t /*deadline_ns*/, Body body,
-                                  int /*slot_bytes*/ = 0) {
+                                  int /*slot_bytes*/ = 0, int /*end_bytes*/ = 0) {
     static_assert(sizeof(Cursor) <= sizeof(ring.cursors[0]));
     __builtin_memcpy(ring.cursors[wave()], &cursor, sizeof(Cursor));
     LdsStream stream(tiles, ring);

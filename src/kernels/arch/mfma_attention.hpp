@@ -5,7 +5,8 @@
 
 #include "abi/heads.hpp"
 #include "abi/tile.hpp"
-#include "kernels/arch/lds_head_stream.hpp"
+#include "kernels/arch/head_stream.hpp"
+#include "kernels/arch/lds_stream.hpp"
 #include "longwave/wave/arch/cdna.hpp"
 
 namespace longwave::wave {
@@ -13,7 +14,8 @@ namespace longwave::wave {
 /// The contract is WgmmaAttention's. Both GEMMs are transposed: keys x queries, then
 /// features x queries. A lane then holds its scores just where the second GEMM wants its
 /// weights, so they never pass through LDS, and a query's softmax takes two moves between lanes.
-template <class Value, int kHeadDim, class Stream = LdsHeadStream<Value, kHeadDim>>
+template <class Value, int kHeadDim, int kKeyParts = 1,
+          class Stream = HeadStream<LdsWorkgroup, Value, kHeadDim, kKeyParts>>
 class MfmaAttention : Cdna {
   static constexpr int kSide = 16;  // of the matrix instruction
   using Fragment = Vec<uint32_t, 2>;
@@ -66,41 +68,27 @@ class MfmaAttention : Cdna {
     MfmaAttention core(Stream(shared, keys, values));
     for_each_tile([&](const auto& tile) {
       core.stream_.open(tile.keys);
-      core.load_queries(reread(queries), tile.queries);
+      core.load_queries(reread(queries), reread(keys).heads, tile.queries);
       body(core, tile);
     });
   }
 
   template <class RowsOf, class ForEachTile, class Body>
-  static LONGWAVE_DEVICE void run_on_rows(Shared& shared, const HeadTensor& queries, RowsOf rows_of,
-                                          ForEachTile for_each_tile, Body body) {
+  static LONGWAVE_DEVICE void run_on_rows(Shared& shared, const HeadTensor& queries, int kv_heads,
+                                          RowsOf rows_of, ForEachTile for_each_tile, Body body) {
     for_each_tile([&](const auto& tile) {
-      using Rows = RowStream<Value, kHeadDim, decltype(rows_of(tile))>;
-      MfmaAttention<Value, kHeadDim, Rows> core(Rows(shared, rows_of(tile), tile.keys.count));
-      core.load_queries(reread(queries), tile.queries);
+      using Rows = RowStream<LdsWorkgroup, Value, kHeadDim, kKeyParts, decltype(rows_of(tile))>;
+      MfmaAttention<Value, kHeadDim, kKeyParts, Rows> core(
+          Rows(shared, rows_of(tile), tile.keys.count));
+      core.load_queries(reread(queries), kv_heads, tile.queries);
       body(core, tile);
     });
   }
 
-  /// A sum may take its terms in any order, so a lane's two fragments come from one chunk.
   LONGWAVE_DEVICE void start_scores(Scores& scores) {
-    const Value* keys = stream_.take_keys();
     scores = {};
-#pragma unroll
-    for (int i = 0; i < kLaneChunks; ++i) {
-#pragma unroll
-      for (int strip = 0; strip < kKeys / kSide; ++strip) {
-        const int key = strip * kSide + lane() % kSide;
-        const Halves halves = *reinterpret_cast<const Halves*>(keys + key * kHeadDim +
-                                                               swizzled(key, quarter() + 4 * i));
-#pragma unroll
-        for (int step = 0; step < 2 * kOwnQueries; ++step) {
-          const int own = step % kOwnQueries;
-          const int half = step / kOwnQueries;
-          mfma(scores, own, 4 * strip, 1, halves.at[half], queries_[own][i].at[half]);
-        }
-      }
-    }
+    add_scores<0>(scores);
+    if constexpr (kKeyParts > 1) add_scores<1>(scores);
   }
 
   /// A lane reads kLaneFeatures adjacent features of four keys, and turns that patch over in its
@@ -149,7 +137,7 @@ class MfmaAttention : Cdna {
   static constexpr int kLaneFeatures = kHeadDim / kSide;
   using Halves = Vec<Fragment, 2>;
 
-  template <class, int, class>
+  template <class, int, int, class>
   friend class MfmaAttention;
 
   LONGWAVE_DEVICE explicit MfmaAttention(const Stream& stream) : stream_(stream) {}
@@ -162,16 +150,40 @@ class MfmaAttention : Cdna {
     return (rank / 2 * kOwnQueries + own) * 2 + rank % 2;
   }
 
-  LONGWAVE_DEVICE void load_queries(const HeadTensor& source, const TokenRange& range) {
+  LONGWAVE_DEVICE void load_queries(const HeadTensor& source, int kv_heads,
+                                    const TokenRange& range) {
 #pragma unroll
     for (int own = 0; own < kOwnQueries; ++own) {
       const int token = range.first + wave::min(query_in_tile(own), range.count - 1);
       const Value* query = static_cast<const Value*>(source.data) +
-                           range.outer * source.outer_stride + token * source.token_stride +
-                           range.head * source.head_stride;
+                           range.outer * source.outer_stride + token * source.token_stride;
 #pragma unroll
-      for (int i = 0; i < kLaneChunks; ++i) {
-        queries_[own][i] = global(reinterpret_cast<const Halves*>(query))[quarter() + 4 * i];
+      for (int i = 0; i < kKeyParts * kLaneChunks; ++i) {
+        const int head = query_part(source, kv_heads, range.head, i / kLaneChunks);
+        queries_[own][i] = global(reinterpret_cast<const Halves*>(
+            query + head * source.head_stride))[quarter() + i % kLaneChunks * 4];
+      }
+    }
+  }
+
+  /// A sum may take its terms in any order, so a lane's two fragments come from one chunk.
+  template <int kPart>
+  LONGWAVE_DEVICE void add_scores(Scores& scores) {
+    const Value* keys = stream_.take_keys(kPart);
+#pragma unroll
+    for (int i = 0; i < kLaneChunks; ++i) {
+#pragma unroll
+      for (int strip = 0; strip < kKeys / kSide; ++strip) {
+        const int key = strip * kSide + lane() % kSide;
+        const Halves halves = *reinterpret_cast<const Halves*>(keys + key * kHeadDim +
+                                                               swizzled(key, quarter() + i * 4));
+#pragma unroll
+        for (int step = 0; step < 2 * kOwnQueries; ++step) {
+          const int own = step % kOwnQueries;
+          const int half = step / kOwnQueries;
+          mfma(scores, own, 4 * strip, 1, halves.at[half],
+               queries_[own][kPart * kLaneChunks + i].at[half]);
+        }
       }
     }
   }
@@ -197,7 +209,7 @@ class MfmaAttention : Cdna {
   }
 
   Stream stream_;
-  Halves queries_[kOwnQueries][kLaneChunks];
+  Halves queries_[kOwnQueries][kKeyParts * kLaneChunks];
 };
 
 }  // namespace longwave::wave

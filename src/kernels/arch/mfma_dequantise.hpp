@@ -55,7 +55,7 @@ template <int kWidth>
 class RowSums {
  public:
   template <class RowAt>
-  LONGWAVE_DEVICE void add(RowAt row_at, const Bf16* column) {
+  LONGWAVE_DEVICE void add(RowAt row_at, int first_chunk, const Bf16* column) {
     using Row = decltype(row_at(0));
     const int quarter = Cdna::lane() / 16;
     auto b = reinterpret_cast<const Vec<uint32_t, 2>*>(column)[quarter];
@@ -66,7 +66,8 @@ class RowSums {
       const Row odd = row_at(4 * quarter + 2 * i + 1);
 #pragma unroll
       for (int block = 0; block < kBlocks; ++block) {
-        pairs[block][i] = even.beside(odd, block * kBlockChunks + Cdna::lane() % kBlockChunks);
+        pairs[block][i] =
+            even.beside(odd, first_chunk + block * kBlockChunks + Cdna::lane() % kBlockChunks);
       }
       if constexpr (Row::kScaled) b.at[i] = scale_pair(b.at[i], even.scale(), odd.scale());
     }

@@ -1,4 +1,4 @@
-// NVIDIA Hopper: dequantising small codes in registers, and summing what comes out on mma.sync.
+// NVIDIA: dequantising small codes in registers, and summing what comes out on mma.sync.
 // A table in shared memory would be quicker at long contexts, but takes two tiles from the ring.
 #pragma once
 
@@ -6,7 +6,7 @@
 
 #include "abi/tile.hpp"
 #include "kernels/arch/mma_sync_gemm.hpp"
-#include "longwave/wave/arch/hopper.hpp"
+#include "longwave/wave/arch/nvidia.hpp"
 
 namespace longwave::wave {
 
@@ -52,8 +52,7 @@ LONGWAVE_DEVICE Chunk look_up(uint32_t nibbles, const ByteTable& table) {
 
 /// Two bf16 values, each times its own scale.
 LONGWAVE_DEVICE uint32_t scale_pair(uint32_t pair, Bf16 low, Bf16 high) {
-  asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(low_halves(low.bits, high.bits)));
-  return pair;
+  return NvidiaPairs::product(pair, low_halves(low.bits, high.bits));
 }
 
 /// A wave's C[kWidth, MmaSyncGemm::kColumns] += A^T B, where A's 16 rows come a chunk at a time
@@ -61,16 +60,16 @@ LONGWAVE_DEVICE uint32_t scale_pair(uint32_t pair, Bf16 low, Bf16 high) {
 template <int kWidth>
 class RowSums {
  public:
-  /// `row_at(row)` gives a row of A. Its `beside(other_row, chunk)` gives two Chunks, in which pair
-  /// j of Chunk e is value 2j + e of both rows; if its kScaled is set, they lack its `scale()`.
-  /// `column` points at the 16 values of this lane's MmaSyncGemm::operand_column() of B, in shared
-  /// memory.
+  /// `row_at(row)` has a row of A from `first_chunk` on. Its `beside(other_row, chunk)` gives two
+  /// Chunks, in which pair j of Chunk e is value 2j + e of both rows; if its kScaled is set, they
+  /// lack its `scale()`. `column` points at the 16 values of this lane's
+  /// MmaSyncGemm::operand_column() of B, in shared memory.
   template <class RowAt>
-  LONGWAVE_DEVICE void add(RowAt row_at, const Bf16* column) {
-    const int first = Hopper::lane() % 4 * 2;
+  LONGWAVE_DEVICE void add(RowAt row_at, int first_chunk, const Bf16* column) {
+    const int first = Nvidia::lane() % 4 * 2;
     using Row = decltype(row_at(0));
     const Row rows[4] = {row_at(first), row_at(first + 1), row_at(first + 8), row_at(first + 9)};
-    const uint32_t* b = reinterpret_cast<const uint32_t*>(column) + Hopper::lane() % 4;
+    const uint32_t* b = reinterpret_cast<const uint32_t*>(column) + Nvidia::lane() % 4;
     uint32_t b0 = b[0];
     uint32_t b1 = b[4];
     if constexpr (Row::kScaled) {
@@ -79,7 +78,7 @@ class RowSums {
     }
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
-      const int chunk = block * 8 + Hopper::lane() / 4;
+      const int chunk = first_chunk + block * 8 + Nvidia::lane() / 4;
       const Vec<Chunk, 2> near = rows[0].beside(rows[1], chunk);
       const Vec<Chunk, 2> far = rows[2].beside(rows[3], chunk);
 #pragma unroll
@@ -96,8 +95,8 @@ class RowSums {
   LONGWAVE_DEVICE void for_each(Visit visit) {
 #pragma unroll
     for (int i = 0; i < kBlocks * 16; ++i) {
-      visit(i / 16 * kBlockCols + Hopper::lane() / 4 * kChunkValues + i % 16 / 2,
-            Hopper::lane() % 4 * 2 + i % 2, sums_[i / 16][i % 16 / 4][i % 4]);
+      visit(i / 16 * kBlockCols + Nvidia::lane() / 4 * kChunkValues + i % 16 / 2,
+            Nvidia::lane() % 4 * 2 + i % 2, sums_[i / 16][i % 16 / 4][i % 4]);
     }
   }
 

@@ -1,10 +1,11 @@
-// NVIDIA Hopper: a wave's GEMM of a block in shared memory with a few columns, on mma.sync.
+// NVIDIA: a wave's GEMM of a block in shared memory with a few columns, on mma.sync.
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "abi/tile.hpp"
-#include "kernels/arch/hopper_pairs.hpp"
+#include "kernels/arch/nvidia_pairs.hpp"
 #include "kernels/arch/quantised_words.hpp"
 
 namespace longwave::wave {
@@ -12,7 +13,7 @@ namespace longwave::wave {
 /// C[16, kColumns] += A B. Every lane must call each function. A is reached through
 /// `chunk_at(row, chunk)`, which returns the chunk's place in shared memory, or for read() the
 /// Chunk itself. A column of C depends only on that column of B.
-struct MmaSyncGemm : Hopper {
+struct MmaSyncGemm : Nvidia {
   static constexpr int kColumns = 8;
 
   /// B[kBlockCols, kColumns], spread over the lanes.
@@ -62,7 +63,7 @@ struct MmaSyncGemm : Hopper {
     for (int i = 0; i < 2; ++i) multiply_chunks(c, a.at[0][i], a.at[1][i], b.chunks[i]);
   }
 
-  using QuantisedLanes = QuantisedWords<HopperPairs, 2>;
+  using QuantisedLanes = QuantisedWords<NvidiaPairs, 2>;
 
   static LONGWAVE_DEVICE QuantisedLanes read_quantised(const std::byte* block,
                                                        QuantisedBlock layout, int lane) {
@@ -94,13 +95,8 @@ struct MmaSyncGemm : Hopper {
   /// An A that is the transpose of 16 rows of two chunks.
   template <class ChunkAt>
   static LONGWAVE_DEVICE Chunk read_transposed(ChunkAt chunk_at) {
-    const uint32_t address = shared_address(chunk_at(lane() % 8 + lane() / 16 * 8, lane() / 8 % 2));
-    Chunk a;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(a.at[0]), "=r"(a.at[1]), "=r"(a.at[2]), "=r"(a.at[3])
-                 : "r"(address)
-                 : "memory");
-    return a;
+    return load_matrices<true>(
+        shared_address(chunk_at(lane() % 8 + lane() / 16 * 8, lane() / 8 % 2)));
   }
 
   /// `column` points at 16 values of this lane's column of B, in shared memory. Successive calls
@@ -131,13 +127,33 @@ struct MmaSyncGemm : Hopper {
     visit_rows(lane() / 4, 8, c, visit);
   }
 
-  /// The instruction itself.
-  static LONGWAVE_DEVICE void mma(float (&c)[4], const Chunk& a, uint32_t b0, uint32_t b1) {
-    asm volatile(
-        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-        : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b0), "r"(b1));
+  /// The instruction itself, on four sums.
+  template <class Value = Bf16>
+  static LONGWAVE_DEVICE void mma(float* c, const Chunk& a, uint32_t b0, uint32_t b1) {
+#define LONGWAVE_MMA(type)                                                            \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
+               : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b0), "r"(b1))
+    if constexpr (std::is_same_v<Value, F16>) LONGWAVE_MMA("f16");
+    if constexpr (std::is_same_v<Value, Bf16>) LONGWAVE_MMA("bf16");
+#undef LONGWAVE_MMA
+  }
+
+  /// Four eight-by-eight matrices of 16-bit values, from the lines of shared memory that the lanes
+  /// name.
+  template <bool kTransposed = false>
+  static LONGWAVE_DEVICE Chunk load_matrices(uint32_t line) {
+    Chunk words;
+#define LONGWAVE_LDMATRIX(how)                                                              \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];"    \
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3]) \
+               : "r"(line)                                                                  \
+               : "memory")
+    if constexpr (kTransposed) LONGWAVE_LDMATRIX(".trans");
+    if constexpr (!kTransposed) LONGWAVE_LDMATRIX("");
+#undef LONGWAVE_LDMATRIX
+    return words;
   }
 
  private:

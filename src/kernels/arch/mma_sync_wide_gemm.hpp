@@ -1,94 +1,66 @@
-// NVIDIA: a workgroup's GEMM of quantised wide tiles with up to 32 rows of input, on mma.sync. Its
-// sums are at hand to be scaled, as wgmma's are not. That takes half the instructions that scaling
-// the weights does, and rounds none of them.
+// NVIDIA, from sm_80 on: a workgroup's GEMM of wide tiles with up to 64 rows of input, on mma.sync.
 #pragma once
 
-#include "kernels/arch/mma_sync_gemm.hpp"
 #include "kernels/arch/wide_halves.hpp"
 
 namespace longwave::wave {
 
 /// The contract is WgmmaGemm's.
-class MmaSyncWideGemm : public WideHalves {
+class MmaSyncWideGemm : public WideHalves<2> {
  public:
-  static constexpr int kMostRows = kSharedRows;
-
-  LONGWAVE_DEVICE explicit MmaSyncWideGemm(const BlockFormat& blocks)
-      : layout_{blocks.format, blocks.span} {}
+  LONGWAVE_DEVICE explicit MmaSyncWideGemm(const BlockFormat& blocks) : blocks_(blocks) {}
 
   template <class Stream, class Input>
   LONGWAVE_DEVICE void multiply(int units, int rows, Stream& stream, const Input& input) {
-    const int own_lane = reread_lane();
-    const int line = own_lane % 8 * kBlockCols + swizzled(own_lane, own_lane / 8);
-    with_quantised_format(layout_.format, [&](auto format) {
-      const auto take_step = [&](int step, const auto& /*reader*/, auto fetch) {
-        Words next = fetch(0);
-        const InputBlock block = read(shared_address(own_half(input.acquire(step), rows) + line));
+    const InputReader input_reader(reread_lane());
+    // With one step in a tile, whose slot is free as soon as its words are in registers.
+    const auto take_steps = [&](const auto& reader, int block_bytes) {
+#pragma unroll 1
+      for (int step = 0; step < input.steps(); ++step) {
+        BlockOperand weights[kUnits] = {};
 #pragma unroll
         for (int unit = 0; unit < kUnits; ++unit) {
           if (unit > 0 && unit >= units) break;
-          const Words weights = next;
-          if (unit + 1 < kUnits) next = fetch(unit + 1);
-          add<format>(sums_[unit], weights, block);
-          if (unit == 0) input.release();
+          const auto words = reader.fetch(shared_address(stream.acquire()) +
+                                          block_in_tile(input, step, 1) * block_bytes);
+          stream.release();
+          weights[unit] = reader.widen(words, [] {});
         }
-      };
-      for_each_deep_step({format, layout_.span}, units, stream, input, take_step);
-    });
+        input_reader.multiply(sums_, weights, own_half(input.acquire(step), rows), units, rows);
+        input.release();
+      }
+    };
+    // Its reader leaves registers for only one unit's weights.
+    const auto take_deep_step = [&](int step, const auto& reader, auto fetch) {
+      const Bf16* block = own_half(input.acquire(step), rows);
+#pragma unroll
+      for (int unit = 0; unit < kUnits; ++unit) {
+        if (unit > 0 && unit >= units) break;
+        const BlockOperand weights[1] = {reader.widen(fetch(unit), [] {})};
+        input_reader.multiply(sums_ + unit, weights, block, 1, rows);
+      }
+      input.release();
+    };
+    if (blocks_.format == WeightFormat::kPacked) {
+      constexpr int kBytes = sizeof(PackedBlock);
+      take_steps(PackedReader(blocks_, first_block(1) * kBytes), kBytes);
+    } else if (blocks_.format == WeightFormat::kBf16) {
+      take_steps(Bf16Reader(blocks_, plain_block()), 0);
+    } else {
+      for_each_deep_step(blocks_, units, stream, input, take_deep_step);
+    }
   }
 
-  LONGWAVE_DEVICE void share(int /*first_row*/, int units, SharedSums& shared) const {
-    store_sums(sums_, 0, units, /*pairs_rows=*/true, shared);
+  LONGWAVE_DEVICE void share(int first_row, int units, SharedSums& shared) const {
+    const auto store = [&](int first) {
+      store_sums(sums_, first, units, /*pairs_rows=*/true, shared);
+    };
+    first_row == 0 ? store(0) : store(kSharedRows / 2);
   }
 
  private:
-  using Sums = wgmma::Accumulator<kMostRows>;
-  using Words = wgmma::QuantisedReader::Words;
-  static constexpr int kGroups = kMostRows / MmaSyncGemm::kColumns;
-
-  struct InputBlock {
-    Chunk halves[kGroups][2];
-  };
-
-  /// `line` is this lane's, in the first group's first half.
-  static LONGWAVE_DEVICE InputBlock read(uint32_t line) {
-    constexpr int kGroupBytes = MmaSyncGemm::kColumns * kBlockCols * sizeof(Bf16);
-    InputBlock block;
-#pragma unroll
-    for (int i = 0; i < 2 * kGroups; ++i) {
-      block.halves[i / 2][i % 2] =
-          wgmma::load_matrices((line ^ i % 2 * 4 * sizeof(Chunk)) + i / 2 * kGroupBytes);
-    }
-    return block;
-  }
-
-  template <WeightFormat kFormat>
-  static LONGWAVE_DEVICE void add(Sums& sums, const Words& weights, const InputBlock& block) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float unscaled[kGroups][4] = {};
-#pragma unroll
-      for (int word = 0; word < 4; word += 2) {
-        Chunk levels;
-#pragma unroll
-        for (int i = 0; i < 4; ++i)
-          levels.at[i] = weights.level<kFormat>(i % 2, half, word + i / 2);
-#pragma unroll
-        for (int group = 0; group < kGroups; ++group) {
-          const Chunk& input = block.halves[group][half];
-          MmaSyncGemm::mma(unscaled[group], levels, input.at[word], input.at[word + 1]);
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < 4 * kGroups; ++i) {
-        const float scale = scale_of(kFormat, weights.scales[half].at[i / 2 % 2]);
-        sums.at[i] = __builtin_fmaf(unscaled[i / 4][i % 4], scale, sums.at[i]);
-      }
-    }
-  }
-
-  Sums sums_[kUnits] = {};
-  QuantisedBlock layout_;
+  StripSums<kWideRows> sums_[kUnits] = {};
+  BlockFormat blocks_;
 };
 
 }  // namespace longwave::wave

@@ -5,14 +5,16 @@
 
 #include "abi/heads.hpp"
 #include "abi/tile.hpp"
-#include "longwave/wave/arch/hopper.hpp"
-#include "longwave/wave/arch/hopper_barrier.hpp"
+#include "kernels/arch/query_lanes.hpp"
 #include "longwave/wave/arch/hopper_wgmma.hpp"
+#include "longwave/wave/arch/nvidia.hpp"
+#include "longwave/wave/arch/nvidia_barrier.hpp"
 
 namespace longwave::wave {
 
-/// A workgroup's engine for a tile of kQueries queries against blocks of kKeys keys. `Value` is
-/// Bf16 or F16. Every computing thread makes each call, and for each tile they come in this order:
+/// A workgroup's engine for a tile of kQueries queries against blocks of kBlockKeys keys. `Value`
+/// is Bf16 or F16. Every computing thread makes each call, and for each tile they come in this
+/// order:
 ///
 ///   begin_tile;  start_scores, finish_scores<false>;
 ///   then for each further block:  start_scores, start_values, finish_scores<true>, finish_values;
@@ -20,46 +22,18 @@ namespace longwave::wave {
 ///
 /// Blocks go from the last to the first. What lies between a start and its finish overlaps it.
 /// With one of its two halves, a workgroup suits problems too small to fill the device.
-template <class Value, int kHeadDim, int kHalves = 2>
-class WgmmaAttention : Hopper {
+/// Its blocks of keys leave registers for the output.
+template <class Value, int kHeadDim, int kHalves = 2, int kBlockKeys = (kHeadDim <= 128 ? 128 : 64)>
+class WgmmaAttention : public QueryLanes<Value, kBlockKeys, kHeadDim> {
+  using Lanes = QueryLanes<Value, kBlockKeys, kHeadDim>;
+  using Lanes::kWaveSize, Lanes::lane, Lanes::thread, Lanes::wave;
+
  public:
+  using typename Lanes::Output, typename Lanes::Scores, typename Lanes::Weights;
   static constexpr int kQueries = kHalves * wgmma::kRows;
-  /// What leaves registers for the output.
-  static constexpr int kKeys = kHeadDim <= 128 ? 128 : 64;
   static constexpr int kThreads = kHalves * wgmma::kThreads;
   static constexpr int kLaunchThreads = kThreads + wgmma::kThreads;
-
-  /// Each value of a thread belongs to one of its kOwnQueries: value i to own_query(i).
-  static constexpr int kOwnQueries = 2;
-  using Scores = wgmma::Accumulator<kKeys>;
-  using Output = wgmma::Accumulator<kHeadDim>;
-  struct Weights {
-    Chunk steps[kKeys / wgmma::kDepth];
-  };
-
-  static constexpr LONGWAVE_DEVICE int own_query(int i) { return i / 2 % 2; }
-  static LONGWAVE_DEVICE int query_in_tile(int own) {
-    return thread() / wgmma::kThreads * wgmma::kRows + Scores::row(2 * own);
-  }
-  static LONGWAVE_DEVICE int key_in_block(int i) { return Scores::column(i); }
-  /// Of an Output's value. Values 2j and 2j + 1 are adjacent features.
-  static LONGWAVE_DEVICE int feature(int i) { return Output::column(i); }
-
-  /// Combines `x` among the lanes that share a query.
-  template <class Op>
-  static LONGWAVE_DEVICE float across_query(float x, Op op) {
-    x = op(x, shuffle_xor(x, 1));
-    return op(x, shuffle_xor(x, 2));
-  }
-
-  static LONGWAVE_DEVICE Weights to_weights(const Scores& scores) {
-    Weights weights;
-#pragma unroll
-    for (int i = 0; i < kKeys / 2; i += 2) {
-      weights.steps[i / 8].at[i % 8 / 2] = pack(Value{}, scores.at[i], scores.at[i + 1]);
-    }
-    return weights;
-  }
+  static constexpr bool kTakesTensorMaps = true;
 
  private:
   static constexpr int kBlocks = kHeadDim / kBlockCols;
@@ -69,7 +43,7 @@ class WgmmaAttention : Hopper {
   struct alignas(16) TileOf {
     Value blocks[kBlocks][kTokens][kBlockCols];
   };
-  using Tile = TileOf<kKeys>;
+  using Tile = TileOf<kBlockKeys>;
 
  public:
   /// Must start on a multiple of 1,024 bytes.
@@ -107,16 +81,17 @@ class WgmmaAttention : Hopper {
   /// The same for keys and values that no copy can fetch. `rows_of(tile)(part, token, take)` calls
   /// `take(chunk, values)` for each Chunk of one key (part 0) or value.
   template <class RowsOf, class ForEachTile, class Body>
-  static LONGWAVE_DEVICE void run_on_rows(Shared& shared, const HeadTensor& queries, RowsOf rows_of,
+  static LONGWAVE_DEVICE void run_on_rows(Shared& shared, const HeadTensor& queries,
+                                          int /*kv_heads*/, RowsOf rows_of,
                                           ForEachTile for_each_tile, Body body) {
-    static_assert(kKeys <= wgmma::kThreads, "a producing thread has at most one row");
+    static_assert(kBlockKeys <= wgmma::kThreads, "a producing thread has at most one row");
     run_roles<wgmma::kWaves, 88>(shared, for_each_tile, body, [&](WgmmaAttention& core) {
       const int row = thread() - kThreads;
       const auto owns = [](int /*slot*/) { return true; };
       for_each_tile([&](const auto& tile) {
         const auto rows = rows_of(tile);
         core.produce(queries, tile, owns, [&](Tile& target, Mbarrier& landed, int part, int first) {
-          if (row < kKeys && first + row < tile.keys.count) {
+          if (row < kBlockKeys && first + row < tile.keys.count) {
             rows(part, first + row, [&](int chunk, const Chunk& values) {
               *reinterpret_cast<Chunk*>(target.blocks[chunk >> 3][row] + swizzled(row, chunk & 7)) =
                   values;
@@ -147,8 +122,8 @@ class WgmmaAttention : Hopper {
       const auto at = [&](int tokens) {
         return col / kBlockCols * tokens * kBlockCols + col % kBlockCols;
       };
-      wgmma::multiply(Value{}, scores, queries.advanced(at(kQueries)), keys.advanced(at(kKeys)),
-                      col > 0);
+      wgmma::multiply(Value{}, scores, queries.advanced(at(kQueries)),
+                      keys.advanced(at(kBlockKeys)), col > 0);
     }
     wgmma::commit();
   }
@@ -158,12 +133,12 @@ class WgmmaAttention : Hopper {
   LONGWAVE_DEVICE void start_values(Output& output, const Weights& weights, int count) {
     values_slot_ = acquire();
     Tile& tile = shared_.ring[values_slot_];
-    if (count < kKeys) clear_from(tile, count);
+    if (count < kBlockKeys) clear_from(tile, count);
     const wgmma::Descriptor values(&tile, sizeof(tile.blocks[0]));
     wgmma::pin(output);
     wgmma::fence();
 #pragma unroll
-    for (int step = 0; step < kKeys / wgmma::kDepth; ++step) {
+    for (int step = 0; step < kBlockKeys / wgmma::kDepth; ++step) {
       wgmma::multiply(Value{}, output, weights.steps[step],
                       values.advanced(step * wgmma::kDepth * kBlockCols), true);
     }
@@ -217,7 +192,7 @@ class WgmmaAttention : Hopper {
   LONGWAVE_DEVICE void clear_from(Tile& tile, int first_row) const {
     constexpr int kRowChunks = kBlockCols / kChunkValues;
 #pragma unroll 1
-    for (int i = first_row * kRowChunks + thread() % wgmma::kThreads; i < kKeys * kRowChunks;
+    for (int i = first_row * kRowChunks + thread() % wgmma::kThreads; i < kBlockKeys * kRowChunks;
          i += wgmma::kThreads) {
 #pragma unroll
       for (auto& block : tile.blocks) reinterpret_cast<Chunk*>(block)[i] = {};
@@ -262,14 +237,14 @@ class WgmmaAttention : Hopper {
   template <class AnyTile, class Owns, class Fill>
   LONGWAVE_DEVICE void produce(const HeadTensor& queries, const AnyTile& tile, Owns owns,
                                Fill fill) {
-    const int blocks = (tile.keys.count - 1) / kKeys + 1;
+    const int blocks = (tile.keys.count - 1) / kBlockKeys + 1;
 #pragma unroll 1
     for (int i = 0; i < 2 * blocks; ++i) {
       const int part = i == 2 * blocks - 1 || (i > 0 && i % 2 == 0) ? 1 : 0;
       const int done = part == 0 ? (i + 1) / 2 : (i - 1) / 2;
       if (const int slot = next_.slot; owns(slot)) {
         shared_.released[slot].wait(next_.parity ^ 1);
-        fill(shared_.ring[slot], shared_.landed[slot], part, (blocks - 1 - done) * kKeys);
+        fill(shared_.ring[slot], shared_.landed[slot], part, (blocks - 1 - done) * kBlockKeys);
       }
       next_.advance();
       if (i > 0 || thread() != kQueriesThread) continue;
@@ -288,13 +263,15 @@ class WgmmaAttention : Hopper {
     for (int run = 0; run < runs; ++run) {
       const int row = run * source.run_tokens;
       const bool paged = range.pages != nullptr;
-      const int outer = paged ? global(range.pages)[(first + row) / source.tokens] : range.outer;
+      const int outer =
+          paged ? Nvidia::global(range.pages)[(first + row) / source.tokens] : range.outer;
       const int token = paged ? (first + row) % source.tokens : range.first + first + row;
 #pragma unroll
       for (int block = 0; block < kBlocks; ++block) {
         asm volatile(
             "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-            " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(tile.blocks[block][row])),
+            " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(
+                Nvidia::shared_address(tile.blocks[block][row])),
             "l"(source.tensor_map), "r"(block * kBlockCols), "r"(token), "r"(range.head),
             "r"(outer), "r"(landed.address())
             : "memory");

@@ -8,7 +8,7 @@ namespace longwave::wave {
 
 /// Holds the sums of kUnits weight tiles, each [kWideRows, kWideRows]. Every computing thread must
 /// make each call.
-class WgmmaGemm : public WideHalves {
+class WgmmaGemm : public WideHalves<3> {
  public:
   /// Packing changes no bit of a sum.
   LONGWAVE_DEVICE explicit WgmmaGemm(const BlockFormat& blocks) : blocks_(blocks) { pin(); }
@@ -76,7 +76,7 @@ class WgmmaGemm : public WideHalves {
   template <int kRows, class Stream, class Input>
   LONGWAVE_DEVICE void multiply_packed(int units, int rows, Stream& stream, const Input& input) {
     constexpr int kBytes = sizeof(PackedBlock);
-    const wgmma::PackedReader reader(blocks_, first_block(1) * kBytes);
+    const PackedReader reader(blocks_, first_block(1) * kBytes);
 #pragma unroll 1
     for (int step = 0; step < input.steps(); ++step) {
       const wgmma::Descriptor tile = operand_of(input.acquire(step), rows);

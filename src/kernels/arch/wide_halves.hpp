@@ -3,14 +3,15 @@
 #pragma once
 
 #include "abi/block_format.hpp"
-#include "kernels/arch/tma_stream.hpp"
-#include "kernels/arch/wgmma_operand.hpp"
+#include "kernels/arch/block_operand.hpp"
+#include "kernels/arch/producer_workgroup.hpp"
 
 namespace longwave::wave {
 
-class WideHalves : protected Hopper {
+template <int kHeldUnits>
+class WideHalves : protected Nvidia {
  public:
-  static constexpr int kUnits = 3;
+  static constexpr int kUnits = kHeldUnits;
   /// A sum comes in this many terms, for the caller to add.
   static constexpr int kTerms = 2;
   static constexpr int kSharedRows = kWideRows / 2;
@@ -18,7 +19,7 @@ class WideHalves : protected Hopper {
   using SharedSums = float[kUnits][kTerms][kSharedRows][kWideRows + kBankPadding];
 
  protected:
-  static_assert(TmaWorkgroup::kTileValues == kTerms * kWideRows * kBlockCols);
+  static_assert(ProducerWorkgroup::kTileValues == kTerms * kWideRows * kBlockCols);
 
   static LONGWAVE_DEVICE int strip() { return wave() % wgmma::kWaves; }
 
@@ -27,12 +28,17 @@ class WideHalves : protected Hopper {
     return tile + half_ * input_rows(rows) * kBlockCols;
   }
 
+  /// This wave's, in bytes, in a plain tile of weights.
+  [[nodiscard]] LONGWAVE_DEVICE int plain_block() const {
+    return (half_ * kWideRows + strip() * kBlockRows) * kBlockCols * sizeof(Bf16);
+  }
+
   /// This wave's first block in a tile of blocks.
   [[nodiscard]] LONGWAVE_DEVICE int first_block(int depth) const {
     return strip() * depth * kTerms + half_;
   }
 
-  /// How far a step's block is from that. Past the matrix, TMA fills the input with zeros, so the
+  /// How far a step's block is from that. Past the matrix, the input is filled with zeros, so the
   /// other half's weights will do.
   template <class Input>
   [[nodiscard]] LONGWAVE_DEVICE int block_in_tile(const Input& input, int step, int depth) const {
@@ -46,7 +52,7 @@ class WideHalves : protected Hopper {
                                           const Input& input, TakeStep take_step) const {
     const int depth = tile_depth(blocks.format);
     const int bytes = blocks.bytes();
-    const wgmma::QuantisedReader reader(blocks, first_block(depth) * bytes);
+    const QuantisedReader reader(blocks, first_block(depth) * bytes);
 #pragma unroll 1
     for (int step = 0; step < input.steps();) {
       const HeldTiles<kUnits> held = stream.template acquire_several<kUnits>(units);

@@ -12,6 +12,23 @@
 
 namespace longwave::kernels {
 
+/// Scores a round in a kernel that may have halved heads. `prepare(of_other_half, end)` stores the
+/// inputs of an AttentionItem::term(), and `score(adds)` takes its keys. Scratch has room for one
+/// half's inputs, so a halved head prepares them again in each round.
+template <class Prepare, class Score>
+LONGWAVE_DEVICE void score_round(const DeviceAttention& op, bool first, int round_end, int item_end,
+                                 Prepare prepare, Score score) {
+#pragma unroll 1
+  for (int own = op.halved ? 0 : 1; own < 2; ++own) {
+    if (op.halved) Workgroup::barrier();
+    if (op.halved || first) {
+      prepare(own == 0, op.halved ? round_end : item_end);
+      Workgroup::barrier();
+    }
+    score(op.halved && own == 1);
+  }
+}
+
 /// One item's GEMMs. Within a round the waves split the positions to score them, the
 /// heads to weigh them and the features to sum them, so they have nothing to merge at the end.
 /// A query has the same bits in any of kGroups, which share each read of the keys and values.
@@ -32,13 +49,20 @@ class Attention {
     }
   }
 
-  /// Of positions [first, last), once the queries are stored.
-  template <class Stream>
-  LONGWAVE_DEVICE void run(Stream& stream, int first, int last, const DeviceAttention& op) {
+  /// Of positions [first, last). Unless it `kMayHalve`, the inputs must be stored already.
+  template <bool kMayHalve, class Stream, class Prepare>
+  LONGWAVE_DEVICE void run(Stream& stream, int first, int last, const DeviceAttention& op,
+                           Prepare prepare) {
     for (int begin = first; begin < last; begin += kRoundPositions) {
       const int end = wave::min(begin + kRoundPositions, last);
-      Workgroup::barrier();
-      score(stream, begin, end);
+      if constexpr (kMayHalve) {
+        if (begin != first && !op.halved) Workgroup::barrier();
+        score_round(op, begin == first, end, last, prepare,
+                    [&](bool adds) { score(stream, begin, end, adds); });
+      } else {
+        Workgroup::barrier();
+        score(stream, begin, end, false);
+      }
       Workgroup::barrier();
 #pragma unroll
       for (int g = 0; g < kGroups; ++g) weigh(g, begin, end, op);
@@ -83,7 +107,7 @@ class Attention {
 
   /// Scores positions [begin, end) into scratch.scores.
   template <class Stream>
-  LONGWAVE_DEVICE void score(Stream& stream, int begin, int end) {
+  LONGWAVE_DEVICE void score(Stream& stream, int begin, int end, bool adds) {
     QueryOperands<kHeadDim> queries[kGroups];
 #pragma unroll
     for (int g = 0; g < kGroups; ++g)
@@ -100,13 +124,13 @@ class Attention {
             return chunk_at(tile, first, 0, strip + row, i * kBlockCols / kChunkValues + chunk);
           });
 #pragma unroll
-          for (int g = 0; g < kGroups; ++g)
-            BlockGemm::multiply(scores[g], keys, queries[g].blocks[i]);
+          for (int g = 0; g < kGroups; ++g) BlockGemm::multiply(scores[g], keys, queries[g][i]);
         }
 #pragma unroll
         for (int g = 0; g < kGroups; ++g) {
           BlockGemm::for_each(scores[g], [&](int row, int head, float value) {
-            scratch_.scores[g * kTeams + head][strip - begin + row] = value;
+            float& score = scratch_.scores[g * kTeams + head][strip - begin + row];
+            score = adds ? score + value : value;
           });
         }
       }
@@ -219,6 +243,8 @@ class Attention {
 template <bool kFull, int kHeadDim, class Tasks, class Stream>
 LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
                             AttentionScratch<kHeadDim>& scratch) {
+  constexpr bool kIsExtended = kExtended<kFull, kHeadDim>;
+  InputWaits<kIsExtended, Tasks> waits(tasks);
   const Task& task = tasks.task();
   using Op = DeviceAttention;
   // A full kernel has no registers to spare.
@@ -230,26 +256,32 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
   for (int index = task.first; index < items; index += task.count) {
     const AttentionItem item = attention_item<true>(launch, task.op, index);
     if (index != task.first) Workgroup::barrier();
-    const HeadCache<kHeadDim> cache(op, task.instance, item);
-    const int page = cache.page_of(item.position);
-    const bool last_of_row =
-        item.end > item.position && item.first_head == item.kv_head * op.group_heads;
-    prepare_inputs<kHeadDim>(launch, tasks, item, [&](const InputRole& role) {
-      const bool appends =
-          last_of_row && !role.query && role.position >= item.position - item.joined_rows;
-      return [&, role, appends](const HeadSlice<kHeadDim>& slice) {
-        if (!role.active) return;
-        slice.write(role.query ? scratch.queries[role.index] : scratch.fresh[role.part][role.index],
-                    role.query ? 0 : role.position);
-        if (appends)
-          slice.write(Arch::global(cache.at(page, role.part, role.position)), role.position);
-      };
-    });
+    const auto prepare = [&](bool of_other_half, int end) {
+      const AttentionItem term = item.term(op, of_other_half, end);
+      const HeadCache<kHeadDim> cache(op, task.instance, item);
+      const int page = cache.page_of(item.position);
+      const bool last_of_row = end > item.position &&
+                               term.first_head == item.kv_head * op.group_heads &&
+                               !(kIsExtended && op.borrows);
+      prepare_inputs<kHeadDim>(launch, waits, term, [&](const InputRole& role) {
+        const bool appends =
+            last_of_row && !role.query && role.position >= item.position - item.joined_rows;
+        return [&, role, appends](const HeadSlice<kHeadDim>& slice) {
+          if (!role.active) return;
+          slice.write(
+              role.query ? scratch.queries[role.index] : scratch.fresh[role.part][role.index],
+              role.query ? 0 : role.position);
+          if (appends)
+            slice.write(Arch::global(cache.at(page, role.part, role.position)), role.position);
+        };
+      });
+    };
+    if constexpr (!kIsExtended) prepare(false, item.end);
     Attention<kHeadDim, AttentionScratch<kHeadDim>> attention(per_lane(item), scratch);
     if constexpr (kFull) attention.add_sinks(op, task.instance);
-    attention.run(stream, item.begin, item.end, op);
+    attention.template run<kIsExtended>(stream, item.begin, item.end, op, prepare);
     attention.write(launch, op);
-    if constexpr (kRecurs<kFull, kHeadDim>) gate_results(launch, op, item);
+    if constexpr (kIsExtended) gate_results(launch, op, item);
   }
 }
 

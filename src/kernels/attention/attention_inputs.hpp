@@ -21,10 +21,11 @@ class HeadSlice {
 
   /// RoPE's, for this lane's features at one position.
   struct Angles {
-    LONGWAVE_DEVICE Angles(const DeviceAttention& op, int position) {
+    LONGWAVE_DEVICE Angles(const DeviceAttention& op, int position, int head) {
+      const uint64_t* steps = op.rope_turns + half_of(op, head) * (kHeadDim / 2);
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
-        const uint64_t step = Arch::global(op.rope_turns)[feature(0) + i];
+        const uint64_t step = Arch::global(steps)[feature(0) + i];
         const uint64_t phase = step * position;
         const float turns = static_cast<float>(static_cast<int32_t>(phase >> 32)) * 0x1p-32F;
         magnitudes[i] = step != 0 ? op.rope_magnitude : 1;
@@ -44,8 +45,9 @@ class HeadSlice {
   LONGWAVE_DEVICE HeadSlice(const DeviceAttention& op, int instance, int head, int position,
                             AnglesOf angles_of) {
     const bool rotates = head < op.heads + op.kv_heads;
-    const float* norm = rotates ? op.head_norm(instance, head >= op.heads, kHeadDim) : nullptr;
-    normalises_ = norm != nullptr;
+    const int whole_dim = halved<kHeadDim>(op) ? 2 * kHeadDim : kHeadDim;
+    const float* norm = rotates ? op.head_norm(instance, head >= op.heads, whole_dim) : nullptr;
+    normalises_ = norm != nullptr || (kHeadDim == kExtendedHeadDim && op.normalises_values);
     float gain = 1;
     if (__builtin_expect(op.growth.rate != 0, false) && head < op.heads) {
       gain = __builtin_fmaf(op.growth.rate / kLog2E,
@@ -53,7 +55,9 @@ class HeadSlice {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      norm_[half] = normalises_ ? load<kWidth>(norm + feature(half)) : Four{{1, 1, 1, 1}};
+      norm_[half] = norm != nullptr
+                        ? load<kWidth>(norm + half_of(op, head) * kHeadDim + feature(half))
+                        : Four{{1, 1, 1, 1}};
     }
     const Angles angles = angles_of();
 #pragma unroll
@@ -68,12 +72,20 @@ class HeadSlice {
     return Arch::thread() % kLanes * kWidth + half * (kHeadDim / 2);
   }
 
-  /// Takes the values at feature(0) and feature(1). Every lane of the wave must call.
-  LONGWAVE_DEVICE void transform(const Four& low, const Four& high, const DeviceAttention& op) {
+  /// Takes `head` from a row of the projection. Every lane of the wave must call.
+  template <class Projected>
+  LONGWAVE_DEVICE void transform(const Projected& row, int head, const DeviceAttention& op) {
+    const auto read = [&](int of, int half) {
+      return row.template at<kWidth>(of * kHeadDim + feature(half));
+    };
+    const Four low = read(head, 0);
+    const Four high = read(head, 1);
     float squares = 0;
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i)
-      squares += __builtin_fmaf(low.at[i], low.at[i], high.at[i] * high.at[i]);
+    if (halved<kHeadDim>(op)) {
+      const int other = op.other_half(head);
+      squares = squares_of(read(other, 0), read(other, 1));
+    }
+    squares += squares_of(low, high);
     squares = wave::reduce<Lanes, kLanes>(squares, wave::Sum{});
     const float scale =
         normalises_ ? inverse_rms_of(squares, op.inverse_query_size, op.norm_epsilon) : 1;
@@ -116,6 +128,18 @@ class HeadSlice {
   }
 
  private:
+  static LONGWAVE_DEVICE int half_of(const DeviceAttention& op, int head) {
+    return halved<kHeadDim>(op) ? op.half_of(head) : 0;
+  }
+
+  static LONGWAVE_DEVICE float squares_of(const Four& low, const Four& high) {
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i)
+      squares += __builtin_fmaf(low.at[i], low.at[i], high.at[i] * high.at[i]);
+    return squares;
+  }
+
   bool normalises_;
   Four norm_[2];
   float cos_[kWidth];
@@ -132,14 +156,34 @@ LONGWAVE_DEVICE void prepare_head(const Launch& launch, Tasks& tasks, int row, i
   const DeviceAttention& op =
       held(launch.model.attentions[tasks.task().op], &DeviceAttention::inverse_query_size,
            &DeviceAttention::norm_epsilon);
-  const float* source = launch.buffers.projected + row * op.projected_stride + head * kHeadDim;
+  if (kHeadDim == kExtendedHeadDim) row += op.first_projected_row;
+  const StoredRow source{launch.buffers.projected + row * op.projected_stride};
   Slice slice(op, tasks.task().instance, head, position,
-              [&] { return typename Slice::Angles(op, position); });
+              [&] { return typename Slice::Angles(op, position, head); });
   tasks.wait();
   if (idle) return;
-  slice.transform(load<4>(source + Slice::feature(0)), load<4>(source + Slice::feature(1)), op);
+  slice.transform(source, head, op);
   place(slice);
 }
+
+/// A task whose wait is over, as the compiler can see.
+template <class Tasks>
+class Awaited {
+ public:
+  LONGWAVE_DEVICE explicit Awaited(Tasks& tasks) : tasks_(tasks) { tasks.wait(); }
+
+  [[nodiscard]] LONGWAVE_DEVICE decltype(auto) task() const { return tasks_.task(); }
+  LONGWAVE_DEVICE void wait() const {}
+
+ private:
+  Tasks& tasks_;
+};
+
+/// What to give prepare_inputs(). An extended kernel calls that while it holds sums, and with few
+/// registers has no room for what is fetched ahead of the wait.
+template <bool kIsExtended, class Tasks>
+using InputWaits =
+    std::conditional_t<kIsExtended && Workgroup::kFewRegisters, Awaited<Tasks>, Tasks&>;
 
 /// What one group of lanes is preparing.
 struct InputRole {

@@ -8,6 +8,11 @@
 
 namespace longwave::kernels {
 
+template <int kHeadDim>
+LONGWAVE_DEVICE bool halved(const DeviceAttention& op) {
+  return kHeadDim == kExtendedHeadDim && op.halved;
+}
+
 /// One split of one row's context, for one KV head and up to kTeams of its query heads. Where
 /// those leave teams idle, it may serve the rows just before its own too: they read the same keys.
 struct AttentionItem {
@@ -42,6 +47,17 @@ struct AttentionItem {
     part.row -= index * group_rows;
     part.position -= index * group_rows;
     part.joined_rows = wave::min(group_rows - 1, joined_rows - index * group_rows);
+    return part;
+  }
+
+  /// Of a halved head, the part that gives one term of the scores of positions up to `round_end`.
+  [[nodiscard]] LONGWAVE_DEVICE AttentionItem term(const DeviceAttention& op, bool of_other_half,
+                                                   int round_end) const {
+    AttentionItem part = *this;
+    part.end = round_end;
+    if (!of_other_half) return part;
+    part.kv_head ^= 1;
+    part.first_head += (part.kv_head - kv_head) * op.group_heads;
     return part;
   }
 
@@ -114,8 +130,8 @@ class HeadCache {
   LONGWAVE_DEVICE HeadCache(const KvPool& kv, int kv_heads, int instance, int slot, int kv_head)
       : table_(kv.page_tables + slot * kv.table_stride),
         page_values_(kv_heads * 2 * kPartValues),
-        base_(kv.values + int64_t{instance} * kv.pages * page_values_ + kv_head * 2 * kPartValues) {
-  }
+        base_(kv.values + int64_t{instance} * kv.instance_pages * page_values_ +
+              kv_head * 2 * kPartValues) {}
 
   LONGWAVE_DEVICE HeadCache(const DeviceAttention& op, int instance, const AttentionItem& item)
       : HeadCache(op.kv, op.kv_heads, instance, item.slot, item.kv_head) {}
@@ -124,7 +140,7 @@ class HeadCache {
     return Arch::load_constant(table_ + position / kPageTokens);
   }
 
-  /// A position's key (part 0) or value (part 1).
+  /// A position's key (part 0) or value (part 1). The parts of the KV heads beside it follow on.
   [[nodiscard]] LONGWAVE_DEVICE Bf16* at(int page, int part, int position) const {
     return base_ + int64_t{page} * page_values_ + part * kPartValues +
            position % kPageTokens * kHeadDim;
@@ -138,8 +154,9 @@ class HeadCache {
   Bf16* base_ = nullptr;
 };
 
-/// Names an attention task's tiles: item by item, round by round, keys and then values. They hold
-/// only what earlier steps appended, so they can be fetched ahead like weights.
+/// Names an attention task's tiles: item by item, round by round, keys and then values. A halved
+/// head starts with the other half's keys. They hold only what earlier steps appended, so they can
+/// be fetched ahead like weights.
 template <int kHeadDim>
 class AttentionTiles {
  public:
@@ -169,7 +186,7 @@ class AttentionTiles {
     position_ += 2 * kHalf;
     if (position_ >= wave::min(round_ + kRoundPositions, end_)) {
       if (part_ == 1) round_ += kRoundPositions;
-      part_ ^= 1;
+      part_ = kHeadDim != kExtendedHeadDim ? part_ ^ 1 : part_ == 1 ? first_part_ : int{part_ == 0};
       position_ = round_;
     }
     look_up_pages();
@@ -188,7 +205,8 @@ class AttentionTiles {
     cached_ = item.cached;
     position_ = round_ = item.begin;
     end_ = item.end;
-    part_ = 0;
+    part_ = first_part_ =
+        halved<kHeadDim>(attention_op(launch, op_)) ? 2 - item.kv_head % 2 * 4 : 0;
     look_up_pages();
   }
 
@@ -206,6 +224,7 @@ class AttentionTiles {
   int cached_ = 0;
   int round_ = 0;
   int end_ = 0;
+  int first_part_ = 0;
   int part_ = 0;
   int position_ = 0;
   int pages_[2] = {};

@@ -18,19 +18,29 @@ LONGWAVE_DEVICE int partial_index(const DeviceAttention& op, const AttentionItem
   return head_index(op, item, head) * op.max_splits + item.split;
 }
 
+/// In registers, if there is room.
 template <int kHeadDim>
-struct QueryOperands {
+class QueryOperands {
+ public:
   /// Of the first `count` queries, up to kTeams.
   LONGWAVE_DEVICE void load(const Bf16 (*queries)[kHeadDim], int count) {
     const int head = BlockGemm::operand_column();
-    if (head >= count) return;
+    query_ = queries[head < count ? head : 0];
+    if (!kHolds || head >= count) return;
 #pragma unroll
-    for (int i = 0; i < kHeadDim / kBlockCols; ++i) {
-      blocks[i] = BlockGemm::load_operand(queries[head] + i * kBlockCols);
-    }
+    for (int i = 0; i < kHeadDim / kBlockCols; ++i)
+      blocks_[i] = BlockGemm::load_operand(queries[head] + i * kBlockCols);
   }
 
-  BlockGemm::Operand blocks[kHeadDim / kBlockCols] = {};
+  LONGWAVE_DEVICE BlockGemm::Operand operator[](int block) const {
+    return kHolds ? blocks_[block] : BlockGemm::load_operand(query_ + block * kBlockCols);
+  }
+
+ private:
+  static constexpr bool kHolds = kHeadDim <= 128 || !Workgroup::kFewRegisters;
+
+  const Bf16* query_ = nullptr;
+  BlockGemm::Operand blocks_[kHeadDim / kBlockCols] = {};
 };
 
 /// One head's online softmax, in a group of kLanes lanes that takes kScores at a time. Every lane

@@ -1,5 +1,5 @@
 #include "kernels/attention/flash_attention.hpp"
-#include "kernels/attention/flash_cuda.hpp"
+#include "kernels/cuda_kernels.hpp"
 #include "kernels/prefill/quantised_prefill.hpp"
 
 namespace longwave::kernels {
@@ -22,41 +22,46 @@ __global__ void __launch_bounds__(Core::kLaunchThreads, 1)
 
 template <class Core, class Launch>
 CudaFlashKernel describe(void (*entry)(Launch)) {
-  return {.entry = reinterpret_cast<const void*>(entry),
-          .threads = Core::kLaunchThreads,
-          .shared_bytes = sizeof(typename Core::Shared),
-          .queries = Core::kQueries,
-          .keys = Core::kKeys};
+  static_assert(sizeof(typename Core::Shared) <= Workgroup::kSharedBytes);
+  return {cuda_kernel(entry, Core::kLaunchThreads, sizeof(typename Core::Shared)), Core::kQueries,
+          Core::kKeys, Core::kTakesTensorMaps};
 }
 
-template <class Value, int kHeadDim>
-CudaFlashKernel choose(bool small) {
-  using Small = wave::WgmmaAttention<Value, kHeadDim, 1>;
-  using Large = wave::WgmmaAttention<Value, kHeadDim, 2>;
-  return small ? describe<Small>(flash<Value, Small>) : describe<Large>(flash<Value, Large>);
+template <class Value, int kHeadDim, int kKeyParts = 1>
+CudaFlashKernel choose(bool short_tiles) {
+  using Short = Arch::AttentionCore<Value, kHeadDim, kKeyParts, true>;
+  using Tall = Arch::AttentionCore<Value, kHeadDim, kKeyParts, false>;
+  return short_tiles ? describe<Short>(flash<Value, Short>) : describe<Tall>(flash<Value, Tall>);
 }
 
-template <int kHeadDim>
+template <int kHeadDim, int kKeyParts = 1>
 CudaFlashKernel choose_quantised() {
-  // The largest heads leave two halves too few registers, beside producers that dequantise.
-  using Core = wave::WgmmaAttention<wave::Bf16, kHeadDim, (kHeadDim > 128 ? 1 : 2)>;
+  // The largest heads leave tall tiles too few registers, beside producers that dequantise.
+  using Core = Arch::AttentionCore<wave::Bf16, kHeadDim, kKeyParts, (kHeadDim > 128)>;
   return describe<Core>(quantised_flash<kHeadDim, Core>);
 }
 
 }  // namespace
 
-CudaFlashKernel cuda_flash_kernel(int head_dim, bool f16, bool small) {
-  if (f16) return head_dim == 64 ? choose<wave::F16, 64>(small) : choose<wave::F16, 128>(small);
+template <>
+CudaFlashKernel cuda_flash_kernel<kCudaArch>(const FlashLaunch& launch, bool short_tiles) {
+  const int head_dim = launch.query.head_dim;
+  if (launch.halved) return choose<wave::Bf16, kExtendedHeadDim, 2>(short_tiles);
+  if (launch.f16)
+    return head_dim == 64 ? choose<wave::F16, 64>(short_tiles)
+                          : choose<wave::F16, 128>(short_tiles);
 #define LONGWAVE_CASE(size) \
-  if (head_dim == (size)) return choose<wave::Bf16, size>(small);
+  if (head_dim == (size)) return choose<wave::Bf16, size>(short_tiles);
   LONGWAVE_FOR_EACH_HEAD_DIM(LONGWAVE_CASE)
 #undef LONGWAVE_CASE
   return {};
 }
 
-CudaFlashKernel cuda_quantised_flash_kernel(int head_dim) {
+template <>
+CudaFlashKernel cuda_quantised_flash_kernel<kCudaArch>(const FlashLaunch& launch) {
+  if (launch.halved) return choose_quantised<kExtendedHeadDim, 2>();
 #define LONGWAVE_CASE(size) \
-  if (head_dim == (size)) return choose_quantised<size>();
+  if (launch.query.head_dim == (size)) return choose_quantised<size>();
   LONGWAVE_FOR_EACH_HEAD_DIM(LONGWAVE_CASE)
 #undef LONGWAVE_CASE
   return {};

@@ -11,7 +11,7 @@ namespace longwave::kernels {
 template <class Projected>
 LONGWAVE_DEVICE void gate_heads(const DeviceAttention& op, const Projected& projected,
                                 Bf16* attended, int first_head, int heads) {
-  constexpr int kHeadDim = kRecurringHeadDim;
+  constexpr int kHeadDim = kExtendedHeadDim;
   const int first_gate = (op.heads + 2 * op.kv_heads) * kHeadDim;
 #pragma unroll 2
   for (int i = first_head * kHeadDim + 4 * Arch::thread(); i < (first_head + heads) * kHeadDim;
@@ -34,7 +34,7 @@ LONGWAVE_DEVICE void gate_results(const Launch& launch, const DeviceAttention& o
   Workgroup::barrier();
   for (int own = row - joined_rows; own <= row; ++own) {
     gate_heads(op, StoredRow{launch.buffers.projected + own * op.projected_stride},
-               launch.buffers.attended + own * op.heads * kRecurringHeadDim, first_head, heads);
+               launch.buffers.attended + own * op.heads * kExtendedHeadDim, first_head, heads);
   }
 }
 

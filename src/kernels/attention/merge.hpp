@@ -66,7 +66,7 @@ LONGWAVE_DEVICE void merge(const Launch& launch, Tasks& tasks) {
             merge_splits(buffers.partial_weights + first,
                          buffers.partials + first * kHeadDim + i % kHeadDim, kHeadDim, splits));
     }
-    if constexpr (kRecurs<kFull, kHeadDim>) {
+    if constexpr (kExtended<kFull, kHeadDim>) {
       gate_results(launch, launch.model.attentions[task.op], group / op.kv_heads, 0,
                    group % op.kv_heads * op.group_heads, op.group_heads);
     }

@@ -22,15 +22,15 @@ class QuantisedAttention {
   LONGWAVE_DEVICE QuantisedAttention(const AttentionItem& item, QuantisedScratch<kHeadDim>& scratch)
       : item_(item), scratch_(scratch.rounds), results_(scratch.results) {}
 
-  /// The first wave of a row's first split takes them.
+  /// The first softmax of a row's first split takes them.
   LONGWAVE_DEVICE void add_sinks(const DeviceAttention& op) {
-    if (op.sinks != nullptr && item_.split == 0 && Arch::wave() == 0 && own_head() < item_.heads)
+    if (op.sinks != nullptr && item_.split == 0 && own_softmax() == 0 && own_head() < item_.heads)
       softmax_.start_from(scratch_.sinks[own_head()]);
   }
 
   /// Scores this wave's share of positions [begin, end).
   template <kv::Type kType, class Stream>
-  LONGWAVE_DEVICE void score(Stream& stream, int begin, int end) {
+  LONGWAVE_DEVICE void score(Stream& stream, int begin, int end, bool adds) {
     QueryOperands<kHeadDim> queries;
     queries.load(scratch_.queries, item_.queries());
     const auto multiply = [&](int /*place*/, auto row_at) {
@@ -40,7 +40,7 @@ class QuantisedAttention {
         const auto key_at = [&](int row, int chunk) {
           return row_at(row).unscaled(i * kBlockCols / kChunkValues + chunk);
         };
-        BlockGemm::multiply(sums, BlockGemm::read(key_at), queries.blocks[i]);
+        BlockGemm::multiply(sums, BlockGemm::read(key_at), queries[i]);
       }
       Four scores{};
       int next = 0;
@@ -52,10 +52,12 @@ class QuantisedAttention {
     const auto keep = [&](int place, const Four& scores) {
       int next = 0;
       BlockGemm::for_each({}, [&](int row, int head, float /*sum*/) {
-        scratch_.scores[Arch::wave()][head][place + row] = scores.at[next++];
+        float& score = scratch_.scores[own_softmax()][head][place + row];
+        score = adds ? score + scores.at[next] : scores.at[next];
+        ++next;
       });
     };
-    for_each_strip<kType>(stream, kv::kKeys, begin, end, multiply, keep);
+    for_each_strip<kType, 1>(stream, kv::kKeys, begin, end, multiply, keep);
   }
 
   /// Of the round [begin, end).
@@ -63,34 +65,44 @@ class QuantisedAttention {
     const int count = own_share_of(end - begin);
     if (count == 0) return;
     const int unseen = own_share_of(item_.unseen(begin, op.window, 0));
-    float* rescales = scratch_.rescales[Arch::wave()];
-    Arch::sync_lanes();
+    float* rescales = scratch_.rescales[own_softmax()];
+    meet();
     rescales[own_head()] =
-        softmax_.weigh(scratch_.scores[Arch::wave()][own_head()], unseen, count, op);
-    Arch::sync_lanes();
+        softmax_.weigh(scratch_.scores[own_softmax()][own_head()], unseen, count, op);
+    meet();
     sums_.for_each([&](int /*feature*/, int head, float& sum) { sum *= rescales[head]; });
   }
 
-  /// Adds the weighted values of the same share.
+  /// Adds the weighted values of this wave's share.
   template <kv::Type kType, class Stream>
   LONGWAVE_DEVICE void gather(Stream& stream, int begin, int end) {
     const auto* weights =
-        reinterpret_cast<const Bf16*>(scratch_.scores[Arch::wave()][BlockGemm::operand_column()]);
+        reinterpret_cast<const Bf16*>(scratch_.scores[own_softmax()][BlockGemm::operand_column()]);
     const auto add = [&](int place, auto row_at) {
-      sums_.add(row_at, weights + place);
+      sums_.add(row_at, first_feature() / kChunkValues, weights + place);
       return Four{};
     };
-    for_each_strip<kType>(stream, kv::kValues, begin, end, add, [](int, const Four&) {});
-    Arch::sync_lanes();
+    for_each_strip<kType, kFeatureParts>(stream, kv::kValues, begin, end, add,
+                                         [](int, const Four&) {});
+    meet();
   }
 
-  /// Joins the waves' results, in the order of the waves.
+  /// Joins the shares' results, in their order.
   LONGWAVE_DEVICE void write(const Launch& launch, const DeviceAttention& op, bool rotated) {
     Workgroup::barrier();
-    auto& own = results_[Arch::wave()];
-    sums_.for_each([&](int feature, int head, float& sum) { own[head].values[feature] = sum; });
-    own[own_head()].largest = softmax_.largest();
-    own[own_head()].sum = softmax_.sum();
+    auto& own = results_[Arch::wave() / kFeatureParts];
+    sums_.for_each([&](int feature, int head, float& sum) {
+      own[head].values[first_feature() + feature] = sum;
+    });
+    const auto keep_softmax = [&](auto& result, float sum) {
+      result[own_head()].largest = softmax_.largest();
+      result[own_head()].sum = sum;
+    };
+    if constexpr (kShared) {
+      for (auto& result : results_) keep_softmax(result, &result == results_ ? softmax_.sum() : 0);
+    } else {
+      keep_softmax(own, softmax_.sum());
+    }
     Workgroup::barrier();
 
     using Vector = LaneChunk<kHeadDim>;
@@ -99,14 +111,15 @@ class QuantisedAttention {
     const int first = Vector::chunk() * kv::kChunk;
     float largest = -kInfinity;
 #pragma unroll
-    for (const auto& of_wave : results_) largest = __builtin_fmaxf(largest, of_wave[head].largest);
+    for (const auto& of_share : results_)
+      largest = __builtin_fmaxf(largest, of_share[head].largest);
     float sum = 0;
     Vector result{};
 #pragma unroll
-    for (const auto& of_wave : results_) {
-      const float weight = Arch::exp2(of_wave[head].largest - largest);
-      const auto* values = reinterpret_cast<const Four*>(of_wave[head].values + first);
-      sum += weight * of_wave[head].sum;
+    for (const auto& of_share : results_) {
+      const float weight = Arch::exp2(of_share[head].largest - largest);
+      const auto* values = reinterpret_cast<const Four*>(of_share[head].values + first);
+      sum += weight * of_share[head].sum;
 #pragma unroll
       for (int i = 0; i < kv::kChunk; ++i) result.values[i] += weight * values[i / 4].at[i % 4];
     }
@@ -126,37 +139,47 @@ class QuantisedAttention {
 
  private:
   using Scratch = QuantisedScratch<kHeadDim>;
-  static constexpr int kHeadLanes = Arch::kWaveSize / kTeams;
-  /// From one of a wave's slabs to its next.
+  static constexpr int kFeatureParts = Scratch::kFeatureParts;
+  /// Whether the waves have one softmax.
+  static constexpr bool kShared = Scratch::kSoftmaxes == 1;
+  static constexpr int kHeadLanes = kShared ? kTeamLanes : Arch::kWaveSize / kTeams;
+  /// From one of a wave's slabs of keys to its next.
   static constexpr int kStride = Workgroup::kWaves * kv::kSlabPositions;
 
-  static LONGWAVE_DEVICE int own_head() { return Arch::lane() / kHeadLanes; }
+  static LONGWAVE_DEVICE int own_softmax() { return kShared ? 0 : Arch::wave(); }
+  static LONGWAVE_DEVICE int own_head() { return kShared ? team() : Arch::lane() / kHeadLanes; }
+  static LONGWAVE_DEVICE int first_feature() { return Arch::wave() % kFeatureParts * kBlockCols; }
+  /// Of the threads that have one softmax.
+  static LONGWAVE_DEVICE void meet() { kShared ? Workgroup::barrier() : Arch::sync_lanes(); }
 
-  /// How many of a round's first `positions` are this wave's.
+  /// How many of a round's first `positions` are its softmax's.
   static LONGWAVE_DEVICE int own_share_of(int positions) {
+    if (kShared) return positions;
     const int from_own = wave::max(0, positions - Arch::wave() * kv::kSlabPositions);
     return from_own / kStride * kv::kSlabPositions +
            wave::min(from_own % kStride, kv::kSlabPositions);
   }
 
-  /// Calls `keep(place_in_share, visit(place_in_share, row_at))` for this wave's slabs among the
-  /// stream's next tiles. Only `keep` may store, so that several visits can be interleaved.
-  template <kv::Type kType, class Stream, class Visit, class Keep>
+  /// Calls `keep(place, visit(place, row_at))` for this wave's slabs among the stream's next tiles,
+  /// with their places in its softmax. kTogether waves take each. Only `keep` may store, so that
+  /// several visits can be interleaved.
+  template <kv::Type kType, int kTogether, class Stream, class Visit, class Keep>
   LONGWAVE_DEVICE void for_each_strip(Stream& stream, int part, int begin, int end, Visit visit,
                                       Keep keep) const {
     constexpr int kInTile = tile_positions(kv::vector_bytes(kType, kHeadDim));
-    if constexpr (Stream::kHoldsSeveral && kInTile == kStride &&
-                  SlabRow<kType, kHeadDim>::kScaled) {
+    if constexpr (!kShared && Stream::kMostHeld >= kRoundPositions / kStride &&
+                  kInTile == kStride && SlabRow<kType, kHeadDim>::kScaled) {
       if (begin + kRoundPositions <= wave::min(end, item_.cached))
         return for_whole_round<kType>(stream, begin, visit, keep);
     }
-    int strip = begin + Arch::wave() * kv::kSlabPositions;
+    int strip = begin + Arch::wave() / kTogether * kv::kSlabPositions;
     int place = 0;
     for (int first = begin; first < end; first += kInTile) {
       const Bf16* tile = stream.acquire();
       const int tile_end = wave::min(first + kInTile, end);
 #pragma unroll 1
-      for (; strip < tile_end; strip += kStride, place += kv::kSlabPositions) {
+      for (; strip < tile_end; strip += kStride / kTogether, place += kv::kSlabPositions) {
+        if (kShared) place = strip - begin;
         const std::byte* slab = slab_in<kType>(tile, strip - first);
         // Positions of this step, and past the row's own, are redirected as in Attention.
         const auto row_at = [&](int row) {
@@ -206,9 +229,9 @@ class QuantisedAttention {
 
   const AttentionItem item_;
   typename Scratch::Rounds& scratch_;
-  typename Scratch::Result (&results_)[Workgroup::kWaves][kTeams];
-  Softmax<kHeadLanes, kWavePositions> softmax_;
-  wave::RowSums<kHeadDim> sums_;
+  decltype(Scratch::results)& results_;
+  Softmax<kHeadLanes, Scratch::kScores> softmax_;
+  wave::RowSums<kHeadDim / kFeatureParts> sums_;
 };
 
 /// Puts one of an item's vectors in scratch. What needs no result of this step is looked up when it
@@ -252,7 +275,9 @@ class QuantisedPlacer {
 template <bool kFull, int kHeadDim, class Tasks, class Stream>
 LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
                             QuantisedScratch<kHeadDim>& scratch) {
+  constexpr bool kIsExtended = kExtended<kFull, kHeadDim>;
   append_quantised<kHeadDim>(launch, tasks);
+  InputWaits<kIsExtended, Tasks> waits(tasks);
   const Task& task = tasks.task();
   const DeviceAttention& op = launch.model.attentions[task.op];
   const kv::Type key_type = kv_part(op.kv, task.instance, kv::kKeys).type;
@@ -260,30 +285,44 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
   for (int index = task.first; index < launch.step.attention_items[task.op]; index += task.count) {
     const AttentionItem item = attention_item(launch, task.op, index);
     if (index != task.first) Workgroup::barrier();
-    prepare_inputs<kHeadDim>(launch, tasks, item, [&](const InputRole& role) {
-      const QuantisedPlacer<kHeadDim> place(op.kv, item, kv_part(op.kv, task.instance, role.part),
-                                            role, scratch);
-      if constexpr (kFull) {
-        return [&, place, role](const HeadSlice<kHeadDim>& slice) {
-          place(slice);
-          if (op.sinks == nullptr) return;
-          const float sink = centred_sink<kHeadDim>(op, task.instance,
-                                                    item.first_head + (role.query ? role.index : 0),
-                                                    item.kv_head, slice.as_lane_chunk());
-          if (role.active && role.query) scratch.rounds.sinks[role.index] = sink;
-        };
-      } else {
-        return place;
-      }
-    });
-    Workgroup::barrier();
+    const auto prepare = [&](bool of_other_half, int end) {
+      const AttentionItem term = item.term(op, of_other_half, end);
+      prepare_inputs<kHeadDim>(launch, waits, term, [&](const InputRole& role) {
+        const QuantisedPlacer<kHeadDim> place(op.kv, term, kv_part(op.kv, task.instance, role.part),
+                                              role, scratch);
+        if constexpr (kFull) {
+          return [&, place, role](const HeadSlice<kHeadDim>& slice) {
+            place(slice);
+            if (op.sinks == nullptr) return;
+            const float sink = centred_sink<kHeadDim>(
+                op, task.instance, item.first_head + (role.query ? role.index : 0), item.kv_head,
+                slice.as_lane_chunk());
+            if (role.active && role.query) scratch.rounds.sinks[role.index] = sink;
+          };
+        } else {
+          return place;
+        }
+      });
+    };
+    if constexpr (!kIsExtended) {
+      prepare(false, item.end);
+      Workgroup::barrier();
+    }
     QuantisedAttention<kHeadDim> attention(per_lane(item), scratch);
-    if constexpr (kFull) attention.add_sinks(op);
+    if constexpr (kFull && !kIsExtended) attention.add_sinks(op);
     for (int begin = item.begin; begin < item.end;) {
       const Round round = round_from(begin, item, op.kv.exact);
-      with_type(round.exact ? kv::Type::kBf16 : key_type, [&]<kv::Type kType>() {
-        attention.template score<kType>(stream, begin, round.end);
-      });
+      const auto score = [&](bool adds) {
+        with_type(round.exact ? kv::Type::kBf16 : key_type, [&]<kv::Type kType>() {
+          attention.template score<kType>(stream, begin, round.end, adds);
+        });
+      };
+      if constexpr (kIsExtended) {
+        score_round(op, begin == item.begin, round.end, item.end, prepare, score);
+        if (begin == item.begin) attention.add_sinks(op);
+      } else {
+        score(false);
+      }
       attention.weigh(begin, round.end, op);
       with_type(round.exact ? kv::Type::kBf16 : value_type, [&]<kv::Type kType>() {
         attention.template gather<kType>(stream, begin, round.end);
@@ -291,7 +330,7 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
       begin = round.end;
     }
     attention.write(launch, op, value_type != kv::Type::kBf16);
-    if constexpr (kRecurs<kFull, kHeadDim>) gate_results(launch, op, item);
+    if constexpr (kIsExtended) gate_results(launch, op, item);
   }
 }
 

@@ -65,7 +65,7 @@ class ChoiceWindow {
 LONGWAVE_DEVICE Pair mixed_bias(const Launch& launch, const Epilogue<Batch::kNarrow>& epilogue,
                                 const Routes<kNarrowRows>& routes) {
   Pair sum{};
-  if (epilogue.op().expert_bias == nullptr || !epilogue.covers(team())) return sum;
+  if (epilogue.op().experts.bias == nullptr || !epilogue.covers(team())) return sum;
   for (int place = 0; place < launch.model.routing.choices; ++place) {
     const Pair bias = epilogue.bias_of(routes.chosen[team()][place]);
 #pragma unroll
@@ -148,7 +148,7 @@ LONGWAVE_DEVICE void mix(const Launch& argument, Tasks& tasks) {
                      epilogue.hidden_index(row * kMostChoices + place);
             },
             [&](int expert) {
-              return op.expert_bias != nullptr ? epilogue.bias_of(expert) : Pair{};
+              return op.experts.bias != nullptr ? epilogue.bias_of(expert) : Pair{};
             });
       }
       // A sum over ranks takes its factor once it is whole.

@@ -50,13 +50,18 @@ LONGWAVE_DEVICE void sort_choices(int rows, int choices, Routes<kNarrowRows>& ro
 }
 
 /// Starts a kExperts task of gates and ups. The routes then serve the rest of the layer.
-template <int kRows, class Tasks, class Stream>
+template <bool kScales, int kRows, class Tasks, class Stream>
 LONGWAVE_DEVICE void route(const Launch& launch, Tasks& tasks, Stream& stream,
                            RouteScratch& scratch, Routes<kRows>& routes) {
   const Task& task = tasks.task();
   const DeviceRouting& routing = launch.model.routing;
-  const float* bias = launch.model.ops[task.op].choice_bias;
+  const float* bias = launch.model.ops[task.op].experts.choice_bias;
   if (bias != nullptr) bias += task.instance * routing.experts;
+  const float* scales = kScales ? launch.model.ops[task.op].experts.scales : nullptr;
+  if (scales != nullptr) {
+    scales += task.instance * routing.logit_stride;
+    Arch::fetch_to_cache(scales, routing.logit_stride * sizeof(float), Workgroup::kThreads);
+  }
   if (4 * Arch::thread() < RouteScratch::kExperts)
     reinterpret_cast<wave::Chunk*>(scratch.chosen)[Arch::thread()] = {};
   tasks.wait();
@@ -65,13 +70,14 @@ LONGWAVE_DEVICE void route(const Launch& launch, Tasks& tasks, Stream& stream,
 #pragma unroll 1
   for (int first = 0; first + Arch::wave() * Arch::kWaveSize / kTeamLanes < rows; first += kTeams) {
     const int row = first + team();
-    const Choice choice = choose(
+    Choice choice = choose(
         routing, bias,
         StoredRow{launch.buffers.projected + wave::min(row, rows - 1) * routing.logit_stride});
     if (row >= rows || team_lane() >= kMostChoices) continue;
     const bool made = team_lane() < routing.choices;
     routes.chosen[row][team_lane()] = made ? choice.expert : SortedChoice::kNone;
     if (made) scratch.chosen[choice.expert] = 1;
+    if (made && scales != nullptr) choice.weight *= Arch::global(scales)[choice.expert];
     if constexpr (kRows == kNarrowRows) {
       routes.weights[row][team_lane()] = choice.weight;
     } else if (task.first == 0) {

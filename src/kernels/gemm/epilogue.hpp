@@ -106,7 +106,8 @@ class Epilogue {
       : launch_(launch),
         task_(task),
         op_(held<kHolds>(launch.model.ops[task.op], &DeviceOp::factor, &DeviceOp::epsilon,
-                         &DeviceOp::gate, &DeviceOp::output_stride, &DeviceOp::exchanged)),
+                         &DeviceOp::gate, &DeviceOp::output_stride, &DeviceOp::first_result_row,
+                         &DeviceOp::exchanged)),
         ending_(op().ending),
         expert_(pass.expert),
         feature_(pass.first * kTileRows + 2 * team_lane()),
@@ -114,7 +115,7 @@ class Epilogue {
     if (!covers(team())) return;
     if (ending_ == Ending::kResidual) next_norm_ = own_pair(op().next_norm);
     if (takes_bias && op().bias != nullptr) bias_ = own_pair(op().bias);
-    if (expert_ != kNoExpert && op().expert_bias != nullptr) bias_ = bias_of(expert_);
+    if (expert_ != kNoExpert && op().experts.bias != nullptr) bias_ = bias_of(expert_);
   }
 
   [[nodiscard]] LONGWAVE_DEVICE const DeviceOp& op() const {
@@ -126,7 +127,7 @@ class Epilogue {
   }
   [[nodiscard]] LONGWAVE_DEVICE Pair bias_of(int expert) const {
     const int matrix = task_.instance * launch_.model.routing.all_experts + expert;
-    return load<2>(op().expert_bias + matrix * op().rows + feature_);
+    return load<2>(op().experts.bias + matrix * op().rows + feature_);
   }
   [[nodiscard]] LONGWAVE_DEVICE bool covers(int row) const { return row < end_row_; }
   [[nodiscard]] LONGWAVE_DEVICE int feature() const { return feature_; }
@@ -204,7 +205,7 @@ class Epilogue {
 
   [[nodiscard]] LONGWAVE_DEVICE uint32_t round_of(const Launch& launch) const {
     const Task& task = Arch::reread(task_);
-    return launch.exchange.round(launch.model.ops[task.op].all_reduce(task.instance));
+    return launch.exchange.round(launch.model.ops[task.op].all_reduces.at(task.instance));
   }
 
   /// One row at a time, and the rest move up, which takes far fewer registers than all at once.
@@ -241,7 +242,7 @@ class Epilogue {
   LONGWAVE_DEVICE void write_hidden(int row, float low, float high) const {
     const Buffers& buffers = launch_.buffers;
     const bool branch = ending_ == Ending::kBranch;
-    const int at = hidden_index(branch ? kMaxRows + row : row);
+    const int at = hidden_index(op().first_result_row + row);
     if (covers(row) && !branch) {
       store(buffers.normed + at, Arch::pack_bf16(low * next_norm_.at[0], high * next_norm_.at[1]));
     }
@@ -252,8 +253,8 @@ class Epilogue {
   }
 
   LONGWAVE_DEVICE void write_projected(int row, float low, float high) const {
-    const int width = op().output_stride;
-    if (covers(row)) store(launch_.buffers.projected + row * width + feature_, Pair{{low, high}});
+    const int at = (op().first_result_row + row) * op().output_stride + feature_;
+    if (covers(row)) store(launch_.buffers.projected + at, Pair{{low, high}});
   }
 
   LONGWAVE_DEVICE void write_gated(int row, float gate, float up) const {

@@ -30,7 +30,8 @@ struct OperandRows {
 };
 
 /// The columns of a GEMM's input that this wave multiplies, in registers. They come straight
-/// from the L2: every wave needs different ones, so shared memory would only add a hop.
+/// from the L2: every wave needs different ones, so shared memory would only add a hop. With few
+/// registers they wait in the L1 instead.
 template <int kGroups>
 class InputPanels {
  public:
@@ -48,13 +49,19 @@ class InputPanels {
     }
   }
 
+  template <class Chip = Arch>
   LONGWAVE_DEVICE void load() {
 #pragma unroll
     for (int i = 0; i < kHeldPanels<kGroups>; ++i) {
 #pragma unroll
       for (int g = 0; g < kGroups; ++g) {
-        if (i < loaded_panels_[g])
-          operands_[g][i] = BlockGemm::load_operand(Arch::global(sources_[g] + i * kPanelCols));
+        if (i >= loaded_panels_[g]) continue;
+        if constexpr (kHolds) {
+          operands_[g][i] = operand(g, i);
+        } else {
+          Chip::Workgroup::fetch_to_l1(sources_[g] + i * kPanelCols +
+                                       Arch::lane() % 4 * (kBlockCols / 4));
+        }
       }
     }
   }
@@ -65,19 +72,29 @@ class InputPanels {
   template <class Format, class Stream, class Keep>
   LONGWAVE_DEVICE void sum(const Format& format, Stream& stream, int runs, Keep keep) const {
     // With so few waves, little but a wave's other block hides its waits.
-    constexpr int kTogether = Stream::kHoldsSeveral ? 2 : 1;
+    constexpr bool kFits = kHolds || !std::is_same_v<Format, ScreenTiles>;
+    constexpr int kTogether = Stream::kMostHeld > 1 && kFits ? 2 : 1;
     constexpr int kDepth = Format::kDepth;
     constexpr int kTiles = kDepth > 1 ? 1 : kTogether;
+    constexpr int kUnrolled = kHolds ? kHeldPanels<kGroups> : 1;
 #pragma unroll 1
     for (int run = 0; run < runs; ++run) {
       const int panels = Arch::reread(panels_);
       const int own_panels = Arch::reread(own_panels_);
       typename Format::Sums sums[kGroups] = {};
       wave::HeldTiles<kTiles> tiles{};
-#pragma unroll
+#pragma unroll kUnrolled
       for (int first = 0; first < kHeldPanels<kGroups>; first += kTogether) {
         if (first > 0 && first >= panels) break;
         const int count = kTiles > 1 ? wave::min(kTiles, panels - first) : 1;
+        BlockGemm::Operand inputs[kGroups][kTogether] = {};
+#pragma unroll
+        for (int i = 0; i < kGroups * kTogether; ++i) {
+          const int g = i / kTogether;
+          const int panel = first + i % kTogether;
+          if (kHolds) inputs[g][i % kTogether] = operands_[g][panel];
+          if (!kHolds && panel < loaded_panels_[g]) inputs[g][i % kTogether] = operand(g, panel);
+        }
         if (first % kDepth == 0) tiles = stream.template acquire_several<kTiles>(count, first);
         decltype(format.read(nullptr, 0)) blocks[kTogether];
 #pragma unroll
@@ -92,7 +109,7 @@ class InputPanels {
 #pragma unroll
         for (int i = 0; i < kTogether; ++i) {
 #pragma unroll
-          for (int g = 0; g < kGroups; ++g) format.add(sums[g], blocks[i], operands_[g][first + i]);
+          for (int g = 0; g < kGroups; ++g) format.add(sums[g], blocks[i], inputs[g][i]);
         }
       }
 #pragma unroll
@@ -102,6 +119,11 @@ class InputPanels {
 
  private:
   static constexpr int kPanelBits = __builtin_ctz(kPanelCols);
+  static constexpr bool kHolds = !Workgroup::kFewRegisters;
+
+  [[nodiscard]] LONGWAVE_DEVICE BlockGemm::Operand operand(int group, int panel) const {
+    return BlockGemm::load_operand(Arch::global(sources_[group] + panel * kPanelCols));
+  }
 
   // Left unset, these would count as live all through the kernel.
   BlockGemm::Operand operands_[kGroups][kHeldPanels<kGroups>] = {};
@@ -138,7 +160,7 @@ LONGWAVE_DEVICE Pair total_sums(const GemmScratch<kGroups>& scratch, int group) 
 }
 
 /// The inverse RMS of a team's rows, or 1 unless it `normalises`. One row's squares wait in
-/// registers while the GEMM runs; two groups leave no room for that.
+/// registers while the GEMM runs; two groups, or few registers, leave no room for that.
 template <int kGroups>
 class RowScales {
  public:
@@ -151,11 +173,13 @@ class RowScales {
       second.load();
       scales_[0] = squares_.inverse_rms(epsilon);
       scales_[1] = second.inverse_rms(epsilon);
+    } else if constexpr (Workgroup::kFewRegisters) {
+      scales_[0] = squares_.inverse_rms(epsilon);
     }
   }
 
   LONGWAVE_DEVICE float of(int group) {
-    if constexpr (kGroups > 1) return scales_[group];
+    if constexpr (kGroups > 1 || Workgroup::kFewRegisters) return scales_[group];
     return normalises_ ? squares_.inverse_rms(epsilon_) : 1;
   }
 

@@ -146,6 +146,15 @@ class ScreenedHead {
     return own.covered && own.first + i < launch().model.vocab;
   }
 
+  /// Of a soft cap. Its approximations may put two near logits out of order by less than this.
+  static constexpr float kCapSlack = 0x1p-16F;
+
+  [[nodiscard]] LONGWAVE_DEVICE float capped(float logit, float slack = 0) const {
+    const float cap = launch().model.logit_cap;
+    if (__builtin_expect(cap == 0, true)) return logit;
+    return __builtin_fmaf(slack, cap, SoftCap(cap)(logit));
+  }
+
   LONGWAVE_DEVICE void write(Features own, const Pair& logits) const {
     store_logits(launch(), own.covered ? rows_[own.group].output : -1, own.first, logits.at[0],
                  logits.at[1]);
@@ -167,8 +176,9 @@ class ScreenedHead {
         upper.at[i] = kInfinity;
         continue;
       }
+      upper.at[i] = capped(upper.at[i], kCapSlack);
       best_upper = wave::max(best_upper, upper.at[i]);
-      best_lower = wave::max(best_lower, (middle - error) * row.scale);
+      best_lower = wave::max(best_lower, capped((middle - error) * row.scale, -kCapSlack));
     }
     write(own, upper);
     if (nominates) raise(ScreenBounds::kLeader, own.group, best_upper);
@@ -239,7 +249,7 @@ class ScreenedHead {
     for (int g = 0; g < kGroups; ++g) {
       const Features own = features_of(g, strip, 1);
       const Pair sums = total_sums(scratch_, g);
-      const Pair logits{{sums.at[0] * rows_[g].scale, sums.at[1] * rows_[g].scale}};
+      const Pair logits{{capped(sums.at[0] * rows_[g].scale), capped(sums.at[1] * rows_[g].scale)}};
       write(own, logits);
       raise(ScreenBounds::kFloor, g,
             wave::Max{}(counts(own, 0) ? logits.at[0] : -kInfinity,

@@ -58,7 +58,7 @@ inline constexpr int kSharedTeamRows = Arch::WideGemm::kSharedRows / kTeams;
 /// Calls `visit(unit, row, sums)` for the first `rows` and a few more. The sums are this thread's
 /// two features of the unit, for rows `row`, `row + kTeams` and so on.
 template <class Gemm, class Visit>
-LONGWAVE_DEVICE void for_each_sum(const Gemm& gemm, int rows, int units, WideScratch& scratch,
+LONGWAVE_DEVICE void for_each_sum(Gemm& gemm, int rows, int units, WideScratch& scratch,
                                   Visit visit) {
 #pragma unroll 1
   for (int first = 0; first < rows; first += Arch::WideGemm::kSharedRows) {

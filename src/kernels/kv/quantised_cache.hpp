@@ -165,7 +165,7 @@ class QuantisedTiles {
       item_ = attention_item(launch, op_, next_item_);
       next_item_ += shares_;
       begin_ = item_.begin;
-      open_part(launch, 0);
+      open_part(launch, first_part(launch));
     }
     copy.matrix = nullptr;
     const KvPool& pool = launch.model.attentions[op_].kv;
@@ -183,12 +183,17 @@ class QuantisedTiles {
     }
     if (position_ >= end_) {
       if (part_ == 1) begin_ = end_;
-      open_part(launch, part_ ^ 1);
+      open_part(launch, part_ == 1 ? first_part(launch) : part_ + 1);
     }
     return true;
   }
 
  private:
+  /// -1 stands for the other half's keys.
+  [[nodiscard]] LONGWAVE_DEVICE int first_part(const Launch& launch) const {
+    return halved<kHeadDim>(launch.model.attentions[op_]) ? -1 : 0;
+  }
+
   LONGWAVE_DEVICE void name_two_pages(const KvPool& kv, wave::TileCopy& copy) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -222,8 +227,9 @@ class QuantisedTiles {
   LONGWAVE_DEVICE void open_part(const Launch& launch, int part) {
     const DeviceAttention& op = launch.model.attentions[op_];
     const Round round = round_from(begin_, item_, op.kv.exact);
-    slabs_ = HeadSlabs<kHeadDim>(op.kv, kv_part(op.kv, instance_, part), round.exact, op.kv_heads,
-                                 item_.slot, item_.kv_head);
+    const int other = kHeadDim == kExtendedHeadDim && part < 0 ? 1 : 0;
+    slabs_ = HeadSlabs<kHeadDim>(op.kv, kv_part(op.kv, instance_, part + other), round.exact,
+                                 op.kv_heads, item_.slot, item_.kv_head ^ other);
     part_ = part;
     position_ = begin_;
     end_ = round.end;

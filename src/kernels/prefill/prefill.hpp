@@ -11,6 +11,7 @@
 #include "kernels/gemm/epilogue.hpp"
 #include "kernels/layout.hpp"
 #include "kernels/step/embedding.hpp"
+#include "kernels/step/layer_inputs.hpp"
 
 namespace longwave::kernels {
 
@@ -127,15 +128,25 @@ LONGWAVE_DEVICE void write_residual(const PrefillLaunch& launch, int row, TileSq
         if (launch.job != RowJob::kNorm) store(launch.residual + start + i, x);
         store(launch.normed + start + i,
               Arch::pack_bf16(x.at[0] * fetched.weights.at[0], x.at[1] * fetched.weights.at[1]));
+#pragma unroll 1
+        for (int view = 0; view < launch.views; ++view) {
+          const Pair weights = load<2>(launch.more_norms + view * launch.hidden_stride + i);
+          store(launch.normed + int64_t{view + 1} * launch.view_rows * launch.hidden_stride +
+                    start + i,
+                Arch::pack_bf16(x.at[0] * weights.at[0], x.at[1] * weights.at[1]));
+        }
         return x;
       });
   if (Arch::thread() == 0) store(launch.scales + row, launch.normalises ? scale : 1);
 }
 
-LONGWAVE_DEVICE void embed_row(const PrefillLaunch& launch, int row, TileSquares& squares) {
+LONGWAVE_DEVICE int32_t token_of(const PrefillLaunch& launch, int row) {
   const Row& entry = Arch::global(launch.rows)[row];
-  const int32_t token =
-      entry.token != kLastSampled ? entry.token : Arch::global(launch.last_tokens)[entry.slot];
+  return entry.token != kLastSampled ? entry.token : Arch::global(launch.last_tokens)[entry.slot];
+}
+
+LONGWAVE_DEVICE void embed_row(const PrefillLaunch& launch, int row, TileSquares& squares) {
+  const int32_t token = token_of(launch, row);
   write_residual(
       launch, row, squares,
       [&](int i) { return embedded_pair(launch.table, launch.hidden_stride, token, i); },
@@ -153,7 +164,27 @@ LONGWAVE_DEVICE void norm_residual(const PrefillLaunch& launch, TileSquares& squ
       launch, row, squares, [&](int i) { return load<2>(residual + i); }, [](Pair x) { return x; });
 }
 
-/// kEmbed and kResidual.
+/// kFirstSide and kSecondSide, for a branch whose norm scales it by `scale`.
+LONGWAVE_DEVICE void finish_side(const PrefillLaunch& launch, int row, float scale) {
+  const ProjectedRow branch(launch, row);
+  const int64_t start = int64_t{row} * launch.hidden_stride;
+#pragma unroll 2
+  for (int i = 2 * Arch::thread(); i < launch.hidden_stride; i += 2 * Workgroup::kThreads) {
+    const Pair weights = load<2>(launch.branch_norm + i);
+    Pair x = branch.at<2>(i);
+#pragma unroll
+    for (int j = 0; j < 2; ++j) x.at[j] = product(x.at[j], scale * weights.at[j]);
+    if (launch.job == RowJob::kFirstSide) {
+      store(launch.side + start + i, x);
+    } else {
+      const Pair first = load<2>(launch.side + start + i);
+      store(launch.projected + start + i,
+            Arch::pack_bf16(first.at[0] + x.at[0], first.at[1] + x.at[1]));
+    }
+  }
+}
+
+/// kEmbed, kResidual, and the two sides.
 LONGWAVE_DEVICE void finish_residual(const PrefillLaunch& launch, TileSquares& squares) {
   const int row = launch.first_row + Arch::workgroup();
   if (launch.job == RowJob::kEmbed) return embed_row(launch, row, squares);
@@ -168,6 +199,9 @@ LONGWAVE_DEVICE void finish_residual(const PrefillLaunch& launch, TileSquares& s
             [&](int /*i*/, const auto& fetched) { return branch.finish(fetched); });
     Workgroup::barrier();
   }
+  if (launch.job != RowJob::kResidual) return finish_side(launch, row, of_branch);
+  const float factor =
+      launch.residual_factor != nullptr ? Arch::load_constant(launch.residual_factor) : 1;
   struct Terms {
     ProjectedRow::Fetched<2> branch;
     Pair weights;
@@ -184,7 +218,8 @@ LONGWAVE_DEVICE void finish_residual(const PrefillLaunch& launch, TileSquares& s
         Pair x = branch.finish(terms.branch);
 #pragma unroll
         for (int j = 0; j < 2; ++j)
-          x.at[j] = product(x.at[j], of_branch * terms.weights.at[j]) + terms.residual.at[j];
+          x.at[j] = product(
+              product(x.at[j], of_branch * terms.weights.at[j]) + terms.residual.at[j], factor);
         return x;
       });
 }
@@ -225,18 +260,25 @@ LONGWAVE_DEVICE void for_each_head(const PrefillLaunch& launch, Place place) {
   const int row = launch.first_row + Arch::workgroup() / launch.row_shares;
   const Row entry = Arch::global(launch.rows)[row];
   const ProjectedRow projected(launch, row);
-  const typename Slice::Angles angles(op, entry.position);
-  const int vectors = op.heads + 2 * op.kv_heads;
+  const int vectors = op.heads + (op.borrows ? 0 : 2 * op.kv_heads);
   constexpr int kAtOnce = Workgroup::kThreads / Slice::kLanes;
+  // A head's halves read each other before either is written, so they go side by side.
+  const auto vector_at = [&](int place) {
+    if (!halved<kHeadDim>(op) || place >= op.heads) return place;
+    const int whole = place / 2;
+    return whole + (whole / op.group_heads + place % 2) * op.group_heads;
+  };
+  const typename Slice::Angles angles(op, entry.position,
+                                      op.heads + Arch::thread() / Slice::kLanes % 2);
   for (int first = Arch::workgroup() % launch.row_shares * kAtOnce; first < vectors;
        first += launch.row_shares * kAtOnce) {
     const int own_vector = first + Arch::thread() / Slice::kLanes;
-    const int vector = wave::min(own_vector, vectors - 1);
+    const int vector = vector_at(wave::min(own_vector, vectors - 1));
     const bool query = vector < op.heads;
     const int part = vector >= op.heads + op.kv_heads ? 1 : 0;
     Slice slice(op, launch.instance, vector, entry.position, [&] { return angles; });
-    slice.transform(projected.at<4>(vector * kHeadDim + Slice::feature(0)),
-                    projected.at<4>(vector * kHeadDim + Slice::feature(1)), op);
+    slice.transform(projected, vector, op);
+    if (halved<kHeadDim>(op)) Workgroup::barrier();
     place(slice,
           PrefillHead{entry, own_vector < vectors, query, part, vector,
                       query ? 0 : vector - op.heads - part * op.kv_heads,
@@ -272,6 +314,29 @@ LONGWAVE_DEVICE void finish_qkv(const PrefillLaunch& launch) {
     const int position = head.row.position;
     slice.write(Arch::global(cache.at(cache.page_of(position), head.part, position)), position);
   });
+}
+
+/// kLayerInputs and kLayerGate.
+LONGWAVE_DEVICE void finish_layer_inputs(const PrefillLaunch& launch) {
+  const int row = launch.first_row + Arch::workgroup();
+  const DeviceLayerInputs& layers = launch.layers;
+  const ProjectedRow projected(launch, row);
+  float* inputs = launch.layer_inputs + int64_t{row} * layers.width;
+  if (launch.job == RowJob::kLayerGate) {
+    for (int i = Arch::thread(); i < launch.gated_stride; i += Workgroup::kThreads) {
+      store(launch.gated + int64_t{row} * launch.gated_stride + i,
+            gated_layer_input(layers, inputs, launch.layer, i, projected.at<1>(i).at[0],
+                              launch.gate));
+    }
+    return;
+  }
+  const int count = layers.width / layers.size;
+  for (int first = 0; first < count; first += kTeams) {
+    const int layer = first + team();
+    make_layer_input(layers, launch.branch_norm, launch.branch_epsilon, launch.branch_factor,
+                     projected, token_of(launch, row), wave::min(layer, count - 1),
+                     layer < count ? inputs : nullptr);
+  }
 }
 
 /// kGate: the activation of each gate, times its up. Or kAttentionGate.

@@ -1,6 +1,7 @@
 // Prefill's kernels for AMD CDNA, flash attention among them, as a code object.
 #include "kernels/arch/cdna_kernel.hpp"
 #include "kernels/attention/flash_attention.hpp"
+#include "kernels/prefill/delta_chunks.hpp"
 #include "kernels/prefill/large_gemm.hpp"
 #include "kernels/prefill/prefill.hpp"
 #include "kernels/prefill/quantised_prefill.hpp"
@@ -10,25 +11,24 @@
 
 namespace longwave::kernels {
 
-template <class Value, int kHeadDim>
+template <class Value, int kHeadDim, int kKeyParts = 1>
 LONGWAVE_DEVICE void flash() {
-  using Core = Arch::AttentionCore<Value, kHeadDim>;
+  using Core = Arch::AttentionCore<Value, kHeadDim, kKeyParts>;
   static_assert(Core::kQueries == kCdnaFlashQueries && Core::kLaunchThreads == kCdnaThreads);
   __attribute__((shared)) typename Core::Shared shared;
   flash_attention<Value, Core>(argument<FlashLaunch>(), shared);
 }
 
-template <int kHeadDim>
+template <int kHeadDim, int kKeyParts = 1>
 LONGWAVE_DEVICE void quantised_flash() {
-  using Core = Arch::AttentionCore<Bf16, kHeadDim>;
+  using Core = Arch::AttentionCore<Bf16, kHeadDim, kKeyParts>;
   __attribute__((shared)) typename Core::Shared shared;
   quantised_flash_attention<kHeadDim, Core>(argument<QuantisedFlashLaunch>(), shared);
 }
 
 template <int kHeadDim>
 LONGWAVE_DEVICE void attend_splits() {
-  static_assert(SplitAttentionMemory<kHeadDim>::kGroups ==
-                query_groups(kHeadDim, kCdnaSharedBytes));
+  static_assert(kQueryGroups<kHeadDim> == query_groups(kHeadDim, kCdnaSharedBytes));
   __attribute__((shared)) SplitAttentionMemory<kHeadDim> shared;
   split_attention(argument<SplitAttentionLaunch>(), shared);
 }
@@ -48,6 +48,14 @@ LONGWAVE_DEVICE void attend_splits() {
     finish_quantised_row<size>(argument<PrefillLaunch>());                                         \
   }
 LONGWAVE_FOR_EACH_HEAD_DIM(LONGWAVE_HEAD_KERNELS)
+
+// These two take halved heads.
+LONGWAVE_CDNA_KERNEL longwave_flash_bf16_512(FlashLaunch /*launch*/) {
+  flash<Bf16, kExtendedHeadDim, 2>();
+}
+LONGWAVE_CDNA_KERNEL longwave_quantised_flash_512(QuantisedFlashLaunch /*launch*/) {
+  quantised_flash<kExtendedHeadDim, 2>();
+}
 
 LONGWAVE_CDNA_KERNEL longwave_flash_f16_64(FlashLaunch /*launch*/) { flash<wave::F16, 64>(); }
 LONGWAVE_CDNA_KERNEL longwave_flash_f16_128(FlashLaunch /*launch*/) { flash<wave::F16, 128>(); }
@@ -78,6 +86,19 @@ LONGWAVE_CDNA_KERNEL longwave_recurrent_rows(PrefillLaunch /*launch*/) {
 LONGWAVE_CDNA_KERNEL longwave_delta_rule(PrefillLaunch /*launch*/) {
   __attribute__((shared)) DeltaInputs scratch[2][kTeams];
   apply_delta_rule(argument<PrefillLaunch>(), scratch);
+}
+
+LONGWAVE_CDNA_KERNEL longwave_make_chunk(PrefillLaunch /*launch*/) {
+  __attribute__((shared)) ChunkScratch scratch;
+  ChunkMaker(argument<PrefillLaunch>().recurrent, scratch).run();
+}
+
+LONGWAVE_CDNA_KERNEL longwave_scan_chunks(PrefillLaunch /*launch*/) {
+  scan_chunks(argument<PrefillLaunch>());
+}
+
+LONGWAVE_CDNA_KERNEL longwave_layer_input_rows(PrefillLaunch /*launch*/) {
+  finish_layer_inputs(argument<PrefillLaunch>());
 }
 
 LONGWAVE_CDNA_KERNEL longwave_expert_rows(PrefillLaunch /*launch*/) {

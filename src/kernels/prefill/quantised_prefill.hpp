@@ -73,8 +73,7 @@ LONGWAVE_DEVICE void keep_exact_rows(const PrefillLaunch& launch) {
                                           Arch::global(launch.rows)[too_late].slot == entry.slot);
   if (page >= rule.first_pages && passed) return;
 
-  const Bf16* keys =
-      launch.projected + int64_t{row} * launch.projected_stride + op.heads * kHeadDim;
+  const Bf16* keys = launch.fresh.keys + int64_t{row} * launch.fresh.stride;
   for (int vector = Arch::thread() / Vector::kLanes; vector < 2 * op.kv_heads;
        vector += Workgroup::kThreads / Vector::kLanes) {
     const KvPart part = kv_part(launch.attention.kv, launch.instance, vector / op.kv_heads);
@@ -92,7 +91,7 @@ template <int kHeadDim>
 LONGWAVE_DEVICE void finish_quantised_row(const PrefillLaunch& launch) {
   if (launch.job == RowJob::kHeads) return finish_quantised_qkv<kHeadDim>(launch);
   unrotate_attended<kHeadDim>(launch);
-  keep_exact_rows<kHeadDim>(launch);
+  if (launch.fresh.keys != nullptr) keep_exact_rows<kHeadDim>(launch);
 }
 
 /// Gives flash attention its keys and values a row at a time, dequantised in registers.
@@ -110,9 +109,12 @@ class QuantisedRows {
         Arch::global(launch.flash.key_lengths)[tile.sequence] - (starts[1] - starts[0]);
   }
 
-  /// Calls `take(chunk, values)` for each chunk of a key (part 0) or a value.
+  /// Calls `take(chunk, values)` for each chunk of a key (part 0), a value, or the other half of
+  /// the key (part 2).
   template <class Take>
-  LONGWAVE_DEVICE void operator()(int part, int key, Take take) const {
+  LONGWAVE_DEVICE void operator()(int any_part, int key, Take take) const {
+    const int part = any_part & 1;
+    const int kv_head = kv_head_ ^ any_part >> 1;
     const int position = skipped_ + key;
     const FlashLaunch& flash = launch_.flash;
     const kv::ExactRule& rule = launch_.kv.exact;
@@ -122,13 +124,13 @@ class QuantisedRows {
                                 : rule.exact(page, first_position_);
     const bool own = in_chunk && exact;
     const HeadSlabs<kHeadDim> slabs(launch_.kv, kv_part(launch_.kv, launch_.instance, part), exact,
-                                    flash.key.heads, slot_, kv_head_);
+                                    flash.key.heads, slot_, kv_head);
     // A row of the chunk reads as the first of a bf16 slab, which is not swizzled.
     const auto* slab =
-        own ? reinterpret_cast<const std::byte*>(
-                  static_cast<const Bf16*>(flash.query.data) +
-                  (first_row_ + position - first_position_) * flash.query.token_stride +
-                  (flash.query.heads + part * flash.key.heads + kv_head_) * kHeadDim)
+        own ? reinterpret_cast<const std::byte*>(launch_.fresh.keys +
+                                                 int64_t{first_row_ + position - first_position_} *
+                                                     launch_.fresh.stride +
+                                                 (part * flash.key.heads + kv_head) * kHeadDim)
             : slabs.at(launch_.kv, position);
     with_type(slabs.type(), [&]<kv::Type kType>() {
       constexpr int kInFlight = kType == kv::Type::kBf16 || kType == kv::Type::kQ8 ? 4 : 8;
@@ -158,7 +160,7 @@ template <int kHeadDim, class Core>
 LONGWAVE_DEVICE void quantised_flash_attention(const QuantisedFlashLaunch& launch,
                                                typename Core::Shared& shared) {
   Core::run_on_rows(
-      shared, launch.flash.query,
+      shared, launch.flash.query, launch.flash.key.heads,
       [&](const FlashTile& tile) { return QuantisedRows<kHeadDim>(launch, tile); },
       FlashTiles<Core::kQueries>(launch.flash),
       [&](auto& core, const FlashTile& tile) { attend_tile<Bf16>(launch.flash, core, tile); });

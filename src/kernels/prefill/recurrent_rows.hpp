@@ -1,4 +1,4 @@
-// A large step's recurrent layers. Only the delta rule itself must go row by row, so all else is
+// A large step's recurrent layers. Only the delta rule itself must go in order, so all else is
 // done before it and after it, for every row at once.
 #pragma once
 
@@ -25,9 +25,12 @@ class RecurrentRow {
     Taps taps;
     if (wave_has_rows()) {
       taps = own_taps();
-      const int cols = launch_.hidden_stride;
-      prepare_row(head_, taps, head_logits(head_, launch_.normed + int64_t{row_} * cols, cols),
-                  Arch::global(launch_.scales)[row_], states_.to, has_row() ? inputs() : nullptr);
+      const Vec<float, 2> own_logits = logits();
+      if (has_row() && team_lane() == 0) {
+        weigh_row(head_.decay_weights(), own_logits, Arch::global(launch_.scales)[row_], states_.to,
+                  inputs()->scalars);
+      }
+      convolve_row(head_, taps, has_row() ? inputs() : nullptr);
     }
     // Only a sequence's first run reads the kept inputs, so the others must not write them yet.
     Workgroup::barrier();
@@ -39,7 +42,8 @@ class RecurrentRow {
     if (!wave_has_rows()) return;
     const auto result =
         gated_result(head_, reinterpret_cast<const Four*>(inputs()->value)[team_lane()],
-                     ProjectedRow(launch_, row_).at<4>(head_.channel(RecurrentHead::kGate)));
+                     ProjectedRow(launch_, row_).at<4>(head_.channel(RecurrentHead::kGate)),
+                     head_.norm_weights());
     if (!has_row()) return;
     store(launch_.gated + index() * kRecurrentDim + 4 * team_lane(), result);
     if (run_.earlier > 0 && states_.to != kNoState) own_taps().keep(head_, states_.to);
@@ -55,6 +59,15 @@ class RecurrentRow {
   }
   [[nodiscard]] LONGWAVE_DEVICE DeltaInputs* inputs() const {
     return Arch::global(launch_.recurrent.inputs + index());
+  }
+  [[nodiscard]] LONGWAVE_DEVICE Vec<float, 2> logits() const {
+    const RecurrentRows& recurrent = launch_.recurrent;
+    const int cols = launch_.hidden_stride;
+    if (recurrent.logits == nullptr)
+      return head_logits(head_, launch_.normed + int64_t{row_} * cols, cols);
+    const Vec<Bf16, 2> pair =
+        load<2>(recurrent.logits + row_ * recurrent.logit_stride + 2 * head_.head);
+    return {{wave::to_float(pair.at[0]), wave::to_float(pair.at[1])}};
   }
   [[nodiscard]] LONGWAVE_DEVICE Taps own_taps() const {
     return {head_, run_.earlier + row_ - run_.first, states_.from,

@@ -14,9 +14,11 @@ namespace longwave::kernels {
 LONGWAVE_DEVICE void route_rows(const PrefillLaunch& launch) {
   const SortedChoices& sorted = launch.experts;
   const int row = launch.first_row + Arch::workgroup() * kTeams + team();
-  const Choice choice = choose(sorted.routing, sorted.choice_bias,
-                               ProjectedRow(launch, wave::min(row, sorted.end_row - 1)));
+  Choice choice = choose(sorted.routing, sorted.choice_bias,
+                         ProjectedRow(launch, wave::min(row, sorted.end_row - 1)));
   if (row >= sorted.end_row || team_lane() >= sorted.routing.choices) return;
+  if (sorted.expert_scales != nullptr)
+    choice.weight *= Arch::global(sorted.expert_scales)[choice.expert];
   const int at = row * kMostChoices + team_lane();
   store(sorted.choices + at, choice);
   store(sorted.tickets + at, Workgroup::take_ticket(sorted.counts + choice.expert));

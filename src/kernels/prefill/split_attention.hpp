@@ -42,21 +42,15 @@ LONGWAVE_DEVICE AttentionItem attention_item(const SplitAttentionLaunch& launch,
 }
 
 template <int kHeadDim>
-struct SplitAttentionMemory {
-  static constexpr int kGroups = query_groups(kHeadDim, Workgroup::kSharedBytes);
+inline constexpr int kQueryGroups = query_groups(kHeadDim, Workgroup::kSharedBytes);
 
-  struct Scratch : RoundScratch<kGroups * kTeams> {
-    alignas(16) Bf16 queries[kGroups * kTeams][kHeadDim];
-  };
-
-  static constexpr int kRingTiles =
-      (Workgroup::kSharedBytes - sizeof(Workgroup::RingState<16>) - sizeof(Scratch)) /
-      sizeof(Workgroup::Tile);
-
-  Workgroup::Tile tiles[kRingTiles];
-  Scratch scratch;
-  Workgroup::RingState<kRingTiles> ring_state;
+template <int kHeadDim>
+struct SplitScratch : RoundScratch<kQueryGroups<kHeadDim> * kTeams> {
+  alignas(16) Bf16 queries[kQueryGroups<kHeadDim> * kTeams][kHeadDim];
 };
+
+template <int kHeadDim>
+using SplitAttentionMemory = RingMemory<SplitScratch<kHeadDim>>;
 
 template <int kHeadDim>
 class SplitTiles {
@@ -80,8 +74,10 @@ class SplitTiles {
 template <int kHeadDim, int kGroups>
 class QueryChunks {
  public:
-  LONGWAVE_DEVICE void load(const SplitAttentionLaunch& launch, int index) {
-    const AttentionItem item = attention_item(launch, 0, index);
+  LONGWAVE_DEVICE void load(const SplitAttentionLaunch& launch, int index,
+                            bool of_other_half = false) {
+    const AttentionItem item =
+        attention_item(launch, 0, index).term(launch.attention, of_other_half, 0);
     const int last_row = split_of(launch, index).row;
     for_each([&](wave::Chunk& chunk, int query, int feature) {
       const AttentionItem group = item.group(query / kTeams);
@@ -121,25 +117,34 @@ LONGWAVE_DEVICE void split_attention(const SplitAttentionLaunch& argument,
                                      SplitAttentionMemory<kHeadDim>& shared) {
   using Memory = SplitAttentionMemory<kHeadDim>;
   const auto work = [&](auto& stream) __attribute__((always_inline)) {
-    QueryChunks<kHeadDim, Memory::kGroups> queries;
+    QueryChunks<kHeadDim, kQueryGroups<kHeadDim>> queries;
     queries.load(argument, Arch::workgroup());
     for (int index = Arch::workgroup(); index < argument.items; index += argument.workers) {
       const SplitAttentionLaunch& launch = Arch::reread(argument);
       const AttentionItem item = attention_item(launch, 0, index);
       // Every wave passed a barrier after it read the last item's.
-      queries.store(shared.scratch.queries);
-      if (index + launch.workers < launch.items) queries.load(launch, index + launch.workers);
+      if (!halved<kHeadDim>(launch.attention)) {
+        queries.store(shared.scratch.queries);
+        if (index + launch.workers < launch.items) queries.load(launch, index + launch.workers);
+      }
+      const auto prepare = [&](bool of_other_half, int /*end*/) {
+        if (!launch.attention.halved) return;
+        QueryChunks<kHeadDim, kQueryGroups<kHeadDim>> half;
+        half.load(launch, index, of_other_half);
+        half.store(shared.scratch.queries);
+      };
       const auto attend_as = [&]<int kGroups>() __attribute__((always_inline)) {
-        Attention<kHeadDim, typename Memory::Scratch, kGroups> attention(per_lane(item),
-                                                                         shared.scratch);
+        Attention<kHeadDim, SplitScratch<kHeadDim>, kGroups> attention(per_lane(item),
+                                                                       shared.scratch);
         attention.add_sinks(launch.attention, launch.instance);
-        attention.run(stream, item.begin, item.end, launch.attention);
+        attention.template run<kHeadDim == kExtendedHeadDim>(stream, item.begin, item.end,
+                                                             launch.attention, prepare);
         attention.write(launch, launch.attention);
       };
-      if (Memory::kGroups == 1 || item.joined_rows < item.group_rows) {
+      if (kQueryGroups<kHeadDim> == 1 || item.joined_rows < item.group_rows) {
         attend_as.template operator()<1>();
       } else {
-        attend_as.template operator()<Memory::kGroups>();
+        attend_as.template operator()<kQueryGroups<kHeadDim>>();
       }
     }
   };

@@ -1,5 +1,5 @@
 #define LONGWAVE_PERSISTENT
-#include "kernels/prefill/prefill_cuda.hpp"
+#include "kernels/cuda_kernels.hpp"
 #include "kernels/prefill/split_attention.hpp"
 
 namespace longwave::kernels {
@@ -8,28 +8,30 @@ namespace {
 template <int kHeadDim>
 __global__ void __launch_bounds__(Workgroup::kLaunchThreads, 1)
     attend_splits(const __grid_constant__ SplitAttentionLaunch launch) {
-  cudaGridDependencySynchronize();
-  split_attention(launch, Arch::only_shared<SplitAttentionMemory<kHeadDim>>());
+  Arch::await_earlier_kernel();
+  split_attention(launch, Workgroup::memory<SplitAttentionMemory<kHeadDim>>());
 }
 
 __global__ void merged_rows(const __grid_constant__ SplitAttentionLaunch launch) {
-  cudaGridDependencySynchronize();
+  Arch::await_earlier_kernel();
   merge_rows(launch);
 }
 
 }  // namespace
 
-CudaPrefillKernel cuda_split_attention_kernel(int head_dim) {
-  const void* entry = nullptr;
+template <>
+CudaKernel cuda_split_attention_kernel<kCudaArch>(int head_dim) {
 #define LONGWAVE_CASE(size) \
-  if (head_dim == (size)) entry = reinterpret_cast<const void*>(attend_splits<size>);
+  if (head_dim == (size))   \
+    return cuda_kernel(attend_splits<size>, Workgroup::kLaunchThreads, Workgroup::kSharedBytes);
   LONGWAVE_FOR_EACH_HEAD_DIM(LONGWAVE_CASE)
 #undef LONGWAVE_CASE
-  return {entry, Workgroup::kLaunchThreads, Workgroup::kSharedBytes};
+  return {};
 }
 
-CudaPrefillKernel cuda_merge_kernel() {
-  return {reinterpret_cast<const void*>(merged_rows), Workgroup::kThreads};
+template <>
+CudaKernel cuda_merge_kernel<kCudaArch>() {
+  return cuda_kernel(merged_rows, Workgroup::kThreads);
 }
 
 }  // namespace longwave::kernels

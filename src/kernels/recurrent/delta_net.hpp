@@ -26,6 +26,20 @@ struct RecurrentHead {
     return op.states + (int64_t{of_pool} * op.state_heads + index()) * kHeadStateFloats;
   }
 
+  [[nodiscard]] LONGWAVE_DEVICE const Bf16* logit_weights(int cols) const {
+    return op.logit_weights + int64_t{index()} * 2 * cols;
+  }
+  [[nodiscard]] LONGWAVE_DEVICE const float* convolutions() const {
+    return op.convolutions + index() * kTaps * kHeadChannels;
+  }
+  [[nodiscard]] LONGWAVE_DEVICE Vec<float, 2> decay_weights() const {
+    return load<2>(op.decays + 2 * index());
+  }
+  /// This lane's.
+  [[nodiscard]] LONGWAVE_DEVICE Four norm_weights() const {
+    return load<4>(op.norms + instance * kRecurrentDim + 4 * team_lane());
+  }
+
   /// This lane's first in the projection.
   [[nodiscard]] LONGWAVE_DEVICE int channel(int part) const {
     const int key_heads = op.heads / op.group_heads;
@@ -77,8 +91,7 @@ class Taps {
   }
 
   [[nodiscard]] LONGWAVE_DEVICE Four convolved(const RecurrentHead& head, int part) const {
-    const float* weights = head.op.convolutions + head.index() * kTaps * kHeadChannels +
-                           part * kRecurrentDim + 4 * team_lane();
+    const float* weights = head.convolutions() + part * kRecurrentDim + 4 * team_lane();
     Four sums{};
 #pragma unroll
     for (int tap = 0; tap < kTaps; ++tap) {
@@ -108,7 +121,7 @@ LONGWAVE_DEVICE Vec<float, 2> head_logits(const RecurrentHead& head, const Bf16*
   constexpr int kStep = kTeamLanes * kChunkValues;
   using Values = Vec<Bf16, kChunkValues>;
   const auto chunk = [](const Bf16* at) { return load<4>(reinterpret_cast<const uint32_t*>(at)); };
-  const Bf16* weights = head.op.logit_weights + int64_t{head.index()} * 2 * cols;
+  const Bf16* weights = head.logit_weights(cols);
   Vec<float, 2> sums{};
 #pragma unroll 1
   for (int first = team_lane() * kChunkValues; first < cols; first += kLoads * kStep) {
@@ -144,30 +157,35 @@ LONGWAVE_DEVICE float softplus(float x) {
                         x < 0 ? 0 : x);
 }
 
-/// Whole waves must call, and a team sets `inputs` unless that is null. `scale` is the 1 / rms of
-/// the layer's input.
-LONGWAVE_DEVICE void prepare_row(const RecurrentHead& head, const Taps& taps, Vec<float, 2> logits,
-                                 float scale, int32_t to_state, DeltaInputs* inputs) {
-  const auto of_length = [&](int part, float length) {
-    constexpr float kEpsilon = 1e-6F;
-    Four vector = taps.convolved(head, part);
-    const float factor = length * inverse_rms_of(team_dot(vector, vector), 1, kEpsilon);
-    for (float& value : vector.at) value *= factor;
-    return vector;
-  };
-  const Four query = of_length(RecurrentHead::kQuery, head.op.query_scale);
-  const Four key = of_length(RecurrentHead::kKey, 1);
+/// Whole waves must call, and a team sets the vectors of `inputs`, and their overlap, unless that
+/// is null.
+LONGWAVE_DEVICE void convolve_row(const RecurrentHead& head, const Taps& taps,
+                                  DeltaInputs* inputs) {
+  Four query = taps.convolved(head, RecurrentHead::kQuery);
+  Four key = taps.convolved(head, RecurrentHead::kKey);
   const Four value = taps.convolved(head, RecurrentHead::kValue);
+  const auto scale_to = [](Four& vector, float length) {
+    constexpr float kEpsilon = 1e-6F;
+    const float factor = length * inverse_rms_of(team_dot(vector, vector), 1, kEpsilon);
+    for (float& each : vector.at) each *= factor;
+  };
+  scale_to(query, head.op.query_scale);
+  scale_to(key, 1);
   const float overlap = team_dot(query, key);
-  const Vec<float, 2> decay = load<2>(head.op.decays + 2 * head.index());
   if (inputs == nullptr) return;
   reinterpret_cast<Four*>(inputs->query)[team_lane()] = query;
   reinterpret_cast<Four*>(inputs->key)[team_lane()] = key;
   reinterpret_cast<Four*>(inputs->value)[team_lane()] = value;
-  if (team_lane() != 0) return;
-  inputs->scalars = {
-      Arch::exp2(-decay.at[1] * softplus(__builtin_fmaf(logits.at[1], scale, decay.at[0]))),
-      sigmoid(product(logits.at[0], scale)), overlap, to_state};
+  if (team_lane() == 0) inputs->scalars.overlap = overlap;
+}
+
+/// One thread sets the other scalars. `scale` is the 1 / rms of the layer's input.
+LONGWAVE_DEVICE void weigh_row(Vec<float, 2> decay_weights, Vec<float, 2> logits, float scale,
+                               int32_t to_state, DeltaInputs::Scalars& scalars) {
+  scalars.decay = Arch::exp2(-decay_weights.at[1] *
+                             softplus(__builtin_fmaf(logits.at[1], scale, decay_weights.at[0])));
+  scalars.rate = sigmoid(product(logits.at[0], scale));
+  scalars.to_state = to_state;
 }
 
 /// Some of a head's S, in a workgroup's registers. No value's part of it depends on another's.
@@ -251,9 +269,8 @@ class StateParts {
 
 /// A team's part of a head's normalised and gated result. Whole waves must call.
 LONGWAVE_DEVICE Vec<uint32_t, 2> gated_result(const RecurrentHead& head, Four result,
-                                              const Four& gates) {
+                                              const Four& gates, const Four& weights) {
   const DeviceRecurrence& op = head.op;
-  const Four weights = load<4>(op.norms + head.instance * kRecurrentDim + 4 * team_lane());
   const float scale =
       inverse_rms_of(team_dot(result, result), op.inverse_value_size, op.norm_epsilon);
 #pragma unroll

@@ -1,7 +1,8 @@
+#include "abi/side_launch.hpp"
+#include "kernels/cuda_kernels.hpp"
 #include "kernels/gemm/pack.hpp"
 #include "kernels/kv/dequantise_pages.hpp"
 #include "kernels/sampling/logits_processor.hpp"
-#include "kernels/side/side_cuda.hpp"
 #include "longwave/wave/all_reduce.hpp"
 
 namespace longwave::kernels {
@@ -10,18 +11,18 @@ namespace {
 __global__ void __launch_bounds__(kSideThreads, 1)
     process_logits(const __grid_constant__ LogitsLaunch launch) {
   __shared__ SampleScratch scratch;
-  cudaGridDependencySynchronize();
+  Arch::await_earlier_kernel();
   LogitsProcessor(launch, launch.jobs[Arch::workgroup()], scratch).run();
 }
 
 __global__ void __launch_bounds__(kSideThreads)
     widen(const __grid_constant__ DequantiseLaunch launch) {
-  cudaGridDependencySynchronize();
+  Arch::await_earlier_kernel();
   dequantise_pages(launch);
 }
 
 __global__ void __launch_bounds__(kSideThreads) repack(const __grid_constant__ PackLaunch launch) {
-  cudaGridDependencySynchronize();
+  Arch::await_earlier_kernel();
   pack(launch);
 }
 
@@ -33,9 +34,12 @@ __global__ void __launch_bounds__(kSideThreads)
 
 }  // namespace
 
-const void* cuda_all_reduce_kernel() { return reinterpret_cast<const void*>(all_reduce); }
-const void* cuda_pack_kernel() { return reinterpret_cast<const void*>(repack); }
-const void* cuda_logits_kernel() { return reinterpret_cast<const void*>(process_logits); }
-const void* cuda_dequantise_kernel() { return reinterpret_cast<const void*>(widen); }
+template <>
+CudaSideKernels cuda_side_kernels<kCudaArch>() {
+  return {.pack = cuda_kernel(repack, kSideThreads),
+          .all_reduce = cuda_kernel(all_reduce, kSideThreads),
+          .logits = cuda_kernel(process_logits, kSideThreads),
+          .dequantise = cuda_kernel(widen, kSideThreads)};
+}
 
 }  // namespace longwave::kernels

@@ -7,6 +7,11 @@
 
 namespace longwave::kernels {
 
+LONGWAVE_DEVICE int32_t token_of(const Launch& launch, int row) {
+  const StepRow& own = step_row(launch, row);
+  return own.token != kLastSampled ? own.token : Arch::global(launch.buffers.last_tokens)[own.slot];
+}
+
 /// A token's values at an even `feature` and the next. A negative token reads as 0.
 LONGWAVE_DEVICE Vec<Bf16, 2> embedded_pair(const RowTable& table, int stride, int32_t token,
                                            int feature) {

@@ -9,7 +9,7 @@ LONGWAVE_CDNA_KERNEL longwave_step(Launch /*launch*/) {
   constexpr StepVariant kRow = kStepVariants[LONGWAVE_VARIANT];
   __attribute__((shared)) SharedMemory<kRow.head_dim, kRow.batch, kRow.full(), kRow.quantised()>
       shared;
-  run_step(argument<Launch>(), shared);
+  run_step<kRow.head_dim, kRow.batch, kRow.full(), kRow.quantised()>(argument<Launch>(), shared);
 }
 
 }  // namespace longwave::kernels

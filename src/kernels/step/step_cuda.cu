@@ -2,26 +2,25 @@
 #if LONGWAVE_CROWDED  // It is short of registers. This would slow the others by 3 to 5%.
 #define LONGWAVE_PERSISTENT
 #endif
-#include "kernels/step/step_cuda.hpp"
+#include "kernels/cuda_kernels.hpp"
 #include "kernels/step/worker.hpp"
 
 namespace longwave::kernels {
 
-template <int kHeadDim, Batch kBatch, bool kFull, bool kQuantised>
+static_assert(Workgroup::kTileValues == kCudaTileValues);
+
+template <CudaArch, int kHeadDim, Batch kBatch, bool kFull, bool kQuantised>
 __global__ void __launch_bounds__(Workgroup::kLaunchThreads, 1)
     step(const __grid_constant__ Launch launch) {
-  run_step<kHeadDim, kBatch, kFull, kQuantised>(
-      launch, Arch::only_shared<SharedMemory<kHeadDim, kBatch, kFull, kQuantised>>());
+  using Memory = SharedMemory<kHeadDim, kBatch, kFull, kQuantised>;
+  run_step<kHeadDim, kBatch, kFull, kQuantised>(launch, Workgroup::memory<Memory>());
 }
 
 template <>
-CudaKernel cuda_step_kernel<LONGWAVE_VARIANT>() {
+CudaKernel cuda_step_kernel<kCudaArch, LONGWAVE_VARIANT>() {
   constexpr StepVariant kRow = kStepVariants[LONGWAVE_VARIANT];
-  return {.entry = reinterpret_cast<const void*>(
-              step<kRow.head_dim, kRow.batch, kRow.full(), kRow.quantised()>),
-          .threads = Workgroup::kLaunchThreads,
-          .shared_bytes = Workgroup::kSharedBytes,
-          .tile_values = Workgroup::kTileValues};
+  return cuda_kernel(step<kCudaArch, kRow.head_dim, kRow.batch, kRow.full(), kRow.quantised()>,
+                     Workgroup::kLaunchThreads, Workgroup::kSharedBytes);
 }
 
 }  // namespace longwave::kernels

@@ -16,6 +16,7 @@
 #include "kernels/layout.hpp"
 #include "kernels/recurrent/recur.hpp"
 #include "kernels/sampling/sample.hpp"
+#include "kernels/step/layer_inputs.hpp"
 #include "kernels/step/ranks.hpp"
 #include "kernels/step/residual.hpp"
 #include "kernels/step/step_tiles.hpp"
@@ -42,9 +43,10 @@ LONGWAVE_DEVICE void open_step(const Launch& launch) {
     }
   }
   // Other threads take the matrices: the weights, the input, and each row tile of the input.
-  const int op = index % kMaxOps;
+  if (index < kMaxRows) return;
+  const int op = (index - kMaxRows) % kMaxOps;
   const int set = (index - kMaxRows) / kMaxOps;
-  if (index < kMaxRows || (launch.model.gemm_ops >> op & 1) == 0) return;
+  if ((launch.model.gemm_ops >> op & 1) == 0) return;
   const Buffers& buffers = launch.buffers;
   if (set == 0) {
     if ((launch.model.tiled_ops >> op & 1) != 0)
@@ -63,6 +65,7 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
   using Memory = SharedMemory<kHeadDim, kBatch, kFull, kQuantised>;
   constexpr bool kExperts = kRoutes<typename Memory::OwnRoutes>;
   constexpr bool kWide = kBatch == Batch::kWide;
+  constexpr bool kIsExtended = kExtended<kFull, kHeadDim>;
   // The stream waits as long as its worker does, and the worker can say what is wrong.
   constexpr int64_t kStreamGraceNs = 10'000'000'000;
   const Schedule& schedule = argument.schedule;
@@ -84,7 +87,7 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
       } else if (kind == TaskKind::kGemm || (kExperts && kind == TaskKind::kExperts)) {
         if constexpr (kExperts) {
           if (routes(launch, tasks.task()))
-            route(launch, tasks, stream, shared.scratch.route, shared.routes);
+            route<kIsExtended>(launch, tasks, stream, shared.scratch.route, shared.routes);
         }
         if constexpr (kWide) {
           multiply(launch, tasks, stream, shared.scratch.gemm, shared.routes);
@@ -92,17 +95,21 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
           multiply<kBatch == Batch::kNarrow && !kQuantised>(launch, tasks, stream,
                                                             shared.scratch.gemm, shared.routes);
         }
+        if (kIsExtended && Arch::reread(argument).model.ops[tasks.task().op].gates_layer)
+          gate_layer_inputs(Arch::reread(argument), tasks.task());
       } else if (kind == TaskKind::kAttend) {
         attend<kFull>(launch, tasks, stream, shared.scratch.attention);
       } else if (kind == TaskKind::kMerge) {
         merge<kFull, kHeadDim>(launch, tasks);
-      } else if (kRecurs<kFull, kHeadDim> && kind == TaskKind::kRecur) {
-        if constexpr (kRecurs<kFull, kHeadDim>)
-          recur<kWide>(launch, tasks, shared.scratch.recurrent);
+      } else if (kIsExtended && kind == TaskKind::kRecur) {
+        if constexpr (kIsExtended) recur<kWide>(launch, tasks, shared.scratch.recurrent);
       } else if (__builtin_expect(kind == TaskKind::kAddNorm, false)) {
-        add_norm<kBatch>(launch, tasks);
+        add_norm<kBatch, kIsExtended>(launch, tasks);
+      } else if (kIsExtended && kind == TaskKind::kEmbed &&
+                 launch.model.ops[tasks.task().op].ending == Ending::kLayerInputs) {
+        make_layer_inputs(launch, tasks);
       } else if (__builtin_expect(kind == TaskKind::kEmbed || kind == TaskKind::kInput, false)) {
-        embed<kBatch>(launch, tasks);
+        embed<kBatch, kIsExtended>(launch, tasks);
       } else if (__builtin_expect(kind == TaskKind::kSample, false)) {
         sample(launch, tasks, shared.scratch.sample);
       } else if (__builtin_expect(kind == TaskKind::kProjectionNorm, false)) {
@@ -119,8 +126,10 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
   using Tiles = StepTiles<kHeadDim, kBatch, kQuantised, typename Memory::OwnRoutes>;
   using Stream = Arch::TileStream<Tiles, Memory::kRingTiles, kWide>;
   static_assert(sizeof(shared) + kStagedRowBytes<kBatch> <= Workgroup::kSharedBytes);
-  Stream::run(shared.tiles, shared.ring_state, Tiles(argument, worker, shared.routes),
-              schedule.pacing, schedule.deadline_ns + kStreamGraceNs, work, schedule.slot_bytes);
+  Stream::run(shared.first_tile(argument.model.routing.experts > 0), shared.ring_state,
+              Tiles(argument, worker, shared.routes), schedule.pacing,
+              schedule.deadline_ns + kStreamGraceNs, work, schedule.slot_bytes,
+              kStagedRowBytes<kBatch>);
 }
 
 }  // namespace longwave::kernels

@@ -4,6 +4,7 @@
 #include "devices/cpu/cpu.hpp"
 #include "devices/gpu/lowering.hpp"
 #include "devices/small_model.hpp"
+#include "graph/shard.hpp"
 #include "kernels/scalar_model.hpp"
 
 namespace longwave::test {
@@ -43,11 +44,27 @@ TEST(Gemma4, LayersThatShareKeysHaveNoCache) {
   EXPECT_THAT(model.cached_layers(), testing::ElementsAre(0, 1, 2));
 }
 
-TEST(Gemma4, IsRefusedByAGpu) {
-  for (const char* name : kGemma4Checkpoints) {
-    EXPECT_THAT(gpu::unsupported(load_model(checkpoint_path(name))),
-                testing::HasSubstr("which only the CPU runs"));
+TEST(Gemma4, FitsTheGpuKernelsWithAnyRanks) {
+  const char* small =
+      R"({"num_hidden_layers": 35, "num_kv_shared_layers": 20, "num_key_value_heads": 1,
+      "hidden_size_per_layer_input": 256, "use_double_wide_mlp": true, "attention_k_eq_v": false})";
+  for (const Model& model :
+       {load_model("synthetic:gemma-4-31b"), load_model("synthetic:gemma-4-26b-a4b"),
+        load_model("synthetic:gemma-4-31b", small)}) {
+    EXPECT_EQ(gpu::unsupported(model), "");
+    for (const int ranks : {2, 8})
+      EXPECT_EQ(gpu::unsupported(shard(gpu::with_kernel_heads(model), 0, ranks)), "") << ranks;
   }
+}
+
+TEST(Spacing, FitsLayersThatTakeTurnsAndNoOthers) {
+  Spacing spacing;
+  int index = 0;
+  for (const int place : {1, 3, 5, 9, 11, 13, 17}) {
+    EXPECT_TRUE(spacing.extend(index, place));
+    EXPECT_EQ(spacing.at(index++), place);
+  }
+  EXPECT_FALSE(spacing.extend(index, 21));
 }
 
 }  // namespace

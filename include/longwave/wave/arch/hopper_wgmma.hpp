@@ -4,12 +4,12 @@
 #include <cstdint>
 
 #include "../types.hpp"
-#include "hopper.hpp"
+#include "nvidia.hpp"
 
 namespace longwave::wave::wgmma {
 
 inline constexpr int kWaves = 4;
-inline constexpr int kThreads = kWaves * Hopper::kWaveSize;
+inline constexpr int kThreads = kWaves * Nvidia::kWaveSize;
 inline constexpr int kRows = 64;
 inline constexpr int kDepth = 16;
 
@@ -19,9 +19,9 @@ struct Accumulator {
   float at[N / 2];
 
   static LONGWAVE_DEVICE int row(int i) {
-    return Hopper::wave() % kWaves * 16 + Hopper::lane() / 4 + i / 2 % 2 * 8;
+    return Nvidia::wave() % kWaves * 16 + Nvidia::lane() / 4 + i / 2 % 2 * 8;
   }
-  static LONGWAVE_DEVICE int column(int i) { return i / 4 * 8 + Hopper::lane() % 4 * 2 + i % 2; }
+  static LONGWAVE_DEVICE int column(int i) { return i / 4 * 8 + Nvidia::lane() % 4 * 2 + i % 2; }
 };
 
 /// An operand in shared memory: rows of 64 swizzled values, from a multiple of 1,024 bytes.
@@ -30,7 +30,7 @@ class Descriptor {
   /// `next_block_bytes` leads to the same rows' next 64 values. Only a transposed operand
   /// that is wider than one block needs it.
   LONGWAVE_DEVICE explicit Descriptor(const void* rows, uint32_t next_block_bytes = 16)
-      : low_((Hopper::shared_address(rows) >> 4 & 0x3FFF) | next_block_bytes >> 4 << 16) {}
+      : low_((Nvidia::shared_address(rows) >> 4 & 0x3FFF) | next_block_bytes >> 4 << 16) {}
 
   [[nodiscard]] LONGWAVE_DEVICE Descriptor advanced(int values) const {
     Descriptor moved = *this;
@@ -41,7 +41,7 @@ class Descriptor {
   /// The same, where the instruction wants it. Every lane must call.
   [[nodiscard]] LONGWAVE_DEVICE Descriptor uniform() const {
     Descriptor same = *this;
-    same.low_ = Hopper::uniform(static_cast<int>(low_));
+    same.low_ = Nvidia::uniform(static_cast<int>(low_));
     return same;
   }
 

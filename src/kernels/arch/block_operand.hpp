@@ -1,17 +1,22 @@
-// NVIDIA Hopper: a block of weights, in any format, as wgmma's operand in registers.
+// NVIDIA: a block of weights, in any format, as the operand of wgmma or mma.sync in registers.
 #pragma once
 
 #include "abi/block_format.hpp"
-#include "kernels/arch/hopper_pairs.hpp"
+#include "kernels/arch/mma_sync_gemm.hpp"
+#include "kernels/arch/nvidia_pairs.hpp"
 #include "kernels/arch/quantised_words.hpp"
 #include "longwave/wave/arch/hopper_wgmma.hpp"
 #include "longwave/wave/packed.hpp"
 
-namespace longwave::wave::wgmma {
+namespace longwave::wave {
+
+/// A wave's 16 rows of C, by N columns. They lie alike for both instructions.
+template <int N>
+using StripSums = wgmma::Accumulator<N>;
 
 /// A wave's 16 rows of A, kBlockCols deep. Every lane must make each call.
 struct BlockOperand {
-  static constexpr int kSteps = kBlockCols / kDepth;
+  static constexpr int kSteps = kBlockCols / wgmma::kDepth;
 
   static LONGWAVE_DEVICE BlockOperand of(const UnpackedWords<2>& values) {
     BlockOperand operand;
@@ -21,29 +26,72 @@ struct BlockOperand {
     return operand;
   }
 
-  /// Starts C += A B as one batch, where B is N rows of one block.
+  /// Starts C += A B as one batch of wgmma, where B is N rows of one block.
   template <int N, int kHeld>
-  LONGWAVE_DEVICE void start(Accumulator<kHeld>& c, Descriptor b) {
+  LONGWAVE_DEVICE void start(StripSums<kHeld>& c, wgmma::Descriptor b) {
 #pragma unroll
-    for (Chunk& step : steps) Hopper::settle(step);  // or they might be worked out after the fence
-    fence();
+    for (Chunk& step : steps) Nvidia::settle(step);  // or they might be worked out after the fence
+    wgmma::fence();
 #pragma unroll
-    for (int i = 0; i < kSteps; ++i) multiply_rows<N>(c, steps[i], b.advanced(i * kDepth));
-    commit();
+    for (int i = 0; i < kSteps; ++i)
+      wgmma::multiply_rows<N>(c, steps[i], b.advanced(i * wgmma::kDepth));
+    wgmma::commit();
   }
 
   Chunk steps[kSteps];
 };
 
-/// Eight-by-eight matrices of 16-bit values, from the lines that the lanes name.
-LONGWAVE_DEVICE Chunk load_matrices(uint32_t line) {
-  Chunk words;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
-               : "r"(line)
-               : "memory");
-  return words;
-}
+/// Reads B for mma.sync: rows of one block in shared memory, kRows and half a block at a time.
+/// Every lane must make each call.
+class InputReader {
+ public:
+  static constexpr int kRows = 32;
+  static constexpr int kGroups = kRows / MmaSyncGemm::kColumns;
+  using Half = Vec<Chunk, kGroups>;
+
+  LONGWAVE_DEVICE explicit InputReader(int lane)
+      : line_((lane % 8 * kBlockCols + swizzled(lane, lane / 8)) * sizeof(Bf16)) {}
+
+  [[nodiscard]] LONGWAVE_DEVICE Half fetch(const Bf16* block, int first_row, int half) const {
+    const uint32_t line = (Nvidia::shared_address(block) + line_) ^ half * 4 * sizeof(Chunk);
+    Half words;
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) {
+      const int row = first_row + i * MmaSyncGemm::kColumns;
+      words.at[i] = MmaSyncGemm::load_matrices(line + row * kBlockCols * sizeof(Bf16));
+    }
+    return words;
+  }
+
+  /// C += A B, for the first `strips` and at least the first `rows` of the block.
+  template <int N, int kStrips>
+  LONGWAVE_DEVICE void multiply(StripSums<N>* c, const BlockOperand (&a)[kStrips],
+                                const Bf16* block, int strips, int rows) const {
+#pragma unroll
+    for (int first = 0; first < N; first += kRows) {
+      if (first > 0 && first >= rows) break;
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const Half b = fetch(block, first, half);
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip) {
+          if (strip > 0 && strip >= strips) break;
+#pragma unroll
+          for (int i = 0; i < 2 * kGroups; ++i) {
+            const int step = i / kGroups;
+            const Chunk& words = b.at[i % kGroups];
+            MmaSyncGemm::mma(c[strip].at + first / 2 + i % kGroups * 4,
+                             a[strip].steps[2 * half + step], words.at[2 * step],
+                             words.at[2 * step + 1]);
+          }
+        }
+      }
+    }
+  }
+
+ private:
+  uint32_t line_;
+};
 
 /// The same value. Otherwise the compiler would work it out again for every block.
 LONGWAVE_DEVICE uint32_t kept(uint32_t value) {
@@ -65,7 +113,7 @@ LONGWAVE_DEVICE uint32_t line_in_plane(int lane) {
 class Bf16Reader {
  public:
   LONGWAVE_DEVICE Bf16Reader(const BlockFormat& /*blocks*/, uint32_t offset) {
-    const int lane = Hopper::reread_lane();
+    const int lane = Nvidia::reread_lane();
     const int row = lane % 8 * 2 + lane / 8 % 2;
     line_ = kept(offset + (row * kBlockCols + swizzled(row, lane / 16)) * sizeof(Bf16));
   }
@@ -75,8 +123,14 @@ class Bf16Reader {
     BlockOperand operand;
 #pragma unroll
     for (int i = 0; i < BlockOperand::kSteps; ++i)
-      operand.steps[i] = load_matrices((address + line_) ^ i * 2 * sizeof(Chunk));
+      operand.steps[i] = MmaSyncGemm::load_matrices((address + line_) ^ i * 2 * sizeof(Chunk));
     return operand;
+  }
+
+  template <class FreeOperand>
+  LONGWAVE_DEVICE BlockOperand widen(const BlockOperand& words,
+                                     FreeOperand /*free_operand*/) const {
+    return words;
   }
 
  private:
@@ -89,7 +143,7 @@ class PackedReader {
 
   LONGWAVE_DEVICE PackedReader(const BlockFormat& blocks, uint32_t offset)
       : spills_(blocks.spills), header_(kept(offset + 3 * kPlaneBytes)) {
-    const int lane = Hopper::reread_lane();
+    const int lane = Nvidia::reread_lane();
     line_ = kept(offset + line_in_plane(lane));
     first_word_ = kept(PackedBlock::word(lane / 4 * 2, 0, lane % 4));
   }
@@ -101,9 +155,9 @@ class PackedReader {
                    "=r"(words.header.at[3])
                  : "r"(address + header_)
                  : "memory");
-    words.codes = load_matrices(address + line_ + 2 * kPlaneBytes);
-    words.low[0] = load_matrices(address + line_);
-    words.low[1] = load_matrices(address + line_ + kPlaneBytes);
+    words.codes = MmaSyncGemm::load_matrices(address + line_ + 2 * kPlaneBytes);
+    words.low[0] = MmaSyncGemm::load_matrices(address + line_);
+    words.low[1] = MmaSyncGemm::load_matrices(address + line_ + kPlaneBytes);
     return words;
   }
 
@@ -111,10 +165,10 @@ class PackedReader {
   LONGWAVE_DEVICE BlockOperand widen(Words words, FreeOperand free_operand) const {
     words.first = static_cast<int>(first_word_);
     words.decode();
-    words.patch<Hopper>(spills_);
+    words.patch<Nvidia>(spills_);
     free_operand();
-    for (Chunk& high : words.high) Hopper::settle(high);
-    return BlockOperand::of(words.zip<Hopper>());
+    for (Chunk& high : words.high) Nvidia::settle(high);
+    return BlockOperand::of(words.zip<Nvidia>());
   }
 
  private:
@@ -127,12 +181,12 @@ class PackedReader {
 /// It branches on the format, unless that is a constant.
 class QuantisedReader {
  public:
-  using Words = QuantisedWords<HopperPairs, 2, true>;
+  using Words = QuantisedWords<NvidiaPairs, 2, true>;
 
   LONGWAVE_DEVICE QuantisedReader(const BlockFormat& blocks, uint32_t offset)
       : format_(blocks.format) {
     const QuantisedBlock layout{blocks.format, blocks.span};
-    const int lane = Hopper::reread_lane();
+    const int lane = Nvidia::reread_lane();
     line_ = kept(offset + line_in_plane(lane));
     scales_[0] = kept(offset + layout.scale(lane / 4 * 2, 0));
     scales_[1] = kept(offset + layout.scale(lane / 4 * 2, 1));
@@ -143,9 +197,9 @@ class QuantisedReader {
     Words words{};
     words.scales[0] = load_pair(address + scales_[0]);
     words.scales[1] = load_pair(address + scales_[1]);
-    words.codes[0] = load_matrices(address + line_);
+    words.codes[0] = MmaSyncGemm::load_matrices(address + line_);
     if (QuantisedBlock{format_}.code_bits() == 8)
-      words.codes[1] = load_matrices(address + line_ + kPlaneBytes);
+      words.codes[1] = MmaSyncGemm::load_matrices(address + line_ + kPlaneBytes);
     if (format_ == WeightFormat::kFp4) words.fine_scales = load_pair(address + fine_scales_);
     return words;
   }
@@ -155,7 +209,7 @@ class QuantisedReader {
     return BlockOperand::of(words.widen(format_, [&](UnpackedWords<2>& levels) {
       free_operand();
 #pragma unroll
-      for (int i = 0; i < 4; ++i) Hopper::settle(levels.at[i / 2][i % 2]);
+      for (int i = 0; i < 4; ++i) Nvidia::settle(levels.at[i / 2][i % 2]);
     }));
   }
 
@@ -175,4 +229,9 @@ class QuantisedReader {
   uint32_t fine_scales_;
 };
 
-}  // namespace longwave::wave::wgmma
+template <WeightFormat kFormat>
+using ReaderOf = std::conditional_t<
+    is_quantised(kFormat), QuantisedReader,
+    std::conditional_t<kFormat == WeightFormat::kPacked, PackedReader, Bf16Reader>>;
+
+}  // namespace longwave::wave

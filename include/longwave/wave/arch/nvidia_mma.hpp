@@ -1,17 +1,17 @@
-// NVIDIA Hopper: mma.sync in 16x8x16, and side by side for any multiple of 8 columns.
+// NVIDIA: mma.sync in 16x8x16, and side by side for any multiple of 8 columns.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
 
 #include "../fragment.hpp"
-#include "hopper.hpp"
 #include "hopper_wgmma.hpp"
+#include "nvidia.hpp"
 
 namespace longwave::wave {
 
 template <class T, int kN>
-struct Mma<Hopper, T, 16, kN, 16> {
+struct Mma<Nvidia, T, 16, kN, 16> {
  private:
   static_assert(std::is_same_v<T, F16> || std::is_same_v<T, Bf16>);
   static_assert(kN % 8 == 0);
@@ -33,9 +33,9 @@ struct Mma<Hopper, T, 16, kN, 16> {
   };
 
  public:
-  using A = Fragment<Hopper, T, LayoutAC<16>>;
-  using B = Fragment<Hopper, T, LayoutB>;
-  using C = Fragment<Hopper, float, LayoutAC<kN>>;
+  using A = Fragment<Nvidia, T, LayoutAC<16>>;
+  using B = Fragment<Nvidia, T, LayoutB>;
+  using C = Fragment<Nvidia, float, LayoutAC<kN>>;
 
   static LONGWAVE_DEVICE void multiply(C& c, const A& a, const B& b) {
 #define LONGWAVE_MMA(type)                                                                       \

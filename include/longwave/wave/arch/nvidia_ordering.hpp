@@ -1,15 +1,15 @@
-// NVIDIA Hopper: barriers, fences and atomics at each scope.
+// NVIDIA: barriers, fences and atomics at each scope.
 #pragma once
 
 #include <cstdint>
 
 #include "../operators.hpp"
-#include "hopper.hpp"
+#include "nvidia.hpp"
 
 namespace longwave::wave::detail {
 
 template <>
-struct Ordering<Hopper> {
+struct Ordering<Nvidia> {
   static LONGWAVE_DEVICE void barrier() { __syncthreads(); }
 
 // PTX spells a scope in the instruction's name.

@@ -1,10 +1,10 @@
-// NVIDIA Hopper: asynchronous copies, by every thread or by TMA.
+// NVIDIA: asynchronous copies, by every thread or by TMA.
 #pragma once
 
 #include <cstdint>
 
-#include "hopper.hpp"
-#include "hopper_barrier.hpp"
+#include "nvidia.hpp"
+#include "nvidia_barrier.hpp"
 
 namespace longwave::wave {
 
@@ -17,9 +17,9 @@ class LaneCopy {
   LONGWAVE_DEVICE void start(void* shared, const void* global) {
 #pragma unroll
     for (int first = 0; first < kBytes; first += kThreads * 16) {
-      const int at = first + Hopper::thread() * 16;
+      const int at = first + Nvidia::thread() * 16;
       asm volatile(
-          "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(Hopper::shared_address(shared) + at),
+          "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(Nvidia::shared_address(shared) + at),
           "l"(static_cast<const char*>(global) + at)
           : "memory");
     }
@@ -32,22 +32,23 @@ class LaneCopy {
   }
 };
 
+#if LONGWAVE_SM90
 /// cp.async.bulk: one instruction of one thread for the whole stage.
 template <int kThreads, int kBytes>
 class BulkCopy {
  public:
   LONGWAVE_DEVICE void init() {
-    if (Hopper::thread() == 0) landed_.init(1);
+    if (Nvidia::thread() == 0) landed_.init(1);
   }
 
   LONGWAVE_DEVICE void start(void* shared, const void* global) {
-    if (Hopper::thread() != 0) return;
+    if (Nvidia::thread() != 0) return;
     // The engine is a proxy of its own, which barriers alone do not order.
     asm volatile("fence.proxy.async;" ::: "memory");
     landed_.arrive_expecting(kBytes);
     asm volatile(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-            "r"(Hopper::shared_address(shared)),
+            "r"(Nvidia::shared_address(shared)),
         "l"(global), "r"(kBytes), "r"(landed_.address())
         : "memory");
   }
@@ -60,5 +61,10 @@ class BulkCopy {
  private:
   Mbarrier landed_;
 };
+#else
+/// Before Hopper there are no bulk copies.
+template <int kThreads, int kBytes>
+class BulkCopy : public LaneCopy<kThreads, kBytes> {};
+#endif
 
 }  // namespace longwave::wave

@@ -1,21 +1,26 @@
-// NVIDIA Hopper: arithmetic on two bf16 values in one word, subnormal ones too.
+// NVIDIA: arithmetic on two bf16 values in one word, subnormal ones too.
 #pragma once
 
 #include <cstdint>
 
-#include "longwave/wave/arch/hopper.hpp"
+#include "longwave/wave/arch/nvidia.hpp"
 
 namespace longwave::wave {
 
-struct HopperPairs : Hopper {
-  /// These two must need no rounding.
+struct NvidiaPairs : Nvidia {
+  /// Each rounds to nearest even, once.
   static LONGWAVE_DEVICE uint32_t fma(uint32_t a, uint32_t b, uint32_t c) {
     asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
     return a;
   }
   static LONGWAVE_DEVICE uint32_t product(uint32_t a, uint32_t b) {
+#if LONGWAVE_SM90
     asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
+#else
+    constexpr uint32_t kNegativeZeros = 0x80008000;
+    return fma(a, b, kNegativeZeros);
+#endif
   }
 
   /// Multiplies pairs by an fp32 value, as the sum of two bf16 ones. Only the smaller product is
@@ -28,10 +33,7 @@ struct HopperPairs : Hopper {
     }
 
     [[nodiscard]] LONGWAVE_DEVICE uint32_t times(uint32_t pair) const {
-      asm("{ .reg .b32 rest; mul.rn.bf16x2 rest, %0, %2; fma.rn.bf16x2 %0, %0, %1, rest; }"
-          : "+r"(pair)
-          : "r"(large_), "r"(small_));
-      return pair;
+      return fma(pair, large_, product(pair, small_));
     }
 
    private:

@@ -1,110 +1,45 @@
-// NVIDIA Hopper: a ring of tiles in shared memory, which waves of its own fill by bulk copies.
+// NVIDIA: a ring of tiles in shared memory, which waves of its own fill.
 #pragma once
 
 #include <cstdint>
 
-#include "abi/tile.hpp"
-#include "kernels/arch/tma_tile_copy.hpp"
-#include "longwave/wave/arch/hopper.hpp"
-#include "longwave/wave/arch/hopper_barrier.hpp"
+#include "kernels/arch/producer_workgroup.hpp"
 
 namespace longwave::wave {
-
-/// The waves that compute. Four more are launched, the least that can give up their registers; a
-/// thread of each may feed the ring. That needs sm_90a and `__launch_bounds__(kLaunchThreads, 1)`.
-struct TmaWorkgroup : Hopper {
-  static constexpr int kWaves = 8;
-  static constexpr int kThreads = kWaves * kWaveSize;
-  static constexpr int kLaunchThreads = kThreads + 4 * kWaveSize;
-  static constexpr int kSharedBytes = 227 * 1024;
-  static constexpr int kTileValues = kWaves * kBlockRows * kBlockCols;
-  /// How many tiles a wide GEMM should stage at once.
-  static constexpr int kStagedTiles = 4;
-
-  /// Must start on a multiple of 1,024 bytes, the period of TMA's swizzle.
-  struct alignas(16) Tile {
-    Bf16 values[kTileValues];
-  };
-
-  template <int kRingTiles>
-  struct RingState {
-    Mbarrier landed[kRingTiles];
-    Mbarrier released[kRingTiles];
-    Mbarrier staged[kStagedTiles];
-    Mbarrier unstaged[kStagedTiles];
-    Mbarrier ended;
-    Mbarrier at_gate;  ///< Every cursor is.
-    Mbarrier gate_opened;
-    Mbarrier posted;  ///< The next two have been set; a null matrix ends the staging thread.
-    StagedTiles staging;
-    uint32_t staging_tiles;
-    uint32_t gate_parity;
-    /// Twice the tiles requested, plus one while the next waits for a slot.
-    volatile int32_t progress;
-  };
-
-  /// Whether a tile of quantised weights has tile_depth() times the blocks.
-  static constexpr bool kDeepTiles = true;
-
-  /// Of a tile of BlockRuns, counted strip by strip.
-  static LONGWAVE_DEVICE const std::byte* block_of(const Bf16* tile, int index, int block_bytes) {
-    return reinterpret_cast<const std::byte*>(tile) + index * block_bytes;
-  }
-
-  /// The end of the dynamic shared memory of a kernel that has kSharedBytes, and uses
-  /// only_shared().
-  template <class T>
-  static LONGWAVE_DEVICE T* shared_end() {
-    return static_cast<T*>(__cvta_shared_to_generic(kReservedSharedBytes + kSharedBytes));
-  }
-
-  /// The same value, which is worked out before this.
-  static LONGWAVE_DEVICE uint32_t settled(uint32_t value) {
-    asm volatile("" : "+r"(value));
-    return value;
-  }
-
-  /// The host writes tensor maps to global memory, and TMA reads them by another proxy. Some thread
-  /// of each workgroup must call this, and all pass a barrier, before a copy uses one.
-  static LONGWAVE_DEVICE void acquire_matrix(const Matrix& matrix) {
-    asm volatile("fence.proxy.tensormap::generic.acquire.sys [%0], 128;" ::"l"(matrix.tensor_map)
-                 : "memory");
-  }
-
-  /// Adds one, and returns the count before. It orders nothing.
-  static LONGWAVE_DEVICE int take_ticket(int32_t* count) { return atomicAdd(count, 1); }
-
-  static LONGWAVE_DEVICE void barrier() {
-    asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
-  }
-};
 
 /// Delivers the tiles that a Cursor names, in order, running ahead as far as the ring allows.
 /// `bool Cursor::next(TileCopy&)` names the next one; its source must not change during the kernel.
 /// A GatedCursor may also stop at a gate, until open_gate() has written what it must read next.
 /// One that stages can prefetch only with fewer than three producers.
-template <class Cursor, int kRingTiles, bool kStages = false>
-class TmaStream : Hopper {
+template <class Workgroup, class Cursor, int kRingTiles, bool kStages>
+class ProducerStream : Nvidia {
  public:
-  using RingState = TmaWorkgroup::RingState<kRingTiles>;
-  /// Whether acquire_several() can give more than one.
-  static constexpr bool kHoldsSeveral = true;
+  using RingState = typename Workgroup::template RingState<kRingTiles>;
+  using Tile = ProducerWorkgroup::Tile;
+  /// By acquire_several().
+  static constexpr int kMostHeld = Workgroup::kLeastSlots;
+  static_assert(kRingTiles >= kMostHeld);
 
   /// Every launched thread calls this once; those that compute go on to `body(stream)`, which must
   /// take every tile. The kernel traps if one side keeps the other waiting past `deadline_ns`.
-  /// If `slot_bytes` is more than a Tile, the ring has fewer slots, of that size.
+  /// If `slot_bytes` is more than a Tile, the ring has fewer slots, of that size. One that grows
+  /// stops `end_bytes` before the end of shared memory.
   template <class Body>
-  static LONGWAVE_DEVICE void run(TmaWorkgroup::Tile* tiles, RingState& ring, Cursor cursor,
-                                  Pacing pacing, int64_t deadline_ns, Body body,
-                                  int slot_bytes = 0) {
-    if (thread() < kRingTiles) {
-      ring.landed[thread()].init(1);
-      ring.released[thread()].init(TmaWorkgroup::kWaves);
+  static LONGWAVE_DEVICE void run(Tile* tiles, RingState& ring, Cursor cursor, Pacing pacing,
+                                  int64_t deadline_ns, Body body, int slot_bytes = 0,
+                                  int end_bytes = 0) {
+    if (thread() < RingState::kSlots) {
+      ring.landed[thread()].init(Copier::kArrivals);
+      ring.released[thread()].init(Workgroup::kWaves);
     }
-    if (thread() < TmaWorkgroup::kStagedTiles) {
-      ring.staged[thread()].init(1);
-      ring.unstaged[thread()].init(TmaWorkgroup::kWaves);
+    if (thread() < Workgroup::kStagedTiles) {
+      ring.staged[thread()].init(Copier::kArrivals);
+      ring.unstaged[thread()].init(Workgroup::kWaves);
     }
+    ProducerStream stream(Workgroup::ring(tiles, kRingTiles, end_bytes), ring,
+                          wave::max(slot_bytes, int{kTileBytes}), deadline_ns);
+    // With more producers than slots, one could take an earlier lap's release for its own.
+    if (kMostHeld < kMostProducers) pacing.producers = wave::min(pacing.producers, stream.slots_);
     pacing.producers = wave::max(1, wave::min(pacing.producers, int{kMostProducers}));
     const int cursors = pacing.producers + (pacing.prefetch_tiles > 0 ? 1 : 0);
     if (thread() == 0) {
@@ -114,28 +49,30 @@ class TmaStream : Hopper {
         ring.gate_parity = 0;
       }
       ring.posted.init(1);
-      ring.ended.init(TmaWorkgroup::kWaves);
+      ring.ended.init(Workgroup::kWaves);
       ring.progress = 0;
     }
     __syncthreads();
-    TmaStream stream(tiles, ring, wave::max(slot_bytes, int{kTileBytes}), deadline_ns);
     const int own_wave = uniform(wave());
-    if (own_wave < TmaWorkgroup::kWaves) {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
+    if (own_wave < Workgroup::kWaves) {
+      Workgroup::start_computing();
       body(stream);
       if constexpr (kStages) stream.start_staging(tiles, {});
       ring.ended.arrive_as_wave();
     } else {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
-      if (!elect()) return;
-      const int helper = own_wave - TmaWorkgroup::kWaves;
+      Workgroup::start_feeding();
+      if (!Copier::takes_part()) return;
+      const int helper = own_wave - Workgroup::kWaves;
       pacing.tiles_in_flight = wave::min(pacing.tiles_in_flight, stream.slots_);
-      pacing.reserve_tiles = wave::min(pacing.reserve_tiles, stream.slots_);
+      // With fewer, a producer could wait for the release of a tile that is held for its own.
+      pacing.reserve_tiles =
+          wave::min(wave::max(pacing.reserve_tiles, int{kMostHeld}), stream.slots_);
       if (kStages && helper == kMostProducers) {
         stream.stage();
       } else if (helper < cursors) {
         stream.walk(cursor, pacing, helper);
       }
+      Copier::finish();
     }
   }
 
@@ -187,13 +124,13 @@ class TmaStream : Hopper {
         ring_.gate_opened.arrive();
       }
     }
-    TmaWorkgroup::barrier();
+    Workgroup::barrier();
   }
 
   /// Starts to copy `source` through the kStagedTiles at `tiles`. Every computing thread makes this
   /// call and the next two. It follows the barrier that made the source visible, and that ended any
   /// other use of the tiles.
-  LONGWAVE_DEVICE void start_staging(TmaWorkgroup::Tile* tiles, const StagedTiles& source) {
+  LONGWAVE_DEVICE void start_staging(Tile* tiles, const StagedTiles& source) {
     static_assert(kStages);
     if (thread() != 0) return;
     ring_.staging = source;
@@ -202,23 +139,23 @@ class TmaStream : Hopper {
   }
 
   /// Waits for tile `step` of those, which is the first of `rest`.
-  LONGWAVE_DEVICE const Bf16* acquire_staged(TmaWorkgroup::Tile* tiles, const StagedTiles& /*rest*/,
+  LONGWAVE_DEVICE const Bf16* acquire_staged(Tile* tiles, const StagedTiles& /*rest*/,
                                              uint32_t /*step*/) {
-    const uint32_t slot = staged_ % TmaWorkgroup::kStagedTiles;
-    ring_.staged[slot].wait_forever(staged_ / TmaWorkgroup::kStagedTiles % 2);
+    const uint32_t slot = staged_ % Workgroup::kStagedTiles;
+    ring_.staged[slot].wait_forever(staged_ / Workgroup::kStagedTiles % 2);
     ++staged_;
     return tiles[slot].values;
   }
 
   /// Frees the oldest, which may be after the next was acquired.
   LONGWAVE_DEVICE void release_staged() {
-    ring_.unstaged[unstaged_++ % TmaWorkgroup::kStagedTiles].arrive_as_wave();
+    ring_.unstaged[unstaged_++ % Workgroup::kStagedTiles].arrive_as_wave();
   }
 
  private:
   static constexpr int kMostProducers = 3;
-  using Copier = TileCopier<TmaWorkgroup::kWaves>;
-  static constexpr int kTileBytes = Copier::kTileBytes;
+  using Copier = typename Workgroup::Copier;
+  static constexpr int kTileBytes = Workgroup::kTileBytes;
 
   // Paced by their count, emptier tiles would leave memory idle.
   static constexpr int kPacedBytes = kTileBytes * 3 / 4;
@@ -229,12 +166,12 @@ class TmaStream : Hopper {
     uint32_t parity = 0;
   };
 
-  LONGWAVE_DEVICE TmaStream(TmaWorkgroup::Tile* tiles, RingState& ring, int slot_bytes,
-                            int64_t deadline_ns)
-      : tiles_(tiles),
+  LONGWAVE_DEVICE ProducerStream(ProducerWorkgroup::Ring slots, RingState& ring, int slot_bytes,
+                                 int64_t deadline_ns)
+      : tiles_(slots.tiles),
         ring_(ring),
         slot_bytes_(slot_bytes),
-        slots_(slot_bytes == kTileBytes ? kRingTiles : kRingTiles * kTileBytes / slot_bytes),
+        slots_(slot_bytes == kTileBytes ? slots.bytes / kTileBytes : slots.bytes / slot_bytes),
         deadline_ns_(deadline_ns) {}
 
   [[nodiscard]] LONGWAVE_DEVICE const Bf16* tile_at(Place place) const {
@@ -298,7 +235,7 @@ class TmaStream : Hopper {
         // Another producer may have left less there, and the prefetcher would wait for more.
         if (produces) ring_.progress = 2 * index;
         const uint32_t parity = ring_.gate_parity;
-        ring_.at_gate.arrive();
+        Copier::arrive(ring_.at_gate);
         wait_until([&] { return ring_.gate_opened.passes_soon(parity); });
         cursor.pass_gate();
       }
@@ -310,7 +247,7 @@ class TmaStream : Hopper {
 
   LONGWAVE_DEVICE void produce(const Copier& copier, const TileCopy& copy, int index,
                                const Pacing& pacing) {
-    const int bytes = Copier::bytes_of(copy);
+    const int bytes = bytes_of(copy);
     const Place evicted = before(slots_);
     if (!passed(ring_.released, evicted)) {
       ring_.progress = 2 * index + 1;
@@ -323,15 +260,13 @@ class TmaStream : Hopper {
       const Place reserve = before(pacing.reserve_tiles);
       wait_until([&] { return passed(ring_.landed, flight) || passed(ring_.released, reserve); });
     }
-    Mbarrier& landed = ring_.landed[next_.slot];
-    landed.arrive_expecting(bytes);
-    copier.request(copy, shared_address(tile_at(next_)), landed.address());
+    copier.request(copy, bytes, shared_address(tile_at(next_)), ring_.landed[next_.slot]);
   }
 
   LONGWAVE_DEVICE void stage() {
-    constexpr int kCols = TmaWorkgroup::kTileValues / kWideRows;
+    constexpr int kCols = Workgroup::kTileValues / kWideRows;
     const Copier copier(false);
-    RingPlace<TmaWorkgroup::kStagedTiles> place;
+    RingPlace<Workgroup::kStagedTiles> place;
     for (uint32_t parity = 0;; parity ^= 1) {
       // The waves that post have deadlines of their own.
       while (!ring_.posted.passes_soon(parity)) {
@@ -339,13 +274,12 @@ class TmaStream : Hopper {
       const StagedTiles source = ring_.staging;
       const uint32_t tiles = ring_.staging_tiles;
       if (source.matrix == nullptr) return;
-      asm volatile("fence.proxy.async;" ::: "memory");
+      Copier::see_stores();
       for (int col = source.col; col < source.end_col; col += kCols, place.advance()) {
         wait_until([&] { return ring_.unstaged[place.slot].passes_soon(place.parity ^ 1); });
-        Mbarrier& landed = ring_.staged[place.slot];
-        landed.arrive_expecting(kTileBytes / kWideRows * input_rows(source.rows));
         copier.request({.matrix = source.matrix, .row = 0, .col = col},
-                       tiles + place.slot * kTileBytes, landed.address());
+                       kTileBytes / kWideRows * input_rows(source.rows),
+                       tiles + place.slot * kTileBytes, ring_.staged[place.slot]);
       }
     }
   }
@@ -370,12 +304,12 @@ class TmaStream : Hopper {
   static LONGWAVE_DEVICE void prefetch(const Copier& copier, const TileCopy& copy,
                                        const Pacing& pacing, uint32_t& due_ns) {
     copier.prefetch(copy);
-    const uint32_t pace = Copier::bytes_of(copy) * pacing.prefetch_ns / kTileBytes;
+    const uint32_t pace = bytes_of(copy) * pacing.prefetch_ns / kTileBytes;
     const uint32_t late = static_cast<uint32_t>(now_ns()) - due_ns;
     due_ns += pace + (late < pace / 2 ? 0 : late);
   }
 
-  TmaWorkgroup::Tile* tiles_;
+  Tile* tiles_;
   RingState& ring_;
   int slot_bytes_;
   int slots_;

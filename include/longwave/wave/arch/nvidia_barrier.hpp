@@ -1,9 +1,9 @@
-// NVIDIA Hopper: barriers in shared memory, which count arrivals and TMA's bytes.
+// NVIDIA: barriers in shared memory, which count arrivals and TMA's bytes.
 #pragma once
 
 #include <cstdint>
 
-#include "hopper.hpp"
+#include "nvidia.hpp"
 
 namespace longwave::wave {
 
@@ -13,21 +13,29 @@ class Mbarrier {
   /// One thread calls; a __syncthreads() must follow.
   LONGWAVE_DEVICE void init(int arrivals) {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+#if LONGWAVE_SM90
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+#endif
   }
 
   /// One arrival, after all that this thread did. Pairs with passed().
   LONGWAVE_DEVICE void arrive() {
-    asm volatile("mbarrier.arrive.release.cta.shared.b64 _, [%0];" ::"r"(address()) : "memory");
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+
+  /// One arrival, once this thread's cp.async copies so far have landed.
+  LONGWAVE_DEVICE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
   }
 
   /// One arrival for the wave, after all that its lanes did.
   LONGWAVE_DEVICE void arrive_as_wave() {
-    Hopper::sync_lanes();
-    if (Hopper::lane() == 0) arrive();
+    Nvidia::sync_lanes();
+    if (Nvidia::lane() == 0) arrive();
   }
 
-  /// One arrival at this barrier's twin in a workgroup of the cluster.
+  /// One arrival at this barrier's twin in a workgroup of the cluster. It needs sm_90, as does the
+  /// next.
   LONGWAVE_DEVICE void arrive_in_cluster(int workgroup) {
     asm volatile(
         "{ .reg .u32 twin; mapa.shared::cluster.u32 twin, %0, %1;"
@@ -46,7 +54,7 @@ class Mbarrier {
   [[nodiscard]] LONGWAVE_DEVICE bool passed(uint32_t parity) const {
     uint32_t done;
     asm volatile(
-        "{ .reg .pred p; mbarrier.test_wait.parity.acquire.cta.shared.b64 p, [%1], %2;"
+        "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2;"
         "  selp.u32 %0, 1, 0, p; }"
         : "=r"(done)
         : "r"(address()), "r"(parity)
@@ -56,6 +64,7 @@ class Mbarrier {
 
   /// The same, but if not, it first sleeps until it is or for as long as the hardware likes.
   [[nodiscard]] LONGWAVE_DEVICE bool passes_soon(uint32_t parity) const {
+#if LONGWAVE_SM90
     uint32_t done;
     asm volatile(
         "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cta.shared.b64 p, [%1], %2;"
@@ -64,11 +73,18 @@ class Mbarrier {
         : "r"(address()), "r"(parity)
         : "memory");
     return done != 0;
+#else
+    constexpr int kNapNs = 20;
+    if (passed(parity)) return true;
+    __nanosleep(kNapNs);
+    return false;
+#endif
   }
 
   /// Sleeps until passed(parity), leaving its issue slots to other waves. The hardware wakes it
   /// now and then, and the kernel traps after more wakings than any live wait could see.
   LONGWAVE_DEVICE void wait(uint32_t parity) const {
+#if LONGWAVE_SM90
     asm volatile(
         "{ .reg .pred p; .reg .u32 wakings; mov.u32 wakings, 0;\n"
         "again:\n"
@@ -78,11 +94,17 @@ class Mbarrier {
         "done: }" ::"r"(address()),
         "r"(parity)
         : "memory");
+#else
+    for (uint32_t wakings = 0; !passes_soon(parity); ++wakings) {
+      if (wakings == 0x4000000) __trap();
+    }
+#endif
   }
 
   /// The same where another thread keeps the deadline. Only in this form does the assembler move
   /// the loop out of the way, so that a barrier that has passed costs no jump.
   LONGWAVE_DEVICE void wait_forever(uint32_t parity) const {
+#if LONGWAVE_SM90
     asm volatile(
         "{ .reg .pred p;\n"
         "again:\n"
@@ -90,9 +112,13 @@ class Mbarrier {
             address()),
         "r"(parity)
         : "memory");
+#else
+    while (!passed(parity)) {
+    }
+#endif
   }
 
-  [[nodiscard]] LONGWAVE_DEVICE uint32_t address() const { return Hopper::shared_address(&state_); }
+  [[nodiscard]] LONGWAVE_DEVICE uint32_t address() const { return Nvidia::shared_address(&state_); }
 
  private:
   uint64_t state_;

@@ -1,13 +1,20 @@
-// NVIDIA Hopper (sm_90): lanes, counters and arithmetic.
+// NVIDIA, from sm_80 on: lanes, counters and arithmetic.
 #pragma once
 
 #include <cstdint>
 
 #include "../types.hpp"
 
+// Whether the target has what came with Hopper: bulk copies, elections and overlapping launches.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define LONGWAVE_SM90 1
+#else
+#define LONGWAVE_SM90 0
+#endif
+
 namespace longwave::wave {
 
-struct Hopper {
+struct Nvidia {
   static constexpr int kWaveSize = 32;
   static constexpr bool kHasScalarCache = false;
   static constexpr uint32_t kReservedSharedBytes = 1024;
@@ -47,10 +54,21 @@ struct Hopper {
   /// True in one lane, as the compiler knows. Otherwise it wraps a bulk copy or an atomic in code
   /// for many. Every lane must call.
   static LONGWAVE_DEVICE bool elect() {
+#if LONGWAVE_SM90
     uint32_t elected;
     asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }"
                  : "=r"(elected));
     return elected != 0;
+#else
+    return lane() == 0;
+#endif
+  }
+
+  /// A kernel that is launched to overlap the one before it calls this before it touches memory.
+  static LONGWAVE_DEVICE void await_earlier_kernel() {
+#if LONGWAVE_SM90
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
   }
 
   /// Orders the shared-memory accesses of a wave's lanes. Every lane must call.
@@ -94,13 +112,26 @@ struct Hopper {
     return *static_cast<T*>(__cvta_shared_to_generic(address));
   }
 
-  /// The same at no cost, for the dynamic shared memory of a kernel that has no other and no
-  /// clusters. That starts past the kibibyte that the system reserves; the kernel traps if not.
+  /// The same for the dynamic shared memory of a kernel that has no other and no clusters. From
+  /// Hopper on that starts past the kibibyte that the system reserves; the kernel traps if not.
   template <class T>
   static LONGWAVE_DEVICE T& only_shared() {
-    extern __shared__ __align__(1024) unsigned char dynamic_shared[];
-    if (shared_address(dynamic_shared) != kReservedSharedBytes) __trap();
+#if LONGWAVE_SM90
+    if (shared_address(dynamic_shared()) != kReservedSharedBytes) __trap();
     return *static_cast<T*>(__cvta_shared_to_generic(kReservedSharedBytes));
+#else
+    return *static_cast<T*>(dynamic_shared());
+#endif
+  }
+
+  static LONGWAVE_DEVICE void* dynamic_shared() {
+    extern __shared__ __align__(1024) unsigned char bytes[];
+    return bytes;
+  }
+  static LONGWAVE_DEVICE int dynamic_shared_bytes() {
+    int bytes;
+    asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
+    return bytes;
   }
 
   static LONGWAVE_DEVICE uint32_t shared_address(const void* pointer) {
@@ -138,12 +169,16 @@ struct Hopper {
 
   /// A hint that the workgroup's `threads`, which all call, will soon read these bytes.
   static LONGWAVE_DEVICE void fetch_to_cache(const void* start, int bytes, int threads) {
-    constexpr int kPieceBytes = 4096;
+    constexpr int kPieceBytes = LONGWAVE_SM90 ? 4096 : 64;
 #pragma unroll 1
     for (int at = thread() * kPieceBytes; at < bytes; at += threads * kPieceBytes) {
-      asm volatile(
-          "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char*>(start) + at),
-          "r"(wave::min(kPieceBytes, bytes - at)));
+      const char* piece = static_cast<const char*>(start) + at;
+#if LONGWAVE_SM90
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(piece),
+                   "r"(wave::min(kPieceBytes, bytes - at)));
+#else
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(piece));
+#endif
     }
   }
 
@@ -206,6 +241,7 @@ struct Hopper {
 };
 
 /// The architecture that this file is compiled for.
-using Native = Hopper;
+using Native = Nvidia;
+using Hopper = Nvidia;
 
 }  // namespace longwave::wave

@@ -1,4 +1,4 @@
-// NVIDIA Hopper: reductions and scans. One redux instruction replaces five shuffles wherever the
+// NVIDIA: reductions and scans. One redux instruction replaces five shuffles wherever the
 // values can be put as 32-bit integers.
 #pragma once
 
@@ -6,12 +6,12 @@
 #include <type_traits>
 
 #include "../operators.hpp"
-#include "hopper.hpp"
+#include "nvidia.hpp"
 
 namespace longwave::wave::detail {
 
 template <>
-struct Lanes<Hopper> {
+struct Lanes<Nvidia> {
   using Mask = uint32_t;
 
   static LONGWAVE_DEVICE Mask ballot(bool vote) { return __ballot_sync(kAll, vote); }
@@ -35,7 +35,7 @@ struct Lanes<Hopper> {
 
   template <int kLanes, class T, class Op>
   static LONGWAVE_DEVICE T reduce(T x, Op op) {
-    constexpr bool kWhole = kLanes == Hopper::kWaveSize;
+    constexpr bool kWhole = kLanes == Nvidia::kWaveSize;
     if constexpr (kWhole && std::is_floating_point_v<T> && kOrders<Op>) {
       return by_keys(x, op, [&](auto key) { return redux(key, op); });
     } else if constexpr (kWhole && std::is_integral_v<T> &&
@@ -44,7 +44,7 @@ struct Lanes<Hopper> {
     } else {
 #pragma unroll
       for (int step = 1; step < kLanes; step *= 2) {
-        x = op(x, move_words(x, x, [&](int word, int) { return Hopper::shuffle_xor(word, step); }));
+        x = op(x, move_words(x, x, [&](int word, int) { return Nvidia::shuffle_xor(word, step); }));
       }
       return x;
     }
@@ -65,7 +65,7 @@ struct Lanes<Hopper> {
             "{ .reg .pred p; .reg .b32 before; shfl.sync.up.b32 before|p, %0, %1, %2, -1;"
             "  @p add.s32 %0, before, %0; }"
             : "+r"(x)
-            : "r"(step), "n"((Hopper::kWaveSize - kLanes) << 8));
+            : "r"(step), "n"((Nvidia::kWaveSize - kLanes) << 8));
       } else {
         int has_source = 0;
         const T before = shuffle_up<kLanes>(x, step, has_source);
@@ -92,7 +92,7 @@ struct Lanes<Hopper> {
     return move_words(x, x, [&](int word, int) {
       asm volatile("{ .reg .pred p; shfl.sync.up.b32 %0|p, %0, %2, %3, -1; selp.s32 %1, 1, 0, p; }"
                    : "+r"(word), "=r"(has_source)
-                   : "r"(step), "n"((Hopper::kWaveSize - kLanes) << 8));
+                   : "r"(step), "n"((Nvidia::kWaveSize - kLanes) << 8));
       return word;
     });
   }
