@@ -20,7 +20,9 @@ int next_smaller(int rows) {
 
 void StepBudget::add_decoding_row(int position) {
   ++decoding_rows_;
-  decoding_ns_ += backend_.costs.row_ns;
+  // It reads its recurrent state, and writes it.
+  decoding_ns_ += backend_.costs.row_ns +
+                  backend_.costs.cache_byte_ns * static_cast<double>(2 * backend_.state_bytes);
   for (const kv::Group& group : backend_.kv_groups) {
     decoding_ns_ += backend_.costs.cache_byte_ns *
                     static_cast<double>(group.bytes_per_token * std::min(position, group.window));

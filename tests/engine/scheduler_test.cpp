@@ -63,6 +63,20 @@ TEST(Scheduler, AStepAmongStreamsKeepsToItsBudgetOfTime) {
   EXPECT_THAT(step_sizes({.row_ns = kStepBudgetNs}), ElementsAre(1, 256, 256, 256, 256, 2048, 932));
 }
 
+TEST(StepBudget, CountsARecurrentStateAsReadAndWritten) {
+  BackendInfo info;
+  info.max_rows = 2048;
+  info.costs = {.row_ns = kStepBudgetNs / 1500, .cache_byte_ns = 1};
+  const auto prompt_rows = [&](double share_of_budget) {
+    info.state_bytes = static_cast<int64_t>(share_of_budget * kStepBudgetNs);
+    StepBudget budget(info);
+    budget.add_decoding_row(0);
+    return budget.prompt_rows();
+  };
+  EXPECT_EQ(prompt_rows(0), 1023);
+  EXPECT_EQ(prompt_rows(0.2), 767);
+}
+
 TEST(Scheduler, DecodingRowsComeBeforeAnOlderRequestsPrompt) {
   FakeBackend backend(8, 16, 16, kContext, 1);
   Scheduler scheduler(backend, kContext);

@@ -36,14 +36,15 @@ DraftCosts draft_costs(const BackendInfo& target, const BackendInfo* draft) {
   // its own.
   const float draft_step =
       draft == nullptr ? 0 : share(draft->weight_bytes_per_step) + (queues ? gpu_pause(*draft) : 0);
-  // A draft token may share no expert with the tokens before it.
-  const float cpu_row = std::max(kCpuRow * target.quantised_ratio,
-                                 share(target.experts_per_token * target.expert_bytes));
-  return {.step_rows = std::min({target.same_bits_rows, target.max_rows, target.max_outputs}),
-          .row = queues ? kGpuRow : cpu_row,
-          .cached_token = share(target.kv_groups[0].bytes_per_token),
-          .pause = pause,
-          .draft_step = draft_step};
+  // A draft token may share no expert with the tokens before it, and leaves a state of its own.
+  const float own_bytes =
+      share(target.experts_per_token * target.expert_bytes + target.state_bytes);
+  return {
+      .step_rows = std::min({target.same_bits_rows, target.max_rows, target.max_outputs}),
+      .row = queues ? kGpuRow + own_bytes : std::max(kCpuRow * target.quantised_ratio, own_bytes),
+      .cached_token = share(target.kv_groups[0].bytes_per_token),
+      .pause = pause,
+      .draft_step = draft_step};
 }
 
 float Speculator::row_cost(const Draft& draft) const {
