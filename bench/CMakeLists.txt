@@ -24,6 +24,9 @@ endif()
 add_executable(draft_cost draft_cost.cpp)
 target_link_libraries(draft_cost PRIVATE longwave_engine_core)
 
+add_executable(draft_round draft_round.cpp)
+target_link_libraries(draft_round PRIVATE longwave_engine_core)
+
 add_executable(tile_fit tile_fit.cpp)
 target_link_libraries(tile_fit PRIVATE longwave_schedule)
 

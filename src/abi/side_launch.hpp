@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "abi/launch.hpp"
+#include "abi/queued_tokens.hpp"
 
 namespace longwave::kernels {
 
@@ -19,10 +20,14 @@ struct AllReduceLaunch {
 
 /// An output that is penalised, is masked or wants logprobs.
 struct LogitsJob {
+  static constexpr int32_t kNone = -1;
+
   Sampling sampling;
   Penalties penalties;
   int32_t position;
   int32_t prompt_token;
+  /// Unless it is kNone, the output before must have drawn this, or this one's token is kNone.
+  int32_t draft_token;
   int16_t output;
   int16_t slot;
   int8_t top_logprobs;
@@ -38,6 +43,8 @@ struct LogitsLaunch {
   const uint32_t* masks;      ///< [job][mask_words(vocab)], or null.
   int32_t* tokens;            ///< [output], in host memory, as are the logprobs.
   Logprobs* logprobs;
+  QueuedTokens queued;
+  bool draws_all;  ///< Whether it replaces every job's token.
   int32_t penalised_stride;
   int32_t job_count;
   LogitsJob jobs[kMaxRows];

@@ -57,12 +57,17 @@ struct Output {
   Sampling sampling;
   int32_t row = 0;
   Penalties penalties{};
-  /// Whether the slot's marks apply, and count the token. Only a slot's last output may be marked.
+  /// Whether the slot's marks apply, and count the token. If so, the slot's later outputs must
+  /// check drafts.
   bool penalises = false;
   bool masked = false;                 ///< Whether Backend::draw_masked() draws its token.
   int32_t top_logprobs = kNoLogprobs;  ///< With 0, only the token's own.
   int32_t prompt_token = kDrawnToken;  ///< Whose logprob is wanted.
   bool token_only = false;  ///< Whether Backend::read_logits() will not be asked for its logits.
+  /// Whether its row has a draft token. Unless the output before drew that, it counts no token, and
+  /// may draw none.
+  bool checks_draft = false;
+  int8_t draw_offset = 0;  ///< It takes the random numbers of its row's position plus this.
 };
 
 /// A query sees the keys in (position - window, position]. No context is this long.

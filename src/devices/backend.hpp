@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "abi/queued_tokens.hpp"
 #include "abi/step.hpp"
 #include "devices/host_experts.hpp"
 #include "formats/choice.hpp"
@@ -58,7 +59,7 @@ struct BackendOptions {
       nullptr;  ///< For a model that is one rank's shard; it must outlive it.
   /// For a GPU whose graph has experts that are op::Experts::on_host.
   std::shared_ptr<HostExperts> host_experts{};
-  /// For a whole model on the CPU, whose back end is then a DraftRunner. It is read while loading.
+  /// For a whole model, whose back end is then a DraftRunner. It is read while loading.
   const TrainedDraft* draft = nullptr;
   std::function<void(int64_t done_bytes, int64_t total_bytes)> on_progress;
 };
@@ -151,7 +152,7 @@ class Backend {
   /// Must follow the submit() of a step with masked outputs, with no call between but the collect()
   /// of earlier steps, which must include any that was masked. Draws the tokens of the listed ones,
   /// in order, with `masks`, [listed][words]. The others' tokens mean nothing, and their penalties
-  /// count nothing.
+  /// count nothing. After that step's collect() it may draw more of them, for another collect().
   virtual void draw_masked(std::span<const int32_t> outputs, std::span<const uint32_t> masks) = 0;
 
   /// Waits for the oldest queued step and returns a token for each of its outputs, valid until the
@@ -181,16 +182,20 @@ struct DraftStep {
   std::optional<DraftPass> from{};
   std::span<const int32_t> sources{};
   std::span<const Output> outputs{};
-  int draw_offset = 0;  ///< An output takes the random numbers of its row's position plus this.
+  int first_place = 0;  ///< Of their tokens, in QueuedTokens::drafted.
 };
 
-/// A back end that holds a trained draft beside its target. No step of the target may be queued.
+/// A back end that holds a trained draft beside its target. The steps of both share one queue, and
+/// their rows may name tokens as QueuedTokens does. Only a step of the target that checks draft
+/// tokens may name those, and it has at most kMostDraftRows.
 class DraftRunner {
  public:
   virtual ~DraftRunner() = default;
-  /// Returns a token for each output, valid until the next call.
-  virtual std::span<const int32_t> run_draft(const DraftStep& step) = 0;
-  /// Of that pass's last step, [outputs, vocab].
+  /// Queues a step, which is never collected.
+  virtual void submit_draft(const DraftStep& step) = 0;
+  /// The draft tokens are there once the step that checks them has been collected.
+  [[nodiscard]] virtual QueuedTokens queued_tokens() const = 0;
+  /// Waits for that pass's last step, and gives its logits, [outputs, vocab].
   virtual void read_draft_logits(DraftPass pass, std::span<float> logits) = 0;
   /// The weights that a step of the pass reads; 0 if the draft has no such pass.
   [[nodiscard]] virtual int64_t draft_bytes(DraftPass pass) const = 0;

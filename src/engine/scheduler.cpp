@@ -169,6 +169,7 @@ bool Scheduler::queue_step() {
   }
   add_prompt_rows(budget.prompt_rows(), owners);
   backend_.submit(rows_, outputs_);
+  if (masked_.empty()) show_step();
   tables_.states().end_step();
 
   // The back end keeps order, so pages can be shared, and a slot can change hands, as soon as the
@@ -316,7 +317,8 @@ void Scheduler::add_rows(Sequence& sequence, int count, std::vector<Owner>& owne
                      .slot = sequence.slot,
                      .position = sequence.fed});
     const bool next_known = sequence.fed + 1 < std::ssize(request.tokens);
-    next_tokens_.push_back(next_known ? request.tokens[sequence.fed + 1] : kNoToken);
+    next_tokens_.push_back(next_known ? request.tokens[sequence.fed + 1]
+                                      : QueuedTokens::of_output(static_cast<int>(outputs_.size())));
     if (sequence.scoring() && sequence.scored == sequence.fed) {
       add_output(request.tokens[++sequence.scored]);
     }
@@ -327,8 +329,14 @@ void Scheduler::add_rows(Sequence& sequence, int count, std::vector<Owner>& owne
   ++sequence.unseen;
 }
 
-// While a prompt is being prefilled, there are no rows to spare. Penalties count each token as it
-// is drawn, which cannot be taken back, and a constraint's mask is for one token alone.
+// A step's rows all have one list of penalties, which changes at min_length.
+int Scheduler::draft_room(const Sequence& sequence) {
+  if (sequence.sits_out || sequence.masks_are_slow) return 0;
+  const Request& request = sequence.request;
+  return (sequence.bars_stops ? request.min_length : request.max_length) - sequence.length() - 1;
+}
+
+// While a prompt is being prefilled, there are no rows to spare.
 bool Scheduler::choose_drafts() {
   if (!speculator_ || !std::ranges::all_of(running_, &Sequence::decoding)) return false;
   drafts_.clear();
@@ -337,17 +345,22 @@ bool Scheduler::choose_drafts() {
     drafts_.push_back({.slot = sequence->slot,
                        .tokens = request.tokens,
                        .sampling = request.sampling,
-                       .room = request.penalises() || sequence->mask
-                                   ? 0
-                                   : request.max_length - sequence->length() - 1});
+                       .room = draft_room(*sequence)});
   }
   return speculator_->choose(drafts_);
 }
 
-// Nobody is preempted for a draft token.
+// Nobody is preempted for a draft token. Nor can a row be taken back once draft tokens follow it,
+// so its mask must be made.
 void Scheduler::make_drafts() {
   Drafter& drafter = speculator_->drafter();
-  for (Draft& draft : drafts_) {
+  const Clock::time_point deadline = Clock::now() + patience_.limit();
+  for (size_t i = 0; i < running_.size(); ++i) {
+    Draft& draft = drafts_[i];
+    if (const Mask* mask = running_[i]->mask.get(); mask != nullptr && draft.count > 0) {
+      mask_makers_.wait_until(deadline - Clock::now(), [&] { return mask->made(); });
+      if (!mask->usable()) draft.count = 0;
+    }
     const auto length = static_cast<int>(draft.tokens.size());
     const int ahead = draft.count > 0 ? std::min(draft.room, drafter.rows_ahead()) : 0;
     tables_.grow(draft.slot, length - 1, length + std::max(draft.count, ahead));
@@ -364,9 +377,10 @@ void Scheduler::add_draft(const Sequence& sequence, const Draft& draft,
                           std::vector<Owner>& owners) {
   if (draft.count == 0) return tables_.states().drop_draft(sequence.slot);
   Output output = outputs_.back();
+  output.checks_draft = true;
   for (int i = 0; i < draft.count; ++i) {
     rows_.push_back({draft.draft_tokens[i], sequence.slot, sequence.fed + i});
-    next_tokens_.push_back(kNoToken);
+    next_tokens_.push_back(QueuedTokens::of_output(static_cast<int>(outputs_.size())));
     ++output.row;
     outputs_.push_back(output);
     owners.push_back({sequence.id, kDrawnToken, draft.draft_tokens[i]});
@@ -377,37 +391,49 @@ void Scheduler::add_draft(const Sequence& sequence, const Draft& draft,
   draft_stats_.drafted_tokens += draft.count;
 }
 
+// Every draw of the newest step must be queued.
+void Scheduler::show_step() {
+  if (speculator_) speculator_->drafter().read_step(rows_, next_tokens_);
+}
+
 void Scheduler::publish(const Sequence& sequence) {
   if (!caches_prefixes_) return;
   const std::span<const TokenId> known = sequence.request.tokens;
   tables_.publish(sequence.slot, known.first(std::min<size_t>(sequence.fed, known.size())));
 }
 
-void Scheduler::draw_masked() {
-  auto& owners = owners_[(submitted_ - 1) % owners_.size()];
-  const auto owner_of = [&](int32_t output) {
-    const auto found = sequences_.find(owners[output].id);
-    return found == sequences_.end() ? nullptr : &found->second;
-  };
-  const Clock::time_point began = Clock::now();
+// Null if it has ended.
+Scheduler::Sequence* Scheduler::sequence_of(const Owner& owner) {
+  const auto found = sequences_.find(owner.id);
+  return found == sequences_.end() ? nullptr : &found->second;
+}
+
+void Scheduler::wait_for_masks(std::span<const Owner> owners) {
   mask_makers_.wait_until(patience_.limit(), [&] {
     return std::ranges::all_of(masked_, [&](int32_t output) {
-      const Sequence* sequence = owner_of(output);
+      const Sequence* sequence = sequence_of(owners[output]);
       return sequence == nullptr || sequence->mask->made();
     });
   });
+}
+
+void Scheduler::draw_masked() {
+  auto& owners = owners_[(submitted_ - 1) % owners_.size()];
+  const Clock::time_point began = Clock::now();
+  wait_for_masks(owners);
   waited_for_masks_ = Clock::now() - began;
   masks_.clear();
   size_t drawn = 0;
   for (const int32_t output : masked_) {
-    Sequence* sequence = owner_of(output);
+    Sequence* sequence = sequence_of(owners[output]);
     if (sequence == nullptr) continue;
     const Mask& mask = *sequence->mask;
     if (mask.usable()) {
       masked_[drawn++] = output;
       masks_.insert(masks_.end(), mask.words.begin(), mask.words.end());
+      sequence->masks_are_slow = mask.making_time > patience_.limit();
       // A row that has moved a recurrent state on cannot be taken back.
-      sequence->awaits_mask = mask.making_time > patience_.limit() || tables_.states().recurrent();
+      sequence->awaits_mask = sequence->masks_are_slow || tables_.states().recurrent();
     } else {
       owners[output].id = kNobody;
       --sequence->fed;
@@ -417,6 +443,26 @@ void Scheduler::draw_masked() {
   }
   backend_.draw_masked(std::span(masked_).first(drawn), masks_);
   masked_.clear();
+  if (!checking_) show_step();
+}
+
+// A draft token whose row's mask is late has been reported already, and is simply fed again.
+void Scheduler::draw_in_turn(std::span<const Owner> owners) {
+  while (!masked_.empty()) {
+    wait_for_masks(owners);
+    masks_.clear();
+    std::erase_if(masked_, [&](int32_t output) {
+      const Sequence* sequence = sequence_of(owners[output]);
+      if (sequence == nullptr || !sequence->mask->usable()) return true;
+      masks_.insert(masks_.end(), sequence->mask->words.begin(), sequence->mask->words.end());
+      return false;
+    });
+    if (masked_.empty()) return;
+    backend_.draw_masked(masked_, masks_);
+    const std::span<const int32_t> tokens = backend_.collect();
+    for (int32_t& output : masked_) output = take_outputs(owners, output, tokens);
+    std::erase(masked_, kNoOutput);
+  }
 }
 
 // With no step to wait for, the caller would spin.
@@ -446,23 +492,32 @@ void Scheduler::collect_step() {
   const std::span<const int32_t> tokens = backend_.collect();
   patience_.note_step(Clock::now() - began + std::exchange(waited_for_masks_, {}));
   const auto& owners = owners_[collected_++ % owners_.size()];
-  const bool checked = std::exchange(checking_, false);
-  // Its back end queues one step at a time, so the rows are still this one's.
-  const bool shows = speculator_ && speculator_->drafter().reads_steps();
-  bool stands = true;
   for (int i = 0; i < std::ssize(owners); ++i) {
-    const Owner& owner = owners[i];
-    stands = owner.draft_token == kNoDraft || (stands && owner.draft_token == tokens[i - 1]);
-    const auto found = sequences_.find(owner.id);
-    if (!stands || found == sequences_.end()) continue;
-    if (shows && owner.prompt_token == kDrawnToken && tokens[i] != kNonFiniteLogits)
-      next_tokens_[outputs_[i].row] = tokens[i];
-    if (owner.draft_token != kNoDraft) accept_draft_token(found->second);
-    report(found->second, owner, i, tokens[i]);
+    if (owners[i].draft_token != kNoDraft) continue;
+    if (const int next = take_outputs(owners, i, tokens); next != kNoOutput)
+      masked_.push_back(next);
   }
-  if (shows) speculator_->drafter().read_step(rows_, next_tokens_);
-  if (!checked) return;
+  if (!std::exchange(checking_, false)) return;
+  draw_in_turn(owners);
+  if (std::ranges::any_of(outputs_, &Output::masked)) show_step();
   for (const Sequence* sequence : running_) tables_.states().drop_draft(sequence->slot);
+}
+
+// Reports an output, and those after it whose draft tokens stand. Returns one that stands but is
+// yet to be drawn with its mask, or kNoOutput.
+int Scheduler::take_outputs(std::span<const Owner> owners, int first,
+                            std::span<const int32_t> tokens) {
+  for (int output = first;; ++output) {
+    Sequence* sequence = sequence_of(owners[output]);
+    if (sequence == nullptr) return kNoOutput;
+    if (owners[output].draft_token != kNoDraft) accept_draft_token(*sequence);
+    report(*sequence, owners[output], output, tokens[output]);
+    const int next = output + 1;
+    if (next == std::ssize(owners) || owners[next].draft_token == kNoDraft ||
+        speculator_->drafter().queued_tokens().read(owners[next].draft_token) != tokens[output])
+      return kNoOutput;
+    if (outputs_[next].masked) return next;
+  }
 }
 
 // Its row becomes one like any other, with a token to come.

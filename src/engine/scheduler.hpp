@@ -26,11 +26,13 @@ namespace longwave {
 /// A step that checks draft tokens is the exception, and runs alone: they follow from the last
 /// token, and the next step from how many were right. A draft token stands if it is the token drawn
 /// before it, and a draw depends on logits, seed and position alone, so every answer is that of
-/// plain decoding.
+/// plain decoding. A trained draft reads each step as soon as it is queued, which keeps the device
+/// busy while the host finds out, and its draft tokens go to the next step unseen.
 ///
 /// A constrained sequence's mask follows from its last token, so it is made while the next step
 /// runs, and that step's draw waits for it. If it is late, the row is taken back and fed again once
-/// the mask is there; the other rows go on.
+/// the mask is there; the other rows go on. The rows of its draft tokens are drawn in turn after
+/// their step, each once the one before stands, so no matcher ever rolls back.
 class Scheduler {
  public:
   /// The back end's pool must hold one sequence of `max_seq_length`.
@@ -54,6 +56,7 @@ class Scheduler {
   using Clock = std::chrono::steady_clock;
   static constexpr int kNoSlot = -1;
   static constexpr TokenId kNoDraft = -1;
+  static constexpr int kNoOutput = -1;
   static constexpr RequestId kNobody = -1;
 
   struct Sequence {
@@ -72,6 +75,7 @@ class Scheduler {
     bool sits_out = false;    ///< Of the step being made.
     std::shared_ptr<Mask> mask{};
     bool awaits_mask = true;  ///< Whether its next row is fed only once its mask is made.
+    bool masks_are_slow = false;
 
     [[nodiscard]] int length() const { return static_cast<int>(request.tokens.size()) + unseen; }
     [[nodiscard]] bool decoding() const { return length() - fed == 1; }
@@ -86,7 +90,7 @@ class Scheduler {
   struct Owner {
     RequestId id;
     TokenId prompt_token;            ///< As in Output.
-    TokenId draft_token = kNoDraft;  ///< Its row's token, if that was drafted.
+    TokenId draft_token = kNoDraft;  ///< Its row's token, or its name, if that was drafted.
   };
 
   void throw_if_failed() const;
@@ -104,14 +108,20 @@ class Scheduler {
   [[nodiscard]] int prompt_rows_for(const Sequence& sequence, int rows, int outputs) const;
   void add_prompt_rows(int rows, std::vector<Owner>& owners);
   void add_rows(Sequence& sequence, int count, std::vector<Owner>& owners);
+  [[nodiscard]] static int draft_room(const Sequence& sequence);
   bool choose_drafts();
   void make_drafts();
   void add_draft(const Sequence& sequence, const Draft& draft, std::vector<Owner>& owners);
+  void show_step();
   void publish(const Sequence& sequence);
+  [[nodiscard]] Sequence* sequence_of(const Owner& owner);
+  void wait_for_masks(std::span<const Owner> owners);
   void draw_masked();
+  void draw_in_turn(std::span<const Owner> owners);
   void wait_for_a_mask();
   void fail_broken_constraints();
   void collect_step();
+  int take_outputs(std::span<const Owner> owners, int first, std::span<const int32_t> tokens);
   void accept_draft_token(Sequence& sequence);
   void report(Sequence& sequence, const Owner& owner, int output, TokenId token);
   void vacate(Sequence& sequence);
@@ -143,7 +153,7 @@ class Scheduler {
 
   std::vector<Sequence*> prompts_;  ///< Those that read one in the step being made.
   std::vector<Row> rows_;
-  std::vector<TokenId> next_tokens_;  ///< After each of them, as far as the host has seen.
+  std::vector<TokenId> next_tokens_;  ///< After each of them; a name, if the step draws it.
   std::vector<Output> outputs_;
   std::vector<TokenEvent> events_;
   RequestId next_id_ = 0;

@@ -120,9 +120,8 @@ class Fuser {
 
   /// A further norm of the residual costs no stage, since whoever writes that applies each weight.
   void add_view(const Norm& norm) {
-    std::vector<Norm>& norms = program_.stages[residual_stage_].more_norms;
-    norms.push_back(norm);
-    view_ = static_cast<int>(norms.size());
+    Stage& writer = program_.stages[residual_stage_];
+    view_ = norm == writer.next_norm ? 0 : 1 + index_in(writer.more_norms, norm);
     operand_ = Operand::kNormed;
   }
 

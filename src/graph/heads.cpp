@@ -33,12 +33,15 @@ void rearrange_outputs(Projection& part, const Features& features, int head_dim)
   rearrange_vector(part.bias, features, head_dim);
 }
 
+/// How many of a projection's parts come before the values.
+int rotated_parts(const AttentionSpec& spec) { return spec.heads > 0 ? 2 : 1; }
+
 /// Queries and keys meet only in their dot products, so any order will do that they share.
 void rearrange_queries_and_keys(Graph& graph, Value value, const Features& features) {
   auto& attention = std::get<op::Attention>(graph.nodes[value].op);
   const int head_dim = attention.spec.head_dim;
   auto& qkv = std::get<op::Linear>(graph.nodes[graph.nodes[value].input].op);
-  for (Projection& part : qkv.parts | std::views::take(2))
+  for (Projection& part : qkv.parts | std::views::take(rotated_parts(attention.spec)))
     rearrange_outputs(part, features, head_dim);
   rearrange_vector(attention.query_norm.weight, features, head_dim);
   rearrange_vector(attention.key_norm.weight, features, head_dim);
@@ -55,7 +58,8 @@ void pad_attention(Graph& graph, Value value, int head_dim) {
   Features in_order(head_dim, kZeros);
   std::iota(in_order.begin(), in_order.begin() + spec.head_dim, 0);
   Node& qkv = graph.nodes[graph.nodes[value].input];
-  for (Projection& part : std::get<op::Linear>(qkv.op).parts | std::views::drop(2))
+  for (Projection& part :
+       std::get<op::Linear>(qkv.op).parts | std::views::drop(rotated_parts(spec)))
     rearrange_outputs(part, in_order, spec.head_dim);
   for (Node& reader : graph.nodes) {
     if (reader.input != value) continue;

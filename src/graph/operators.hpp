@@ -22,6 +22,8 @@ struct Norm {
   [[nodiscard]] bool present() const { return weight.present(); }
   /// offset + weight
   [[nodiscard]] std::vector<float> factors() const;
+
+  bool operator==(const Norm&) const = default;
 };
 
 /// weight is [outputs, inputs]; bias may be absent.

@@ -58,6 +58,8 @@ struct TiledOp {
   float table_factor = 1;      ///< With Ending::kLayerInputs.
   bool starts = false;         ///< Whether a GEMM's results are the residual, and not added to it.
   bool adds_features = false;  ///< With Ending::kLogits.
+  /// On a GPU: 0, or i for the kAddNorm that only copies the residual to the i-th place for a tap.
+  int tap = 0;
 
   bool operator==(const TiledOp&) const = default;
 };

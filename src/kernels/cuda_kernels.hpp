@@ -31,12 +31,14 @@ inline constexpr int kCudaTileValues = 8192;
 template <CudaArch kArch, int kVariant>
 CudaKernel cuda_step_kernel();
 
-/// These take a PackLaunch, an AllReduceLaunch, a LogitsLaunch and a DequantiseLaunch.
+/// These take a PackLaunch, an AllReduceLaunch, a LogitsLaunch, a DequantiseLaunch and a
+/// DraftLaunch.
 struct CudaSideKernels {
   CudaKernel pack;
   CudaKernel all_reduce;
   CudaKernel logits;
   CudaKernel dequantise;
+  CudaKernel draft;
 };
 template <CudaArch kArch>
 CudaSideKernels cuda_side_kernels();

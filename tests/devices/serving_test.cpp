@@ -5,6 +5,7 @@
 #include "devices/attention_probe.hpp"
 #include "devices/on_device.hpp"
 #include "devices/sorted_draw.hpp"
+#include "devices/stripes.hpp"
 #include "engine/load.hpp"
 
 namespace longwave::test {
@@ -25,29 +26,6 @@ INSTANTIATE_TEST_SUITE_P(Devices, SideKernels, testing::Values("cpu", "cuda", "h
 
 /// A GPU's exp2 and log2 are good to 2^-21, and sums of floats add a few roundings near 10.
 constexpr double kLogprobError = 1e-5;
-
-/// Its runs of 16 tokens are allowed whole, in part and not at all, and move with each token.
-class Stripes final : public Constraint {
- public:
-  static bool allows(TokenId token, TokenId last) {
-    const int run = (token / 16 + last) % 4;
-    return token == 4 || run == 0 || (run != 1 && (token + last) % 3 == 0);
-  }
-  [[nodiscard]] std::unique_ptr<Matcher> start() const override {
-    return std::make_unique<Follower>();
-  }
-
- private:
-  struct Follower final : Matcher {
-    void fill_mask(std::span<uint32_t> mask) override {
-      std::ranges::fill(mask, 0);
-      for (TokenId token = 0; token < 32 * std::ssize(mask); ++token)
-        mask[token / 32] |= static_cast<uint32_t>(allows(token, last)) << token % 32;
-    }
-    void advance(TokenId token) override { last = token; }
-    TokenId last = 0;
-  };
-};
 
 /// The definitions, taken at their word.
 std::vector<float> penalised(std::span<const float> raw, std::span<const TokenId> past,

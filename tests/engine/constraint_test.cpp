@@ -114,6 +114,43 @@ TEST(Constraint, OneThatFailsEndsItsOwnRequestAlone) {
   EXPECT_EQ(answers.at(other).tokens, alone(request(3, 20, 1)).tokens);
 }
 
+/// Knows the answer, but for each fifth token.
+class Prompter final : public Drafter {
+ public:
+  explicit Prompter(const Request& request)
+      : prompt_length_(request.tokens.size()), answer_(expected_tokens(request)) {}
+
+  void assess(Draft& draft) override { draft.chances.fill(1); }
+  void propose(std::span<Draft> drafts) override {
+    for (int i = 0; i < drafts[0].count; ++i) {
+      const size_t at = drafts[0].tokens.size() - prompt_length_ + i;
+      drafts[0].draft_tokens[i] = answer_.at(at) ^ static_cast<TokenId>(at % 5 == 0);
+    }
+  }
+  void forget(int /*slot*/) override {}
+
+ private:
+  size_t prompt_length_;
+  std::vector<TokenId> answer_;
+};
+
+TEST(Constraint, TakesDraftTokensWithOrWithoutPenaltiesHoweverLateItsMasks) {
+  for (unsigned choice = 0; choice < 8; ++choice) {
+    FakeBackend backend(4, 16, 16, kContext, (choice & 1) == 0 ? 1 : 3);
+    Request each = constrained(request(3, 100, choice), [&](int length) {
+      if ((choice & 2) != 0 && length % 17 == 0)
+        std::this_thread::sleep_for(3 * MaskPatience::kLeast);
+    });
+    each.penalties.frequency = (choice & 4) == 0 ? 0 : 1;
+    Scheduler scheduler(
+        backend, kContext, false,
+        std::make_unique<Speculator>(std::make_unique<Prompter>(each), DraftCosts{}));
+    scheduler.add(each);
+    EXPECT_EQ(finish(scheduler).at(0).tokens, expected_tokens(each)) << choice;
+    EXPECT_GT(scheduler.stats().drafts.accepted_tokens, 10) << choice;
+  }
+}
+
 TEST(Constraint, AnyTrafficGivesEachRequestItsOwnAnswer) {
   int taken_back = 0;
   int64_t preemptions = 0;

@@ -108,6 +108,18 @@ TEST(DraftCosts, KeepAGpuInItsNarrowKernel) {
   EXPECT_EQ(draft_costs(info).step_rows, 3);
 }
 
+TEST(DraftCosts, CountTheExpertsAndTheStateOfARowOnAGpu) {
+  BackendInfo info;
+  info.kv_groups.emplace_back();
+  info.queue_depth = 3;
+  info.weight_bytes_per_step = 1000;
+  const float dense = draft_costs(info).row;
+  info.experts_per_token = 8;
+  info.expert_bytes = 50;
+  info.state_bytes = 20;
+  EXPECT_FLOAT_EQ(draft_costs(info).row, dense + 0.42F);
+}
+
 /// A target and a draft model that hash alike.
 struct Pair {
   explicit Pair(const DraftCosts& costs, int queue_depth = 3, bool caches_prefixes = false)
@@ -136,6 +148,20 @@ TEST(Drafts, ThatAreRightGiveEightTokensAStepUpToTheLast) {
   }
   EXPECT_TRUE(pair.scheduler.idle());
   EXPECT_THAT(pair.scheduler.stats().drafts, FieldsAre(3, 16, 16));
+}
+
+TEST(Drafts, KeepToOneSideOfMinTokens) {
+  Pair pair({});
+  Request barred = request(10, 30);
+  barred.min_length = 10 + 12;
+  pair.scheduler.add(barred);
+  finish(pair.scheduler);
+  for (const std::vector<Row>& rows : pair.target.steps) {
+    // A row draws the token after its own.
+    EXPECT_EQ(rows.front().position + 1 < barred.min_length,
+              rows.back().position + 1 < barred.min_length);
+  }
+  EXPECT_GT(pair.scheduler.stats().drafts.drafted_tokens, 7);
 }
 
 TEST(Drafts, AModelThatRolledBackDraftTokensAsIfItHadNeverErred) {

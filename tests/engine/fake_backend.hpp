@@ -101,16 +101,16 @@ class FakeBackend final : public Backend {
     EXPECT_FALSE(std::exchange(awaits_masks_, std::ranges::any_of(outputs, &Output::masked)));
     masked_.clear();
     Results& results = queue_.emplace_back();
-    for (const Output& output : outputs) {
+    for (bool stands = true; const Output& output : outputs) {
       const Row& row = rows[output.row];
       std::vector<int32_t> sequence(row.position + 1);
       for (int i = 0; i <= row.position; ++i) sequence[i] = cached(row.slot, i);
-      const uint64_t seed = output.sampling.seed + (output.penalises ? penalised_[row.slot] : 0);
-      penalised_[row.slot] += static_cast<int>(output.penalises && !output.masked);
-      int32_t token = fake_next_token(sequence, seed);
+      stands = !output.checks_draft || (stands && results.tokens.back() == row.token);
+      int32_t token = draw(sequence, row.slot, output);
+      penalised_[row.slot] += static_cast<int>(output.penalises && !output.masked && stands);
       if (errs && errs(token)) token = (token + 1) % kFakeVocab;
       if (output.masked)
-        masked_[static_cast<int>(results.tokens.size())] = {row.slot, token, output.penalises};
+        masked_[static_cast<int>(results.tokens.size())] = {row.slot, sequence, output};
       results.tokens.push_back(last_sampled_[row.slot] = token);
       sequence.push_back(output.prompt_token == kDrawnToken ? results.tokens.back()
                                                             : output.prompt_token);
@@ -119,17 +119,22 @@ class FakeBackend final : public Backend {
   }
 
   void draw_masked(std::span<const int32_t> outputs, std::span<const uint32_t> masks) override {
+    const bool in_turn = !std::exchange(awaits_masks_, false);
+    if (in_turn) queue_.push_back(collected_);
     EXPECT_EQ(queued(), 1);
-    EXPECT_TRUE(std::exchange(awaits_masks_, false));
     for (const int32_t output : outputs) {
       const Masked& masked = masked_.at(output);
       int32_t& token = queue_.back().tokens[output];
-      last_sampled_[masked.slot] = token = fake_masked(masked.token, masks);
-      penalised_[masked.slot] += static_cast<int>(masked.penalises);
+      EXPECT_EQ(masked.output.checks_draft, in_turn);
+      token = fake_masked(draw(masked.sequence, masked.slot, masked.output), masks);
+      last_sampled_[masked.slot] = token;
+      penalised_[masked.slot] += static_cast<int>(masked.output.penalises);
       masks = masks.subspan(mask_words(kFakeVocab));
+      masked_.erase(output);
     }
     EXPECT_TRUE(masks.empty());
-    rows_taken_back += static_cast<int>(masked_.size() - outputs.size());
+    for (const auto& [output, masked] : masked_)
+      rows_taken_back += static_cast<int>(!in_turn && !masked.output.checks_draft);
   }
 
   std::span<const int32_t> collect() override {
@@ -166,14 +171,20 @@ class FakeBackend final : public Backend {
  private:
   struct Masked {
     int slot;
-    int32_t token;
-    bool penalises;
+    std::vector<int32_t> sequence;
+    Output output;
   };
 
   struct Results {
     std::vector<int32_t> tokens;
     std::vector<Logprobs> logprobs;
   };
+
+  [[nodiscard]] int32_t draw(std::span<const int32_t> sequence, int slot,
+                             const Output& output) const {
+    return fake_next_token(sequence,
+                           output.sampling.seed + (output.penalises ? penalised_[slot] : 0));
+  }
 
   void check_step(std::span<const Row> rows, std::span<const Output> outputs) const {
     EXPECT_LT(queued(), info_.queue_depth);

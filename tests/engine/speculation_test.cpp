@@ -5,6 +5,7 @@
 
 #include "devices/gpu/backend.hpp"
 #include "devices/small_model.hpp"
+#include "devices/stripes.hpp"
 #include "engine/drafts/model_drafter.hpp"
 #include "support/gpus.hpp"
 
@@ -296,6 +297,31 @@ TEST_P(Speculating, ThroughTheEngineWithEitherDrafter) {
     EXPECT_GT(fast.stats().drafts.accepted_tokens, 100) << speculate;
     EXPECT_EQ(plain.stats().drafts.count, 0);
   }
+}
+
+// With the bias, answers soon repeat themselves.
+TEST(Speculate, ServesPenaltiesAndConstraintsOnSeveralRanks) {
+  std::vector<Answers> answers;
+  for (const char* speculate : {"off", "ngram"}) {
+    EngineOptions options = large_target("cpu", speculate);
+    options.tensor_parallel = 2;
+    Engine engine(kSmallModel, options);
+    SamplingParams params;
+    params.temperature = 0;
+    params.max_tokens = 40;
+    params.logprobs = 1;
+    params.logit_bias = {{4, 10.0F}};
+    params.frequency_penalty = 0.3F;
+    answers.emplace_back();
+    for (const bool constrained : {false, true}) {
+      if (constrained) params.constraint = std::make_shared<Stripes>();
+      const int64_t accepted = engine.stats().drafts.accepted_tokens;
+      engine.submit(random_tokens(5, 303, 1), params);
+      answers.back() = finish(engine, answers.back());
+      EXPECT_EQ(engine.stats().drafts.accepted_tokens > accepted, answers.size() == 2);
+    }
+  }
+  expect_same(answers[1], answers[0]);
 }
 
 TEST(Speculate, RefusesWhatCannotDraftByName) {

@@ -8,6 +8,7 @@
 #include "kernels/step_rig.hpp"
 #include "support/gpus.hpp"
 #include "support/reference.hpp"
+#include "support/wrapped_driver.hpp"
 
 namespace longwave::test {
 namespace {
@@ -131,40 +132,13 @@ INSTANTIATE_TEST_SUITE_P(Gpus, LongContext,
                          name_of);
 
 /// A device on which the last workgroup never starts.
-class MissingWorker : public gpu::Driver {
+class MissingWorker final : public WrappedDriver {
  public:
-  explicit MissingWorker(std::unique_ptr<gpu::Driver> real) : real_(std::move(real)) {}
+  using WrappedDriver::WrappedDriver;
 
-  [[nodiscard]] gpu::DeviceProperties properties() const override { return real_->properties(); }
-  gpu::Allocation allocate(size_t bytes) override { return real_->allocate(bytes); }
-  gpu::Allocation allocate_shared(size_t bytes) override { return real_->allocate_shared(bytes); }
-  void all_reduce(const kernels::AllReduceLaunch& launch) override { real_->all_reduce(launch); }
-  void with_stream(const std::function<void(void*)>& use) override { real_->with_stream(use); }
-  gpu::Allocation allocate_host(size_t bytes) override { return real_->allocate_host(bytes); }
-  void describe(wave::Matrix& matrix) override { real_->describe(matrix); }
-  void upload(void* target, const void* source, size_t bytes) override {
-    real_->upload(target, source, bytes);
-  }
-  void clear(void* target, size_t bytes) override { real_->clear(target, bytes); }
   void launch(int variant, int workers, const kernels::Launch& launch) override {
-    real_->launch(variant, workers - 1, launch);
+    WrappedDriver::launch(variant, workers - 1, launch);
   }
-  void process_logits(const kernels::LogitsLaunch& launch) override {
-    real_->process_logits(launch);
-  }
-  void pack(const kernels::PackLaunch& launch) override { real_->pack(launch); }
-  void dequantise(const kernels::DequantiseLaunch& launch) override { real_->dequantise(launch); }
-  void download(void* target, const void* source, size_t bytes) override {
-    real_->download(target, source, bytes);
-  }
-  std::unique_ptr<gpu::PrefillKernels> prefill_kernels() override {
-    return real_->prefill_kernels();
-  }
-  Event record_event() override { return real_->record_event(); }
-  void wait(Event event) override { real_->wait(event); }
-
- private:
-  std::unique_ptr<gpu::Driver> real_;
 };
 
 TEST(Divisor, IsExactEitherSideOfEachMultiple) {

@@ -1,6 +1,7 @@
 #include "devices/cpu/cpu.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <optional>
 #include <stdexcept>
@@ -139,6 +140,7 @@ class CpuBackend final : public Backend, public ResidualSource, public DraftRunn
                cache_, info_, options),
         work_(model_.work()) {
     const Weights& weights = work_.weights;
+    work_.queued = {drafted_.data(), work_.tokens.data()};
     for (const auto& [pass, program] : draft_programs_) {
       Weights own = load_draft_weights(program, team_, lanes_, program_, weights);
       info_.weight_bytes -= own.packed_away.total;
@@ -219,15 +221,17 @@ class CpuBackend final : public Backend, public ResidualSource, public DraftRunn
     }
   }
 
-  std::span<const int32_t> run_draft(const DraftStep& step) override {
+  void submit_draft(const DraftStep& step) override {
     Runner& runner = drafts_.at(step.pass);
     Workspace& work = runner.work();
     work.features = &(step.from ? drafts_.at(*step.from).work() : work_).kept;
     work.sources = step.sources;
-    work.draw_offset = step.draw_offset;
+    work.queued = work_.queued;
     runner.run(step.rows, step.outputs);
-    return runner.tokens();
+    std::ranges::copy(runner.tokens(), drafted_.begin() + step.first_place);
   }
+
+  [[nodiscard]] QueuedTokens queued_tokens() const override { return work_.queued; }
 
   void read_draft_logits(DraftPass pass, std::span<float> logits) override {
     drafts_.at(pass).read_logits(logits);
@@ -248,6 +252,7 @@ class CpuBackend final : public Backend, public ResidualSource, public DraftRunn
   Workspace& work_;  // the model's
   std::map<DraftPass, Runner> drafts_;
   std::map<DraftPass, int64_t> draft_bytes_;
+  std::array<int32_t, kMostDraftRows> drafted_{};
   std::optional<MaskedSampler> masked_sampler_;
 };
 

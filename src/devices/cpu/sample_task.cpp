@@ -33,19 +33,30 @@ void sample(size_t index, std::span<float> logits, Workspace& work, Sampler& sam
   const Row& row = work.rows[output.row];
   const int32_t token = work.tokens[index] =
       output.penalises ? draw_penalised(logits, output, row, work, sampler)
-                       : sampler.sample(logits, output.sampling, row.position + work.draw_offset);
+                       : sampler.sample(logits, output.sampling, row.position + output.draw_offset);
   if (output.top_logprobs == kNoLogprobs || token == kNonFiniteLogits) return;
   work.logprobs[index] = sampler.logprobs(
       std::span(work.logits[index], logits.size()),
       output.prompt_token == kDrawnToken ? token : output.prompt_token, output.top_logprobs);
 }
 
+/// Whether its penalties must count the token of the output before it.
+bool draws_in_turn(size_t index, const Workspace& work) {
+  return index < work.outputs.size() && work.outputs[index].checks_draft &&
+         work.outputs[index].penalises;
+}
+
 }  // namespace
 
 void run_sample(const Task& task, Workspace& work, Scratch& scratch) {
   for (size_t i = task.first; i < work.outputs.size(); i += task.count) {
-    if (!work.outputs[i].masked)
-      sample(i, std::span(work.logits[i], work.program.vocab), work, scratch.sampler);
+    if (work.outputs[i].masked || draws_in_turn(i, work)) continue;
+    for (size_t turn = i;; ++turn) {
+      sample(turn, std::span(work.logits[turn], work.program.vocab), work, scratch.sampler);
+      if (!draws_in_turn(turn + 1, work) ||
+          work.token_of(work.outputs[turn + 1].row) != work.tokens[turn])
+        break;
+    }
   }
 }
 

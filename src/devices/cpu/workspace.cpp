@@ -156,7 +156,7 @@ Workspace::Workspace(const Program& fused, Weights loaded, const Kernels& chosen
 
 int32_t Workspace::token_of(int row) const {
   const Row& own = rows[row];
-  return own.token == kLastSampled ? std::max(last_sampled[own.slot], 0) : own.token;
+  return own.token == kLastSampled ? std::max(last_sampled[own.slot], 0) : queued.read(own.token);
 }
 
 const Activations& Workspace::operand(const TiledOp& op) const {

@@ -132,9 +132,9 @@ struct Workspace {
 
   std::span<const Row> rows;
   std::span<const Output> outputs;
-  const Buffer<float>* features = nullptr;  ///< As in DraftStep, as are the next two.
+  const Buffer<float>* features = nullptr;  ///< As in DraftStep, as is the next.
   std::span<const int32_t> sources;
-  int draw_offset = 0;
+  QueuedTokens queued;
   std::vector<int> sequence_ends;  ///< By row: the position of its sequence's last in the step.
   Exchange exchange{};
   std::vector<Buffer<float>> rotations;  ///< For each attention operator: [row, cosines then sines]

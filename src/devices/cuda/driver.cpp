@@ -170,6 +170,11 @@ class CudaDriver final : public gpu::Driver {
     target_.launch(side_.dequantise, launch.workgroups(), &launch, stream_.get());
   }
 
+  void serve_draft(const kernels::DraftLaunch& launch) override {
+    const OnDevice on(index_);
+    target_.launch(side_.draft, launch.workgroups(), &launch, stream_.get());
+  }
+
   void pack(const kernels::PackLaunch& launch) override {
     const OnDevice on(index_);
     target_.launch(side_.pack, launch.workgroups(), &launch, stream_.get());

@@ -35,16 +35,6 @@ int slots_of(const BackendOptions& options) {
 
 int max_outputs_of(const BackendOptions& options) { return std::max(kMaxRows, slots_of(options)); }
 
-/// How many of the first rows are of sequences that have at most `most` each.
-int leading_rows(std::span<const Row> rows, int most) {
-  int first = 0;
-  for (int end = 1; first < std::ssize(rows); first = end++) {
-    while (end < std::ssize(rows) && rows[end].slot == rows[first].slot) ++end;
-    if (end - first > most) break;
-  }
-  return first;
-}
-
 int context_of(const Graph& graph, const BackendOptions& options) {
   return options.max_seq_length > 0 ? options.max_seq_length : graph.max_positions;
 }
@@ -58,8 +48,9 @@ int max_rows_of(const BackendOptions& options) {
 GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
                        const BackendOptions& options)
     : driver_(std::move(driver)),
-      graph_(with_halved_heads(graph)),
-      program_(fuse(graph_)),
+      graph_(
+          with_halved_heads(options.draft != nullptr ? with_taps(graph, *options.draft) : graph)),
+      program_(with_tap_stages(fuse(graph_))),
       batch_invariant_(options.batch_invariant),
       compresses_(options.kv.compresses()),
       decodes_apart_(options.decodes_apart),
@@ -93,12 +84,14 @@ GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
   if (info_.max_rows > kernels::kNarrowRows || host_experts_)
     prefill_ = std::make_unique<Prefill>(*driver_, program_, weights_, options, info_.max_rows,
                                          info_.slots, buffers_);
+  if (options.draft != nullptr) add_draft(*options.draft, options);
   size_pools(options, device);  // Throws now if even the least would not fit.
   weights_.upload(*driver_, options.on_progress);
+  if (draft_) draft_->upload(options.on_progress);
   size_pools(options, device);
   info_.held_bytes =
       held_bytes() + kv::pool_bytes(info_.kv_groups) + info_.states * info_.state_bytes;
-  info_.weight_bytes = weights_.bytes();
+  info_.weight_bytes = weight_bytes();
   info_.weight_bytes_per_step = weights_.bytes_per_step();
   info_.expert_bytes = weights_.expert_bytes();
   for (const TiledOp& op : program_.ops)
@@ -120,11 +113,27 @@ GpuBackend::GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph,
   sampled_ = driver_->allocate_host(sizeof(int32_t) * kQueueDepth * info_.max_outputs);
   logprobs_ = driver_->allocate_host(sizeof(Logprobs) * kQueueDepth * info_.max_outputs);
   megakernel_.bind(cache_.view(), states());
+  if (draft_) draft_->bind(cache_);
   if (options.plans_ahead) megakernel_.plan_ahead(info_.slots, context_of(graph_, options));
 }
 
+void GpuBackend::add_draft(const TrainedDraft& draft, const BackendOptions& options) {
+  const TrainedDraft padded = with_kernel_heads(draft);
+  info_.kv_groups = kv::groups_of(with_draft_layers(graph_, padded), options.kv);
+  draft_ = std::make_unique<LoadedDraft>(*driver_, padded, weights_, options, info_, buffers_);
+}
+
+int64_t GpuBackend::weight_bytes() const {
+  return weights_.bytes() + (draft_ ? draft_->total(&PassRunner::weight_bytes) : 0);
+}
+
+int64_t GpuBackend::loading_bytes() const {
+  return std::max(weights_.loading_bytes(), draft_ ? draft_->total(&PassRunner::loading_bytes) : 0);
+}
+
 int64_t GpuBackend::held_bytes() const {
-  return weights_.bytes() + buffers_.bytes() + (prefill_ ? prefill_->own_bytes() : 0);
+  return weight_bytes() + buffers_.bytes() + (prefill_ ? prefill_->own_bytes() : 0) +
+         (draft_ ? draft_->total(&PassRunner::own_bytes) : 0);
 }
 
 void GpuBackend::size_pools(const BackendOptions& options, const DeviceProperties& device) {
@@ -151,11 +160,11 @@ void GpuBackend::size_pools(const BackendOptions& options, const DevicePropertie
   const int64_t cache_bytes = kv::pool_bytes(info_.kv_groups);
   // What loading takes is free again before the buffers and the cache are taken.
   const int64_t needed =
-      std::max(fixed + cache_bytes, weights_.bytes() + weights_.loading_bytes() + kHeadroomBytes);
+      std::max(fixed + cache_bytes, weight_bytes() + loading_bytes() + kHeadroomBytes);
   if (needed <= budget) return;
   throw OutOfMemory(
       "not enough memory on " + device.device + " (" + device.name + "): " + gigabytes(needed) +
-      " are needed, of which the weights take " + gigabytes(weights_.bytes()) + " and a cache of " +
+      " are needed, of which the weights take " + gigabytes(weight_bytes()) + " and a cache of " +
       std::to_string(info_.pages() * kPageTokens) + " tokens " + gigabytes(cache_bytes) +
       (state_bytes > 0
            ? ", beside " + gigabytes(state_bytes) +
@@ -175,20 +184,20 @@ Logprobs* GpuBackend::logprobs_of(uint64_t step) const {
   return static_cast<Logprobs*>(logprobs_.get()) + step % kQueueDepth * info_.max_outputs;
 }
 
-// The kernels read an input as an embedding whose tokens are the rows' numbers.
-std::span<const Row> GpuBackend::numbered(std::span<const Row> rows) {
-  numbered_rows_.assign(rows.begin(), rows.end());
-  for (int i = 0; i < std::ssize(rows); ++i) numbered_rows_[i].token = i;
-  return numbered_rows_;
-}
-
-void GpuBackend::run(std::span<const Row> rows, std::span<const Output> outputs, int first_output) {
+void GpuBackend::run(std::span<const Row> rows, std::span<const Output> outputs, int first_row,
+                     int first_output) {
   const Megakernel::Target target{sampled(submitted_), first_output};
-  if (!host_experts_ && (!prefill_ || Megakernel::takes(rows)))
-    return megakernel_.submit(rows, outputs, target);
+  Taps* taps = draft_ ? &draft_->taps() : nullptr;
+  if (taps != nullptr) taps->take_rows(first_row, static_cast<int>(rows.size()));
+  if (!host_experts_ && (!prefill_ || Megakernel::takes(rows))) {
+    megakernel_.submit(rows, outputs, target, queued_tokens());
+    if (taps != nullptr) taps->keep_all(megakernel_.residuals());
+    return;
+  }
   int split_rows = compresses_ ? 0 : leading_rows(rows, kernels::kNarrowRows);
   if (batch_invariant_) split_rows = static_cast<int>(rows.size());
-  const Prefill::Step step{rows, outputs, split_rows, megakernel_.tuning(kMaxRows).pages_per_split};
+  const Prefill::Step step{rows, outputs, split_rows, megakernel_.tuning(kMaxRows).pages_per_split,
+                           taps};
   const kernels::LogitBuffers& buffers = megakernel_.logit_buffers();
   const float* residuals = prefill_->submit(step, cache_.view(), states(), buffers.last_tokens);
   if (std::ssize(outputs) > kMaxRows && first_output == 0 && prefill_->takes_head()) {
@@ -210,7 +219,7 @@ void GpuBackend::run_apart(std::span<const Row> rows, std::span<const Output> ou
       if (output.row >= end) break;
       part_outputs_.emplace_back(output).row -= first;
     }
-    run(rows.subspan(first, end - first), part_outputs_, first_output);
+    run(rows.subspan(first, end - first), part_outputs_, first, first_output);
     first_output += static_cast<int>(part_outputs_.size());
     first = end;
   }
@@ -218,17 +227,19 @@ void GpuBackend::run_apart(std::span<const Row> rows, std::span<const Output> ou
 
 void GpuBackend::submit(std::span<const Row> rows, std::span<const Output> outputs) {
   assert(submitted_ - collected_ < kQueueDepth && std::ssize(rows) <= info_.max_rows);
-  if (program_.stages.front().kind == TaskKind::kInput) rows = numbered(rows);
+  const bool takes_input = program_.stages.front().kind == TaskKind::kInput;
+  const std::span<const Row> fed = takes_input ? numbered(rows, numbered_rows_) : rows;
   // Only the megakernel decodes from a compressed cache.
   const bool apart = (compresses_ && !host_experts_ && !Megakernel::takes(rows)) ||
                      (decodes_apart_ && std::ssize(rows) > kernels::kNarrowRows);
-  apart ? run_apart(rows, outputs) : run(rows, outputs, 0);
+  apart ? run_apart(fed, outputs) : run(fed, outputs, 0, 0);
   logits_processing_.submit(megakernel_.logit_buffers(), rows, outputs, sampled(submitted_),
-                            logprobs_of(submitted_));
+                            logprobs_of(submitted_), queued_tokens());
   queue_[submitted_++ % kQueueDepth] = {driver_->record_event(), outputs.size()};
 }
 
 void GpuBackend::draw_masked(std::span<const int32_t> outputs, std::span<const uint32_t> masks) {
+  if (collected_ == submitted_) --collected_;
   if (outputs.empty()) return;
   logits_processing_.draw_masked(outputs, masks);
   queue_[(submitted_ - 1) % kQueueDepth].done = driver_->record_event();
@@ -240,6 +251,7 @@ std::span<const int32_t> GpuBackend::collect() {
   // Copied, because the next step to be submitted takes this place.
   std::copy_n(sampled(collected_++), step.outputs, tokens_.begin());
   megakernel_.throw_if_stalled();
+  if (draft_) draft_->throw_if_stalled();
   return std::span(tokens_).first(step.outputs);
 }
 

@@ -10,6 +10,7 @@
 
 #include "devices/backend.hpp"
 #include "devices/gpu/arena.hpp"
+#include "devices/gpu/drafts/loaded_draft.hpp"
 #include "devices/gpu/driver.hpp"
 #include "devices/gpu/kv_cache.hpp"
 #include "devices/gpu/logits_processing.hpp"
@@ -24,7 +25,7 @@ namespace longwave::gpu {
 /// Sequences in a step.
 inline constexpr int kMostSlots = 512;
 
-class GpuBackend final : public Backend, public ResidualSink {
+class GpuBackend final : public Backend, public ResidualSink, public DraftRunner {
  public:
   /// Copies the weights to the device; the graph's may go afterwards.
   GpuBackend(std::shared_ptr<Driver> driver, const Graph& graph, const BackendOptions& options);
@@ -46,12 +47,27 @@ class GpuBackend final : public Backend, public ResidualSink {
   [[nodiscard]] const Logprobs& logprobs(int output) const override {
     return logprobs_of(collected_ - 1)[output];
   }
-  void read_logits(std::span<float> logits) override { megakernel_.read_logits(logits); }
+  void read_logits(std::span<float> logits) override {
+    download_logits(*driver_, megakernel_.logit_buffers(), logits);
+  }
 
   std::vector<float> survey_keys(const std::function<void()>& fill_page) override;
   void set_key_means(std::span<const float> means) override { cache_.set_key_means(means); }
   void write_residuals(std::span<const uint16_t> residuals) override {
     weights_.write_input(*driver_, residuals);
+  }
+
+  void submit_draft(const DraftStep& step) override {
+    draft_->submit(step, sampled(submitted_ - 1));
+  }
+  [[nodiscard]] QueuedTokens queued_tokens() const override {
+    return {.drafted = draft_ ? draft_->drafted() : nullptr};
+  }
+  void read_draft_logits(DraftPass pass, std::span<float> logits) override {
+    draft_->pass(pass).read_logits(logits);
+  }
+  [[nodiscard]] int64_t draft_bytes(DraftPass pass) const override {
+    return draft_->bytes_per_step(pass);
   }
 
   [[nodiscard]] const Program& program() const { return program_; }
@@ -71,11 +87,16 @@ class GpuBackend final : public Backend, public ResidualSink {
   };
 
   [[nodiscard]] float* states() const { return static_cast<float*>(states_.get()); }
+  void add_draft(const TrainedDraft& draft, const BackendOptions& options);
+  /// A draft's count in these.
+  [[nodiscard]] int64_t weight_bytes() const;
+  [[nodiscard]] int64_t loading_bytes() const;
   /// Beside the KV pools and the states.
   [[nodiscard]] int64_t held_bytes() const;
   void size_pools(const BackendOptions& options, const DeviceProperties& device);
-  std::span<const Row> numbered(std::span<const Row> rows);
-  void run(std::span<const Row> rows, std::span<const Output> outputs, int first_output);
+  /// Some of a step's rows, and their outputs.
+  void run(std::span<const Row> rows, std::span<const Output> outputs, int first_row,
+           int first_output);
   void run_apart(std::span<const Row> rows, std::span<const Output> outputs);
   [[nodiscard]] int32_t* sampled(uint64_t step) const;
   [[nodiscard]] Logprobs* logprobs_of(uint64_t step) const;
@@ -92,6 +113,7 @@ class GpuBackend final : public Backend, public ResidualSink {
   Arena buffers_;
   Megakernel megakernel_;
   std::unique_ptr<Prefill> prefill_;
+  std::unique_ptr<LoadedDraft> draft_;
   KvCache cache_;
   LogitsProcessing logits_processing_;
   Allocation states_;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "abi/draft_launch.hpp"
 #include "abi/launch.hpp"
 #include "abi/pack_launch.hpp"
 #include "abi/side_launch.hpp"
@@ -78,6 +79,7 @@ class Driver {
   virtual void all_reduce(const kernels::AllReduceLaunch& launch) = 0;
   virtual void process_logits(const kernels::LogitsLaunch& launch) = 0;
   virtual void dequantise(const kernels::DequantiseLaunch& launch) = 0;
+  virtual void serve_draft(const kernels::DraftLaunch& launch) = 0;
   virtual void pack(const kernels::PackLaunch& launch) = 0;
 
   /// Waits for the queue, then copies.

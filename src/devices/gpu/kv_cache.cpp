@@ -80,6 +80,25 @@ void KvCache::allocate(std::span<const kv::Group> groups) {
     }
   }
   if (parts_ != nullptr) driver_.upload(parts_, parts.data(), std::span(parts).size_bytes());
+  const auto pages = static_cast<int32_t>(groups[0].pages);
+  draft_pool_ = {reinterpret_cast<wave::Bf16*>(next.pages),
+                 page_table(0, 0),
+                 pages,
+                 pages,
+                 table_stride_,
+                 nullptr,
+                 {}};
+}
+
+KvPools KvCache::view_of_draft(const Program& pass) const {
+  KvPools pools{};
+  kernels::KvPool next = draft_pool_;
+  for (int op = 0; op < std::ssize(pass.attentions); ++op) {
+    pools[op] = next;
+    next.values += std::ssize(pass.instances(op, /*of_attention=*/true)) * next.pages *
+                   page_values(pass.attentions[op]);
+  }
+  return pools;
 }
 
 void KvCache::map_pages(int group, int slot, int first_index, std::span<const int32_t> pages) {

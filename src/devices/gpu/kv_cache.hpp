@@ -30,6 +30,8 @@ class KvCache {
   void allocate(std::span<const kv::Group> groups);
 
   [[nodiscard]] const KvPools& view() const { return view_; }
+  /// A trained draft's layers lie after the model's, in bf16, and take the first group's pages.
+  [[nodiscard]] KvPools view_of_draft(const Program& pass) const;
   /// As Backend's.
   void map_pages(int group, int slot, int first_index, std::span<const int32_t> pages);
   void resume(int slot, int position);
@@ -57,6 +59,7 @@ class KvCache {
   std::vector<int64_t> first_features_;  // of each layer among those, and then their count
   Allocation pages_;
   KvPools view_{};
+  kernels::KvPool draft_pool_{};
   int32_t* page_tables_ = nullptr;
   kernels::KvPart* parts_ = nullptr;
   std::byte* exact_ = nullptr;

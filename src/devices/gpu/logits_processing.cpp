@@ -4,6 +4,32 @@
 
 namespace longwave::gpu {
 
+using kernels::LogitsJob;
+
+// A masked output is drawn only once the host knows that it stands.
+LogitsJob logits_job(std::span<const Row> rows, std::span<const Output> outputs, int index) {
+  const Output& output = outputs[index];
+  const Row& row = rows[output.row];
+  const bool in_turn = output.checks_draft && output.penalises && !output.masked;
+  return {.sampling = output.sampling,
+          .penalties = output.penalties,
+          .position = row.position + output.draw_offset,
+          .prompt_token = output.prompt_token,
+          .draft_token = in_turn ? row.token : LogitsJob::kNone,
+          .output = static_cast<int16_t>(index),
+          .slot = static_cast<int16_t>(row.slot),
+          .top_logprobs = static_cast<int8_t>(output.top_logprobs),
+          .penalises = output.penalises};
+}
+
+void download_logits(Driver& driver, const kernels::LogitBuffers& buffers,
+                     std::span<float> logits) {
+  for (int64_t output = 0; output < std::ssize(logits) / buffers.vocab; ++output) {
+    driver.download(&logits[output * buffers.vocab], buffers.logits + output * buffers.stride,
+                    buffers.vocab * sizeof(float));
+  }
+}
+
 LogitsProcessing::LogitsProcessing(Driver& driver, int vocab, int slots, int max_seq_length,
                                    Arena& arena)
     : driver_(driver) {
@@ -22,27 +48,29 @@ void LogitsProcessing::set_penalised(int slot, std::span<const PenalisedToken> p
 }
 
 void LogitsProcessing::submit(const kernels::LogitBuffers& buffers, std::span<const Row> rows,
-                              std::span<const Output> outputs, int32_t* tokens,
-                              Logprobs* logprobs) {
+                              std::span<const Output> outputs, int32_t* tokens, Logprobs* logprobs,
+                              QueuedTokens queued) {
   launch_.buffers = buffers;
   launch_.tokens = tokens;
   launch_.logprobs = logprobs;
+  launch_.queued = queued;
   jobs_.clear();
-  unmasked_.clear();
-  for (const Output& output : outputs) {
-    const auto index = static_cast<int16_t>(jobs_.size());
-    jobs_.push_back({.sampling = output.sampling,
-                     .penalties = output.penalties,
-                     .position = rows[output.row].position,
-                     .prompt_token = output.prompt_token,
-                     .output = index,
-                     .slot = static_cast<int16_t>(rows[output.row].slot),
-                     .top_logprobs = static_cast<int8_t>(output.top_logprobs),
-                     .penalises = output.penalises});
-    if (!output.masked && (output.penalises || output.top_logprobs != kNoLogprobs))
-      unmasked_.push_back(index);
+  due_.clear();
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    const LogitsJob& job = jobs_.emplace_back(logits_job(rows, outputs, i));
+    if (!outputs[i].masked && job.draft_token == LogitsJob::kNone &&
+        (job.penalises || job.top_logprobs != kNoLogprobs))
+      due_.push_back(i);
   }
-  run(unmasked_, nullptr);
+  // A draft token's penalties count the token before it, so each takes a launch after that one's.
+  for (; !due_.empty(); std::swap(due_, next_turn_)) {
+    run(due_, nullptr);
+    next_turn_.clear();
+    for (const int32_t output : due_) {
+      if (output + 1 < std::ssize(jobs_) && jobs_[output + 1].draft_token != LogitsJob::kNone)
+        next_turn_.push_back(output + 1);
+    }
+  }
 }
 
 // The masks cross while the step runs. The last step that had any is over, so one buffer serves.

@@ -11,6 +11,12 @@
 
 namespace longwave::gpu {
 
+kernels::LogitsJob logits_job(std::span<const Row> rows, std::span<const Output> outputs,
+                              int index);
+
+/// Waits for the queue, and fills [outputs, vocab].
+void download_logits(Driver& driver, const kernels::LogitBuffers& buffers, std::span<float> logits);
+
 class LogitsProcessing {
  public:
   /// Reserves the slots' penalties and the outputs' masks in `arena`.
@@ -23,7 +29,8 @@ class LogitsProcessing {
   /// Follows the step that fills `buffers`, if any of its outputs needs it. `tokens` and
   /// `logprobs` are in host memory.
   void submit(const kernels::LogitBuffers& buffers, std::span<const Row> rows,
-              std::span<const Output> outputs, int32_t* tokens, Logprobs* logprobs);
+              std::span<const Output> outputs, int32_t* tokens, Logprobs* logprobs,
+              QueuedTokens queued);
   /// As Backend::draw_masked(), for the outputs that the last submit() left waiting.
   void draw_masked(std::span<const int32_t> outputs, std::span<const uint32_t> masks);
 
@@ -34,7 +41,8 @@ class LogitsProcessing {
   kernels::LogitsLaunch launch_{};
   uint32_t* masks_ = nullptr;
   std::vector<kernels::LogitsJob> jobs_;  // by output, of the last step
-  std::vector<int32_t> unmasked_;
+  std::vector<int32_t> due_;
+  std::vector<int32_t> next_turn_;
 };
 
 }  // namespace longwave::gpu

@@ -19,6 +19,9 @@ namespace {
 // a request's bits are not either.
 constexpr int kItemsOfLongRow = 128;
 
+// Taps follow the rows of the residual's views, and of its branches.
+constexpr int kRowsBeforeTaps = 4 * kernels::kMaxRows;
+
 int largest_head(const Graph& graph) {
   int size = 1;
   for (const AttentionSpec& spec : graph.attention_layers()) size = std::max(size, spec.head_dim);
@@ -56,7 +59,7 @@ std::string unsupported_layer_inputs(const Program& program) {
 bool has_routes(const TiledOp& op) { return op.routing.present() && !op.on_host; }
 
 int group_blocks(const AttentionSpec& spec) {
-  return ceil_div(spec.group_heads(), kernels::kNarrowRows);
+  return std::max(1, ceil_div(spec.group_heads(), kernels::kNarrowRows));
 }
 
 float inverse(int size) { return size > 0 ? 1.0F / static_cast<float>(size) : 0; }
@@ -72,6 +75,7 @@ kernels::DeviceOp lower_op(const Program& program, int index) {
   lowered.output_stride =
       op.ending == Ending::kGated ? round_up(op.outputs / 2, wave::kBlockCols) : lowered.rows;
   if (op.ending == Ending::kBranch) lowered.first_result_row = (1 + op.branch) * kernels::kMaxRows;
+  if (op.tap > 0) lowered.first_result_row = kRowsBeforeTaps + (op.tap - 1) * kernels::kMaxRows;
   lowered.k_splits = 1;
   lowered.routed = has_routes(op);
   if (lowered.routed) lowered.tiles = kernels::Divisor::of(lowered.rows / kTileRows);
@@ -277,6 +281,10 @@ bool needs_extended_kernels(const Program& program) {
          std::ranges::any_of(program.stages, extends_stage);
 }
 
+int head_dim_of(const Program& program) {
+  return program.attentions.empty() ? kernels::kernel_head_dim(1) : program.attentions[0].head_dim;
+}
+
 int projected_floats(const kernels::DeviceOp& op) {
   if (op.ending != Ending::kProjected) return 0;
   return (op.first_result_row + kernels::kMaxRows) * op.output_stride;
@@ -295,7 +303,7 @@ kernels::DeviceModel lower(const Program& program) {
   kernels::DeviceModel model{};
   model.screened_op = kernels::kNoOp;
   model.inverse_hidden = inverse(program.hidden);
-  model.logit_cap = program.ops[program.head()->op].soft_cap;
+  if (program.head() != nullptr) model.logit_cap = program.ops[program.head()->op].soft_cap;
   model.hidden_stride = round_up(program.hidden, wave::kBlockCols);
   model.vocab = program.vocab;
   model.logit_stride = round_up(program.vocab, wave::kWideRows);

@@ -21,6 +21,9 @@ Graph with_halved_heads(const Graph& graph);
 /// As kernels::kExtendedHeadDim describes them.
 bool needs_extended_kernels(const Program& program);
 
+/// That of its attention, or any size that has kernels.
+int head_dim_of(const Program& program);
+
 /// How far into Buffers::projected an operator writes.
 int projected_floats(const kernels::DeviceOp& op);
 

@@ -52,7 +52,7 @@ Megakernel::Megakernel(Driver& driver, const Program& program, const Weights& we
                        const BackendOptions& options, int max_outputs, Arena& arena)
     : driver_(driver),
       program_(program),
-      head_(head_of(program)),
+      head_(program.head() != nullptr ? head_of(program) : Program{}),
       weights_(weights),
       policy_(options.policy),
       peers_(options.peers),
@@ -80,7 +80,7 @@ Megakernel::Megakernel(Driver& driver, const Program& program, const Weights& we
   schedule.stalls = static_cast<kernels::Stall*>(stalls_.get());
   std::fill_n(schedule.stalls, schedule.workers, kernels::Stall{});
 
-  reserve_buffers(max_outputs, arena);
+  reserve_buffers(max_outputs, std::max(max_outputs, options.slots), arena);
 }
 
 Batch Megakernel::batch_of(int rows) const {
@@ -108,7 +108,7 @@ void Megakernel::choose_workers(int asked) {
   std::erase(topology_.die_workers, 0);
 }
 
-void Megakernel::reserve_buffers(int max_outputs, Arena& arena) {
+void Megakernel::reserve_buffers(int max_outputs, int slots, Arena& arena) {
   const kernels::DeviceModel& model = weights_.view();
   int projected = 0;
   int gated = 0;
@@ -120,6 +120,10 @@ void Megakernel::reserve_buffers(int max_outputs, Arena& arena) {
       gated = std::max(gated, op.output_stride);
     if (op.ending == Ending::kBranch) branch_rows = std::max(branch_rows, op.first_result_row);
     views = std::max<int>(views, op.views);
+    if (op.ending != Ending::kResidual) continue;
+    // A tap has rows of its own in each buffer that a residual fills.
+    branch_rows = std::max(branch_rows, op.first_result_row);
+    views = std::max(views, op.first_result_row / kMaxRows);
   }
   int heads = 0;
   int split_heads = 0;
@@ -129,7 +133,7 @@ void Megakernel::reserve_buffers(int max_outputs, Arena& arena) {
     split_heads = std::max(split_heads, spec.heads * max_splits(spec));
     longest.splits = longest.window_splits = std::max(longest.splits, max_splits(spec));
   }
-  const int64_t head_dim = program_.attentions[0].head_dim;
+  const int64_t head_dim = head_dim_of(program_);
 
   kernels::Buffers& buffers = launch_.buffers;
   const auto reserve_rows = [&](auto*& pointer, int64_t width) {
@@ -158,7 +162,7 @@ void Megakernel::reserve_buffers(int max_outputs, Arena& arena) {
   const int64_t logits = int64_t{max_outputs} * model.logit_stride;
   arena.reserve(logit_buffers_.logits, logits);
   arena.reserve(logit_buffers_.tile_maxima, logits / kTileRows);
-  arena.reserve(logit_buffers_.last_tokens, max_outputs);
+  arena.reserve(logit_buffers_.last_tokens, slots);
   arena.reserve(barrier_word_, 1);
   arena.reserve(buffers.screen_bounds, 1);
   arena.reserve(wide_inputs_, int64_t{kMaxRows / wave::kInputRowStep} * kMaxOps);
@@ -192,6 +196,7 @@ void Megakernel::bind_inputs() {
     gemm.input = buffers.normed + int64_t{program_.ops[op].view} * kMaxRows * gemm.cols;
     if (operand == Operand::kAttended) gemm.input = buffers.attended;
     if (operand == Operand::kGated) gemm.input = buffers.gated;
+    if (operand == Operand::kJoined) gemm.input = weights_.joined().values;
     int cols = gemm.cols;
     if (operand == Operand::kGated && gemm.routed) {
       gemm.input = buffers.expert_gated;
@@ -274,7 +279,7 @@ void Megakernel::plan_ahead(int slots, int max_seq_length) {
 }
 
 void Megakernel::launch(const Program& program, std::span<const Row> rows,
-                        std::span<const Output> outputs, Target target) {
+                        std::span<const Output> outputs, Target target, QueuedTokens queued) {
   kernels::DeviceModel& model = launch_.model;
   StepShape shape{.rows = static_cast<int>(rows.size()),
                   .outputs = static_cast<int>(outputs.size()),
@@ -288,6 +293,7 @@ void Megakernel::launch(const Program& program, std::span<const Row> rows,
 
   kernels::Step& step = launch_.step;
   step = descriptors_.describe(rows, outputs, attentions, variant.tuning.pages_per_split);
+  if (std::ranges::any_of(rows, QueuedTokens::is_name, &Row::token)) fill_tokens(queued);
   step.rounds_sums = batch_invariant_ ? 1 : 0;
   step.tokens = target.tokens + target.first_output;
   const int64_t first_logit = int64_t{target.first_output} * model.logit_stride;
@@ -322,10 +328,19 @@ void Megakernel::launch(const Program& program, std::span<const Row> rows,
   peers_->together([&] { launch_pieces(program, plan); });
 }
 
+void Megakernel::fill_tokens(QueuedTokens queued) {
+  kernels::DraftLaunch fill{};
+  fill.job = kernels::DraftLaunch::Job::kFillTokens;
+  fill.row_count = launch_.step.row_count;
+  fill.queued = queued;
+  fill.step_rows = const_cast<kernels::StepRow*>(launch_.step.rows);
+  driver_.serve_draft(fill);
+}
+
 void Megakernel::launch_pieces(const Program& program, const DevicePlan& plan) {
   kernels::Schedule& schedule = launch_.schedule;
   const int rows = launch_.step.row_count;
-  const int head_dim = program.attentions[0].head_dim;
+  const int head_dim = head_dim_of(program);
   const int variant =
       kernels::find_variant(head_dim, batch_of(rows), quantised(), tracing_ || needs_full_kernels_);
   for (int piece = 0; piece < plan.pieces; ++piece) {
@@ -337,10 +352,11 @@ void Megakernel::launch_pieces(const Program& program, const DevicePlan& plan) {
   }
 }
 
-void Megakernel::submit(std::span<const Row> rows, std::span<const Output> outputs, Target target) {
+void Megakernel::submit(std::span<const Row> rows, std::span<const Output> outputs, Target target,
+                        QueuedTokens queued) {
   assert(takes(rows));
   launch_.model.table = weights_.view().table;
-  launch(program_, rows, outputs, target);
+  launch(program_, rows, outputs, target, queued);
 }
 
 void Megakernel::submit_head(const float* residuals, std::span<const Row> rows,
@@ -374,14 +390,6 @@ void Megakernel::throw_if_stalled() const {
   if (first->task.count == 0) return;
   throw std::runtime_error(
       describe_stall(first->task, program_, static_cast<int>(first - stalls.begin()), first->seen));
-}
-
-void Megakernel::read_logits(std::span<float> logits) {
-  const int64_t stride = launch_.model.logit_stride;
-  for (int64_t output = 0; output < std::ssize(logits) / program_.vocab; ++output) {
-    driver_.download(&logits[output * program_.vocab], logit_buffers_.logits + output * stride,
-                     program_.vocab * sizeof(float));
-  }
 }
 
 std::vector<TracedTask> Megakernel::read_trace() {

@@ -33,7 +33,8 @@ struct TracedTask {
 
 class Megakernel {
  public:
-  /// Reserves its buffers in `arena`, with room for the logits and the slots of `max_outputs`.
+  /// Reserves its buffers in `arena`, with room for the logits of `max_outputs`, and for as many
+  /// slots or those of `options`.
   Megakernel(Driver& driver, const Program& program, const Weights& weights,
              const BackendOptions& options, int max_outputs, Arena& arena);
   Megakernel(const Megakernel&) = delete;
@@ -54,8 +55,9 @@ class Megakernel {
     int first_output;  ///< Among the step's.
   };
 
-  /// Queues every stage for those rows.
-  void submit(std::span<const Row> rows, std::span<const Output> outputs, Target target);
+  /// Queues every stage for those rows, whose tokens may be names that `queued` reads.
+  void submit(std::span<const Row> rows, std::span<const Output> outputs, Target target,
+              QueuedTokens queued = {});
   /// Queues the head and the sampling alone, from the last residuals, [row][hidden_stride], for any
   /// number of outputs.
   void submit_head(const float* residuals, std::span<const Row> rows,
@@ -64,8 +66,9 @@ class Megakernel {
   /// Throws std::runtime_error, naming the task and the counter, or the rank, if a worker ever gave
   /// up waiting.
   void throw_if_stalled() const;
-  void read_logits(std::span<float> logits);
   [[nodiscard]] const kernels::LogitBuffers& logit_buffers() const { return logit_buffers_; }
+  /// As kernels::Buffers::residual.
+  [[nodiscard]] const float* residuals() const { return launch_.buffers.residual; }
 
   [[nodiscard]] const Topology& topology() const { return topology_; }
 
@@ -96,7 +99,7 @@ class Megakernel {
   };
 
   void choose_workers(int asked);
-  void reserve_buffers(int max_outputs, Arena& arena);
+  void reserve_buffers(int max_outputs, int slots, Arena& arena);
   [[nodiscard]] kernels::Batch batch_of(int rows) const;
   [[nodiscard]] bool is_wide(int rows) const { return batch_of(rows) == kernels::Batch::kWide; }
   [[nodiscard]] const Variant& variant_for(int rows) const {
@@ -107,7 +110,8 @@ class Megakernel {
   /// `program` is the whole one or its head, here and below.
   const DevicePlan& plan_for(const Program& program, StepShape shape);
   void launch(const Program& program, std::span<const Row> rows, std::span<const Output> outputs,
-              Target target);
+              Target target, QueuedTokens queued = {});
+  void fill_tokens(QueuedTokens queued);
   void launch_pieces(const Program& program, const DevicePlan& plan);
 
   Driver& driver_;

@@ -1,8 +1,10 @@
 #include "devices/gpu/prefill.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "devices/gpu/all_reduce.hpp"
+#include "devices/gpu/lowering.hpp"
 #include "devices/gpu/step_descriptor.hpp"
 #include "plan/phases.hpp"
 
@@ -29,6 +31,16 @@ const float* vector_of(const float* vectors, const kernels::DeviceOp& op, const 
   return vectors != nullptr ? vectors + int64_t{stage.instance} * op.rows : nullptr;
 }
 
+/// Past the last keys and values, or the last state, only the rows that have outputs matter. Null
+/// if there is no such stage, or a later one is `tapped`.
+const Stage* last_for_every_row(std::span<const Stage> stages, bool tapped) {
+  for (const Stage& stage : std::views::reverse(stages)) {
+    if (takes_share(stage.kind)) return &stage;
+    if (tapped && !stage.kept_at.empty()) break;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
@@ -41,7 +53,7 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
       wide_splits_(options.batch_invariant ? choose_k_splits(program, {.wide = true})
                                            : std::vector(program.ops.size(), kAnyOrder)),
       attention_(driver, *kernels_, {weights.view().attentions, program.attentions.size()},
-                 program.attentions[0].head_dim, max_rows, slots, arena),
+                 head_dim_of(program), max_rows, slots, arena),
       host_experts_(options.host_experts) {
   const kernels::DeviceModel& model = weights.view();
   const int64_t rows = max_rows;
@@ -57,7 +69,8 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
   int inputs = model.hidden_stride;
   int64_t values = 0;
   for (int op = 0; op < std::ssize(program.ops); ++op) {
-    if (program.ops[op].kind != TaskKind::kGemm || op == program.head()->op) continue;
+    if (program.ops[op].kind != TaskKind::kGemm || program.ops[op].ending == Ending::kLogits)
+      continue;
     if (program.ops[op].routing.present()) continue;
     for (const int lending : {0, program.ops[op].lending})
       outputs.at(lending) = std::max(outputs.at(lending), model.ops[op].rows);
@@ -76,14 +89,15 @@ Prefill::Prefill(Driver& driver, const Program& program, const Weights& weights,
   if (model.routing.experts > 0)
     experts_ = std::make_unique<PrefillExperts>(*kernels_, weights, max_rows,
                                                 options.batch_invariant, arena);
-  arena.reserve(launch_.sinks,
-                rows * std::ranges::max(program.attentions, {}, &AttentionSpec::heads).heads);
+  arena.reserve(
+      launch_.sinks,
+      rows * std::ranges::max(model.attentions, {}, &kernels::DeviceAttention::heads).heads);
   if (model.recurrence.heads > 0)
     recurrence_ = std::make_unique<PrefillRecurrence>(driver, *kernels_, model.recurrence.heads,
                                                       max_rows, options.batch_invariant, arena);
   arena.reserve(device_rows_, rows);
   arena.reserve(device_outputs_, rows);
-  launch_.head_dim = program.attentions[0].head_dim;
+  launch_.head_dim = head_dim_of(program);
   launch_.inverse_hidden = model.inverse_hidden;
   launch_.hidden_stride = model.hidden_stride;
 }
@@ -131,8 +145,10 @@ GemmEnding Prefill::multiply(const Stage& stage) {
 
   const int64_t first = launch_.first_row;
   LargeGemm gemm = gemm_of(stage, end_row_ - launch_.first_row);
-  gemm.input = (op.operand == Operand::kNormed ? view_of(op) : launch_.gated) + first * gemm.cols;
-  const Stage& next = *(&stage + 1);
+  gemm.input = op.operand == Operand::kNormed ? view_of(op) : launch_.gated;
+  if (op.operand == Operand::kJoined) gemm.input = weights_.joined().values;
+  gemm.input += first * gemm.cols;
+  const Stage& next = &stage == &program_.stages.back() ? stage : *(&stage + 1);
   const bool attends = next.kind == TaskKind::kAttend;
   launch_.projected =
       projections_.at(attends && !program_.attentions[next.op].borrows ? op.lending : 0);
@@ -188,6 +204,7 @@ void Prefill::run_experts(const Stage& down) {
 
 // Projections and branches are left as they are, for the next stage's first job.
 void Prefill::run_tiled(const Stage& stage) {
+  if (program_.ops[stage.op].tap > 0) return;
   const Ending ending = program_.ops[stage.op].ending;
   GemmEnding done = GemmEnding::kStores;
   if (program_.ops[stage.op].routing.present()) {
@@ -288,6 +305,7 @@ const float* Prefill::submit(const Step& step, const KvPools& pools, float* stat
   }
   driver_.upload(device_rows_, step.rows.data(), step.rows.size_bytes());
   attention_.describe(step.rows, step.split_rows, step.pages_per_split,
+                      std::ranges::any_of(program_.attentions, &AttentionSpec::sees_ahead),
                       {sums_, static_cast<size_t>(sum_count_)});
   launch_.table = weights_.view().table;
   launch_.layers = weights_.view().layer_inputs;
@@ -298,20 +316,21 @@ const float* Prefill::submit(const Step& step, const KvPools& pools, float* stat
   launch_.prefetch_bytes =
       std::ssize(step.outputs) == end_row_ ? kPrefetchBytes / end_row_ & -16 : 0;
 
-  const std::span stages(program_.stages.data(), program_.head());
-  const auto keeps_state = [](const Stage& stage) { return takes_share(stage.kind); };
-  const Stage* last_to_keep = &*std::ranges::find_if(stages.rbegin(), stages.rend(), keeps_state);
+  const auto stages = std::span(program_.stages)
+                          .first(program_.stages.size() - (program_.head() != nullptr ? 1 : 0));
+  const Stage* last_to_keep = last_for_every_row(stages, step.taps != nullptr);
   for (const Stage& stage : stages) {
-    if (!keeps_state(stage)) {
+    if (!takes_share(stage.kind)) {
       run_tiled(stage);
+      if (step.taps != nullptr && !stage.kept_at.empty()) step.taps->keep(stage, launch_.residual);
       continue;
     }
-    // Past the last keys and values, or the last state, only the rows that have outputs matter.
     const bool last = &stage == last_to_keep;
     if (stage.kind == TaskKind::kRecur) {
       recurrence_->submit(launch_, stage.instance);
     } else {
-      run_attention(stage, pools[stage.op], !last || !step.outputs.empty());
+      const bool has_queries = program_.attentions[stage.op].heads > 0;
+      run_attention(stage, pools[stage.op], has_queries && (!last || !step.outputs.empty()));
     }
     if (!last) continue;
     if (step.outputs.empty()) break;

@@ -11,6 +11,7 @@
 #include "abi/prefill_launch.hpp"
 #include "devices/backend.hpp"
 #include "devices/gpu/arena.hpp"
+#include "devices/gpu/drafts/features.hpp"
 #include "devices/gpu/driver.hpp"
 #include "devices/gpu/kv_cache.hpp"
 #include "devices/gpu/prefill_attention.hpp"
@@ -36,6 +37,7 @@ class Prefill {
     /// So many of the first take the wide kernel's attention, with its `pages_per_split`.
     int split_rows;
     int pages_per_split;
+    Taps* taps = nullptr;  ///< If a draft reads this step.
   };
 
   /// Queues every stage but the head. Returns where the rows that have outputs will hold their last

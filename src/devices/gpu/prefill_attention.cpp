@@ -24,15 +24,16 @@ int64_t PrefillAttention::least_scratch_floats() const {
 }
 
 void PrefillAttention::describe(std::span<const Row> rows, int split_rows, int pages_per_split,
-                                std::span<float> scratch) {
+                                bool sees_ahead, std::span<float> scratch) {
   scratch_ = scratch.data();
   const RowSplits::Limits limits{
       pages_per_split, kernels::query_groups(head_dim_, kernels_.abilities().shared_bytes),
-      std::ssize(scratch)};
+      std::ssize(scratch), sees_ahead};
   const auto upload = [&](auto* target, const auto& list) {
     if (!list.empty()) driver_.upload(target, list.data(), std::span(list).size_bytes());
   };
   for (size_t op = 0; op < ops_.size(); ++op) {
+    if (ops_[op].heads == 0) continue;
     Lists& lists = lists_[op];
     lists.on_host.list(rows.first(split_rows), ops_[op], head_dim_, limits);
     upload(lists.splits, lists.on_host.splits);

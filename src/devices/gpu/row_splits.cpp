@@ -32,7 +32,9 @@ void RowSplits::list(std::span<const Row> rows, const kernels::DeviceAttention& 
   batches.clear();
   partial_rows = static_cast<int>(
       std::min<int64_t>(INT16_MAX, limits.partial_floats / floats_of_row(op, head_dim)));
-  const int most_joined = limits.query_groups * kernels::group_rows(op.group_heads);
+  // Joined rows mask each other's keys.
+  const int most_joined =
+      limits.sees_ahead ? 1 : limits.query_groups * kernels::group_rows(op.group_heads);
   assert(partial_rows >= most_joined);
   int held = 0;
   for (int first = 0, end = 1; first < std::ssize(rows); first = end++) {
@@ -41,7 +43,10 @@ void RowSplits::list(std::span<const Row> rows, const kernels::DeviceAttention& 
            rows[end].slot == rows[first].slot && rows[end].position % kPageTokens != 0) {
       ++end;
     }
-    const Row& last = rows[end - 1];
+    Row last = rows[end - 1];
+    for (int later = end; limits.sees_ahead && later < std::ssize(rows); ++later) {
+      if (rows[later].slot == last.slot) last.position = rows[later].position;
+    }
     const int count =
         SplitRule{limits.pages_per_split, op.max_splits}.splits(last.position, op.window);
     if (count > 1) {

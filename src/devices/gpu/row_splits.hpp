@@ -22,7 +22,8 @@ class RowSplits {
   struct Limits {
     int pages_per_split;
     int query_groups;
-    int64_t partial_floats;  ///< Of one launch.
+    int64_t partial_floats;   ///< Of one launch.
+    bool sees_ahead = false;  ///< As in AttentionSpec.
   };
 
   /// What a row of several splits takes of those.

@@ -56,7 +56,22 @@ bool needs_only_the_largest(const Output& output) {
 StepOutput step_output(std::span<const Row> rows, std::span<const Output> outputs, size_t index) {
   const Row& row = rows[outputs[index].row];
   const bool last = index + 1 == outputs.size() || rows[outputs[index + 1].row].slot != row.slot;
-  return {outputs[index].sampling, row.position, last ? row.slot : -1};
+  return {outputs[index].sampling, row.position + outputs[index].draw_offset, last ? row.slot : -1};
+}
+
+std::span<const Row> numbered(std::span<const Row> rows, std::vector<Row>& storage) {
+  storage.assign(rows.begin(), rows.end());
+  for (int i = 0; i < std::ssize(rows); ++i) storage[i].token = i;
+  return storage;
+}
+
+int leading_rows(std::span<const Row> rows, int most) {
+  int first = 0;
+  for (int end = 1; first < std::ssize(rows); first = end++) {
+    while (end < std::ssize(rows) && rows[end].slot == rows[first].slot) ++end;
+    if (end - first > most) break;
+  }
+  return first;
 }
 
 void describe_states(std::span<const Row> rows, std::span<kernels::RowStates> states) {

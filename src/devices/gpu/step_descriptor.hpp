@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "abi/launch.hpp"
 #include "devices/gpu/arena.hpp"
@@ -13,6 +14,13 @@ namespace longwave::gpu {
 
 /// Of its logits.
 bool needs_only_the_largest(const Output& output);
+
+/// A copy, in `storage`. The kernels read an input as an embedding whose tokens are the rows'
+/// numbers.
+std::span<const Row> numbered(std::span<const Row> rows, std::vector<Row>& storage);
+
+/// How many of the first rows are of sequences that have at most `most` each.
+int leading_rows(std::span<const Row> rows, int most);
 
 void describe_states(std::span<const Row> rows, std::span<kernels::RowStates> states);
 

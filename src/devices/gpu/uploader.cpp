@@ -34,6 +34,12 @@ void fill_rows(std::span<uint16_t> buffer, int64_t first_row, int cols,
 
 }  // namespace
 
+void read_padded_row(const Tensor& tensor, int64_t row, std::span<uint16_t> values) {
+  const int64_t cols = row < tensor.rows ? tensor.cols : 0;
+  if (cols > 0) read_bf16(tensor, row * cols, values.first(cols));
+  std::ranges::fill(values.subspan(cols), 0);
+}
+
 Uploader::Uploader(Driver& driver, int64_t total_bytes, Progress on_progress)
     : driver_(driver),
       total_bytes_(total_bytes),
@@ -60,6 +66,11 @@ void Uploader::upload(void* target, int64_t rows, int cols, const FillRow& fill)
     if (on_progress_) on_progress_(done_bytes_, total_bytes_);
   }
   driver_.wait(copied);
+}
+
+void Uploader::upload(void* target, int64_t rows, int cols, const Tensor& padded) {
+  upload(target, rows, cols,
+         [&](int64_t row, std::span<uint16_t> values) { read_padded_row(padded, row, values); });
 }
 
 }  // namespace longwave::gpu

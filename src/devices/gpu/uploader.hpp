@@ -7,9 +7,13 @@
 #include <functional>
 #include <span>
 
+#include "checkpoint/tensor.hpp"
 #include "devices/gpu/driver.hpp"
 
 namespace longwave::gpu {
+
+/// In bf16, and with zeros past the tensor's rows and columns.
+void read_padded_row(const Tensor& tensor, int64_t row, std::span<uint16_t> values);
 
 class Uploader {
  public:
@@ -21,6 +25,7 @@ class Uploader {
 
   /// Returns once the device has the matrix.
   void upload(void* target, int64_t rows, int cols, const FillRow& fill);
+  void upload(void* target, int64_t rows, int cols, const Tensor& padded);
   /// Adds to the total that progress is reported against.
   void expect_more(int64_t bytes) { total_bytes_ += bytes; }
 

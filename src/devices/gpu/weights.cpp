@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cmath>
 #include <numbers>
+#include <ranges>
 #include <utility>
 
 #include "devices/gpu/lowering.hpp"
@@ -13,12 +14,6 @@ namespace longwave::gpu {
 namespace {
 
 constexpr int64_t kValueBytes = sizeof(wave::Bf16);
-
-void read_padded_row(const Tensor& tensor, int64_t row, std::span<uint16_t> values) {
-  const int64_t cols = row < tensor.rows ? tensor.cols : 0;
-  if (cols > 0) read_bf16(tensor, row * cols, values.first(cols));
-  std::ranges::fill(values.subspan(cols), 0);
-}
 
 /// Pads with zeros to `width`.
 void append(std::vector<float>& values, const std::vector<float>& more, size_t width) {
@@ -93,10 +88,24 @@ std::vector<uint64_t> turns_of(const Rope& rope) {
 }  // namespace
 
 Weights::Weights(const Program& program, int input_rows, WeightFormat format)
-    : program_(program), format_(format), view_(lower(program)), stacks_(program.ops.size()) {
+    : Weights(program, input_rows, format, nullptr) {}
+
+Weights::Weights(const Program& program, int input_rows, const Weights& target)
+    : Weights(program, input_rows, target.format_, &target) {}
+
+Weights::Weights(const Program& program, int input_rows, WeightFormat format, const Weights* lender)
+    : program_(program),
+      format_(format),
+      lender_(lender),
+      view_(lower(program)),
+      stacks_(program.ops.size()) {
+  if (const Stage* own = program.head();
+      own != nullptr && lender != nullptr && lender->program_.lender_to(*own) != nullptr)
+    borrowed_head_ = own->op;
   for (int op = 0; op < std::ssize(program.ops); ++op) {
     hold_op_vectors(op);
-    if (!multiplies(op)) continue;
+    if (!multiplies(op) || op == borrowed_head_) continue;
+    if (program.ops[op].operand == Operand::kJoined) joined_stride_ = view_.ops[op].cols;
     const auto stack_in = [&](auto layout) {
       return MatrixStack(view_.ops[op].rows * matrices_of(program.ops[op]), view_.ops[op].cols,
                          static_cast<int>(program.instances(op).size()), layout);
@@ -106,17 +115,35 @@ Weights::Weights(const Program& program, int input_rows, WeightFormat format)
   }
   for (int op = 0; op < std::ssize(program.attentions); ++op) hold_attention_vectors(op);
   hold_recurrent_vectors();
-  if (packs() && !head().quantised() && !program.sharded()) {
+  if (lender == nullptr && packs() && !head().quantised() && !program.sharded()) {
     screen_arena_.reserve(screen_, head().values() / int64_t{sizeof(wave::BytePlane)});
     screen_arena_.reserve(screen_rows_, head().view().rows);
   }
-  const int64_t table_rows =
-      program.stages.front().kind == TaskKind::kEmbed ? program.vocab : input_rows;
-  if (!program.tied()) arena_.reserve(table_, table_rows * view_.hidden_stride);
+  const bool embeds = program.stages.front().kind == TaskKind::kEmbed;
+  arena_.reserve(table_, (embeds ? table_rows() : input_rows) * view_.hidden_stride);
+  arena_.reserve(joined_, int64_t{std::max(input_rows, kernels::kMaxRows)} * joined_stride_);
   if (const Tensor table = layer_table(program); table.present())
     arena_.reserve(layer_table_, table.elements());
   arena_.reserve(expert_counters_.on_device, 1);
   for (wave::Matrix*& matrices : tiled_) arena_.reserve(matrices, kernels::kMaxOps);
+}
+
+bool Weights::embeds_with(const Tensor& table) const {
+  const Stage& first = program_.stages.front();
+  return first.kind == TaskKind::kEmbed && first.parts[0].weight == table;
+}
+
+bool Weights::borrows_table() const {
+  const Stage& first = program_.stages.front();
+  return lender_ != nullptr && first.kind == TaskKind::kEmbed &&
+         lender_->embeds_with(first.parts[0].weight);
+}
+
+// A draft may embed more tokens than its head has.
+int64_t Weights::table_rows() const {
+  const Stage& first = program_.stages.front();
+  if (first.kind != TaskKind::kEmbed || program_.tied() || borrows_table()) return 0;
+  return std::max<int64_t>(program_.vocab, first.parts[0].weight.rows);
 }
 
 template <class T>
@@ -174,7 +201,7 @@ void Weights::hold_norm_vectors(int op) {
   std::vector<float> more_norms;
   std::vector<float> factors;
   for (const Stage* stage : program_.instances(op)) {
-    if (stage->branch_norm.present())
+    if (stage->branch_norm.present() || program_.ops[op].tap > 0)
       append(branch_norms, stage->branch_norm.factors(), lowered.rows);
     if (stage->second_norm.present())
       append(more_norms, stage->second_norm.factors(), lowered.rows);
@@ -196,7 +223,8 @@ void Weights::hold_attention_vectors(int op) {
   std::vector<float> norms;
   std::vector<float> sinks;
   for (const Stage* stage : program_.instances(op, /*of_attention=*/true)) {
-    for (const Norm* norm : {&stage->query_norm, &program_.owner_of_keys(*stage).key_norm})
+    const Norm& key_norm = program_.owner_of_keys(*stage).key_norm;
+    for (const Norm* norm : {spec.heads > 0 ? &stage->query_norm : &key_norm, &key_norm})
       append(norms, norm->factors(), norm->weight.elements());
     append(sinks, scaled(floats_of(stage->sinks), std::numbers::log2e_v<float>),
            stage->sinks.present() ? spec.heads : 0);
@@ -243,8 +271,14 @@ void Weights::hold_recurrent_vectors() {
 
 int64_t Weights::bytes_per_step() const {
   const int passed_over = view_.routing.all_experts - view_.routing.choices;
+  const Stage* own = program_.head();
   return stack_bytes() + recurrent_bytes_ - passed_over * expert_bytes() +
-         (screen_bytes() > 0 ? screen_bytes() - head().bytes() : 0);
+         (own != nullptr ? head_bytes() - stacks_[own->op].bytes() : 0);
+}
+
+int64_t Weights::head_bytes() const {
+  const Weights& owner = borrowed_head_ != kernels::kNoOp ? *lender_ : *this;
+  return owner.screen_bytes() > 0 ? owner.screen_bytes() : head().bytes();
 }
 
 int64_t Weights::expert_bytes() const {
@@ -266,14 +300,15 @@ int64_t Weights::stack_bytes() const {
 }
 
 bool Weights::has_quantised() const {
-  return std::ranges::any_of(stacks_, &MatrixStack::quantised);
+  return std::ranges::any_of(std::views::iota(0, static_cast<int>(stacks_.size())),
+                             [&](int op) { return stack(op).quantised(); });
 }
 
 int Weights::deepest_tile_bytes() const {
   constexpr int kTileBlocks = 8;
   int bytes = 0;
-  for (const MatrixStack& stack : stacks_) {
-    const kernels::StackedMatrices& view = stack.view();
+  for (int op = 0; op < std::ssize(stacks_); ++op) {
+    const kernels::StackedMatrices& view = stack(op).view();
     bytes = std::max(bytes, kTileBlocks * tile_depth(view.quantised.format) * view.block_bytes);
   }
   return bytes;
@@ -295,28 +330,33 @@ void Weights::upload(Driver& driver, const Uploader::Progress& on_progress) {
   expert_counters_.on_host = new (host_counts_.get()) kernels::ExpertCounts{};
   for (const auto& upload : std::exchange(vector_uploads_, {})) upload(driver);
 
-  const Stage& first = program_.stages.front();
-  const int64_t table_rows =
-      first.kind == TaskKind::kEmbed && !program_.tied() ? program_.vocab : 0;
   const Tensor layers = layer_table(program_);
-  int64_t total_bytes = (table_rows * view_.hidden_stride + layers.elements()) * kValueBytes;
+  int64_t total_bytes = (table_rows() * view_.hidden_stride + layers.elements()) * kValueBytes;
   for (const MatrixStack& stack : stacks_) total_bytes += stack.uploaded_bytes();
   Uploader uploader(driver, total_bytes, on_progress);
   for (int op = 0; op < std::ssize(program_.ops); ++op) {
-    if (multiplies(op)) upload_gemm(driver, uploader, op);
+    if (!multiplies(op)) continue;
+    if (op != borrowed_head_) upload_stack(driver, uploader, op);
+    describe_gemm(driver, op);
   }
-  uploader.upload(table_, table_rows, view_.hidden_stride,
-                  [&](int64_t row, std::span<uint16_t> values) {
-                    read_padded_row(first.parts[0].weight, row, values);
-                  });
-  if (layers.present()) {
-    uploader.upload(
-        layer_table_, layers.rows, view_.layer_inputs.width,
-        [&](int64_t row, std::span<uint16_t> values) { read_padded_row(layers, row, values); });
+  if (table_rows() > 0) {
+    uploader.upload(table_, table_rows(), view_.hidden_stride,
+                    program_.stages.front().parts[0].weight);
   }
+  if (layers.present())
+    uploader.upload(layer_table_, layers.rows, view_.layer_inputs.width, layers);
   view_.layer_inputs.table = layer_table_;
-  view_.table = {program_.tied() ? head().plain() : table_, head().packed_instance(0)};
+  view_.table = {table_, {}};
+  if (program_.tied()) view_.table = {head().plain(), head().packed_instance(0)};
+  if (borrows_table()) view_.table = lender_->view_.table;
+  make_screen(driver);
+}
 
+void Weights::make_screen(Driver& driver) {
+  if (borrowed_head_ != kernels::kNoOp) {
+    view_.screen = lender_->view_.screen;
+    view_.screen_rows = lender_->view_.screen_rows;
+  }
   if (screen_bytes() == 0 || head().plain() != nullptr) {
     screen_arena_ = {};
     return;
@@ -335,8 +375,8 @@ void Weights::write_input(Driver& driver, std::span<const uint16_t> rows) {
   }
 }
 
-void Weights::upload_gemm(Driver& driver, Uploader& uploader, int op) {
-  kernels::DeviceOp& gemm = view_.ops[op];
+void Weights::upload_stack(Driver& driver, Uploader& uploader, int op) {
+  const kernels::DeviceOp& gemm = view_.ops[op];
   const std::vector<const Stage*> instances = program_.instances(op);
   MatrixStack& stack = stacks_[op];
   const auto source_of = [&](int64_t row) {
@@ -357,6 +397,11 @@ void Weights::upload_gemm(Driver& driver, Uploader& uploader, int op) {
       read_padded_row(*source.tensor, source.row, values);
     });
   }
+}
+
+void Weights::describe_gemm(Driver& driver, int op) {
+  kernels::DeviceOp& gemm = view_.ops[op];
+  const MatrixStack& stack = this->stack(op);
   static_cast<kernels::StackedMatrices&>(gemm) = stack.view();
   gemm.rows /= matrices_of(program_.ops[op]);
   if (stack.plain() == nullptr) return;

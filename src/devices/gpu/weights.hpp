@@ -23,6 +23,8 @@ class Weights {
   /// Lays the program out; it takes no device memory yet. One that starts with an input gets room
   /// for `input_rows` of it. `format` is for the matrices that are not quantised.
   Weights(const Program& program, int input_rows, WeightFormat format);
+  /// For a pass of a draft, which shares its target's embedding and head where they are the same.
+  Weights(const Program& program, int input_rows, const Weights& target);
   Weights(const Weights&) = delete;
   Weights& operator=(const Weights&) = delete;
 
@@ -31,6 +33,17 @@ class Weights {
   /// Sets the first rows of the input, from [row][hidden].
   void write_input(Driver& driver, std::span<const uint16_t> rows);
 
+  struct Rows {
+    wave::Bf16* values;
+    int stride;
+  };
+  /// For kernels that fill the input, or Operand::kJoined. Both start as zeros.
+  [[nodiscard]] Rows input() const { return {table_, view_.hidden_stride}; }
+  [[nodiscard]] Rows joined() const { return {joined_, joined_stride_}; }
+
+  [[nodiscard]] const Program& program() const { return program_; }
+  [[nodiscard]] bool embeds_with(const Tensor& table) const;
+
   /// The sizes are valid from the start, and the pointers after upload(). The matrices, the GEMMs'
   /// inputs, the caches and the states are the caller's to set.
   [[nodiscard]] const kernels::DeviceModel& view() const { return view_; }
@@ -38,7 +51,9 @@ class Weights {
   /// The GEMMs' matrices, as the narrow or the wide kernel tiles them.
   [[nodiscard]] const wave::Matrix* matrices(bool wide) const { return tiled_[wide ? 1 : 0]; }
 
-  [[nodiscard]] const MatrixStack& stack(int op) const { return stacks_[op]; }
+  [[nodiscard]] const MatrixStack& stack(int op) const {
+    return op == borrowed_head_ ? lender_->head() : stacks_[op];
+  }
 
   [[nodiscard]] bool packs() const { return format_ == WeightFormat::kPacked; }
   [[nodiscard]] PackingReport packing() const;
@@ -61,7 +76,14 @@ class Weights {
   [[nodiscard]] int64_t loading_bytes() const;
 
  private:
-  [[nodiscard]] const MatrixStack& head() const { return stacks_[program_.head()->op]; }
+  Weights(const Program& program, int input_rows, WeightFormat format, const Weights* lender);
+
+  [[nodiscard]] const MatrixStack& head() const { return stack(program_.head()->op); }
+  [[nodiscard]] bool borrows_table() const;
+  /// Of an embedding that it holds for itself.
+  [[nodiscard]] int64_t table_rows() const;
+  /// What a step reads for its head, at the least.
+  [[nodiscard]] int64_t head_bytes() const;
   [[nodiscard]] bool multiplies(int op) const { return (view_.gemm_ops >> op & 1) != 0; }
   [[nodiscard]] int64_t stack_bytes() const;
   [[nodiscard]] int64_t screen_bytes() const { return screen_arena_.bytes(); }
@@ -74,15 +96,19 @@ class Weights {
   void hold_norm_vectors(int op);
   void hold_attention_vectors(int op);
   void hold_recurrent_vectors();
-  void upload_gemm(Driver& driver, Uploader& uploader, int op);
+  void upload_stack(Driver& driver, Uploader& uploader, int op);
+  void describe_gemm(Driver& driver, int op);
+  void make_screen(Driver& driver);
 
   const Program& program_;
   WeightFormat format_;
+  const Weights* lender_;  // a draft's target
+  int borrowed_head_ = kernels::kNoOp;
   kernels::DeviceModel view_;
   std::array<wave::Matrix*, 2> tiled_{};
   Arena arena_;
   std::vector<std::function<void(Driver&)>> vector_uploads_;
-  std::vector<MatrixStack> stacks_;  // by op; empty for one that is no GEMM
+  std::vector<MatrixStack> stacks_;  // by op; empty for one that is no GEMM, or is borrowed
   int64_t recurrent_bytes_ = 0;      // of those layers' small matrices
   Arena screen_arena_;
   wave::BytePlane* screen_ = nullptr;
@@ -91,6 +117,8 @@ class Weights {
   Allocation host_counts_;
   wave::Bf16* table_ = nullptr;  // unless the head is tied to it
   wave::Bf16* layer_table_ = nullptr;
+  wave::Bf16* joined_ = nullptr;
+  int joined_stride_ = 0;
 };
 
 }  // namespace longwave::gpu

@@ -75,6 +75,9 @@ class HipDriver final : public gpu::Driver {
   void dequantise(const kernels::DequantiseLaunch& launch) override {
     run_side_kernel(dequantise_, "longwave_dequantise_pages", launch.workgroups(), launch);
   }
+  void serve_draft(const kernels::DraftLaunch& launch) override {
+    run_side_kernel(serve_draft_, "longwave_serve_draft", launch.workgroups(), launch);
+  }
   void pack(const kernels::PackLaunch& launch) override {
     run_side_kernel(pack_, "longwave_pack", launch.workgroups(), launch);
   }
@@ -129,6 +132,7 @@ class HipDriver final : public gpu::Driver {
   std::optional<Kernel> all_reduce_;
   std::optional<Kernel> process_logits_;
   std::optional<Kernel> dequantise_;
+  std::optional<Kernel> serve_draft_;
   std::optional<Kernel> pack_;
 };
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "abi/queued_tokens.hpp"
 #include "abi/step.hpp"
 #include "longwave/engine.hpp"
 
@@ -11,9 +12,6 @@ namespace longwave {
 
 /// With the last true token, these fill the narrow GPU kernel's rows.
 inline constexpr int kMaxDraftTokens = 7;
-
-/// As the token after a row that does not stand.
-inline constexpr TokenId kNoToken = -1;
 
 /// One decoding sequence, and the draft tokens for it.
 struct Draft {
@@ -25,6 +23,7 @@ struct Draft {
   std::array<float, kMaxDraftTokens> chances{};
   int count = 0;
   int reach = 0;  ///< Once it has a count: the positions that its pages have room for.
+  /// Or names, as in QueuedTokens, of those that are still being drawn.
   std::array<TokenId, kMaxDraftTokens> draft_tokens{};
 };
 
@@ -34,8 +33,7 @@ class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  /// Whether it is shown every step, before the next is queued, with the token after each row.
-  [[nodiscard]] virtual bool reads_steps() const { return false; }
+  /// It is shown every step before the next is queued, with the token after each row, or its name.
   virtual void read_step(std::span<const Row> /*rows*/, std::span<const TokenId> /*next_tokens*/) {}
 
   /// How far past a sequence's end it would write in the target's pages, whatever the count.
@@ -47,6 +45,9 @@ class Drafter {
   /// Sets `count` draft tokens in each draft just assessed, or lowers the count. The target's queue
   /// is empty, and the draft tokens are checked before the next call of assess().
   virtual void propose(std::span<Draft> drafts) = 0;
+
+  /// What reads the names that it gave, once the step that checks them has been collected.
+  [[nodiscard]] virtual QueuedTokens queued_tokens() const { return {}; }
 
   /// The slot's sequence has left, or another has come.
   virtual void forget(int slot) = 0;

@@ -43,13 +43,15 @@ void ModelDrafter::assess(Draft& draft) {
   }
 }
 
-// The model read each draft token but the last, so it keeps those that were right.
+// The model read each draft token but the last, so it keeps those that were right. A late mask can
+// end a step at one of them, which it must then read again.
 void ModelDrafter::settle(Reader& reader, std::span<const TokenId> tokens) {
   const std::span draft_tokens(reader.draft_tokens.data(), std::exchange(reader.unsettled, 0));
   for (const TokenId& draft_token : draft_tokens) {
     const bool hit = draft_token == tokens[reader.read];
     reader.rate.count(hit);
-    if (!hit || &draft_token == &draft_tokens.back()) return;
+    if (!hit || &draft_token == &draft_tokens.back() || reader.read + 1 == std::ssize(tokens))
+      return;
     ++reader.read;
   }
 }

@@ -26,11 +26,19 @@ int64_t card_bytes(const Device& device) {
   return (device.kind == DeviceKind::kCuda ? gpus.cuda : gpus.hip).at(device.index).memory_bytes;
 }
 
+bool shares_with_cpu(const EngineOptions& options, const Graph& target) {
+  if (options.n_gpu_layers == 0) return false;
+  return (options.n_gpu_layers > 0 && options.n_gpu_layers < target.layers) ||
+         (options.cpu_moe && target.has_experts());
+}
+
 }  // namespace
 
 Speculation::Speculation(const EngineOptions& options, const std::string& source,
                          const Graph& target)
-    : options_(options), name_(options.speculate) {
+    : options_(options),
+      name_(options.speculate),
+      shares_with_cpu_(shares_with_cpu(options, target)) {
   if (name_ == "off" || name_ == "ngram") return;
   try {
     if (name_ == "mtp") {
@@ -61,17 +69,17 @@ void Speculation::open_small_model(const Graph& target) {
   }
 }
 
-void Speculation::refuse_trained_draft(const Device& device) const {
+void Speculation::check_trained_draft(const Device& device) const {
   const std::string start = "speculate is '" + name_ + "', a trained draft, and those run only ";
-  if (device.kind != DeviceKind::kCpu)
-    throw std::invalid_argument(start + "on the CPU; choose ngram or a small model, or device cpu");
+  if (device.kind != DeviceKind::kCpu && shares_with_cpu_)
+    throw std::invalid_argument(start + "on one device; drop n_gpu_layers and cpu_moe");
   if (options_.tensor_parallel != 1 || collective::launched().ranks > 1)
     throw std::invalid_argument(start + "on one rank; choose ngram or a small model");
 }
 
 void Speculation::load_draft(const Device& device, BackendOptions& target) {
   if (trained_) {
-    refuse_trained_draft(device);
+    check_trained_draft(device);
     target.draft = &*trained_;
   }
   if (!draft_model_) return;

@@ -31,10 +31,11 @@ class Speculation {
 
  private:
   void open_small_model(const Graph& target);
-  void refuse_trained_draft(const Device& device) const;
+  void check_trained_draft(const Device& device) const;
 
   const EngineOptions& options_;
   std::string name_;
+  bool shares_with_cpu_;  // whether a GPU would leave some of the target to it
   std::optional<DraftModel> trained_;
   int shared_vocab_ = 0;
   int draft_context_ = 0;

@@ -17,12 +17,6 @@ DraftBlock shortened(DraftBlock block) {
 
 int length_of(const Draft& draft) { return static_cast<int>(draft.tokens.size()); }
 
-/// It ends before a draft token whose logits were not finite.
-void set_draft_token(Draft& draft, int index, TokenId token) {
-  draft.draft_tokens[index] = token;
-  if (token == kNonFiniteLogits) draft.count = std::min(draft.count, index);
-}
-
 }  // namespace
 
 DraftCosts with_trained_draft(DraftCosts costs, const BackendInfo& target,
@@ -32,7 +26,10 @@ DraftCosts with_trained_draft(DraftCosts costs, const BackendInfo& target,
            static_cast<float>(target.weight_bytes_per_step) *
            (1 + static_cast<float>(rows - 1) * costs.row);
   };
-  costs.draft_step = share(block.rows > 0 ? kBias : kBody, 1);
+  costs.step_rows = std::min(costs.step_rows, kMostDraftRows);
+  // A GPU's launches take about as long as its pause.
+  const DraftPass each = block.rows > 0 ? kBias : kBody;
+  costs.draft_step = runner.draft_bytes(each) > 0 ? share(each, 1) + costs.pause : 0;
   if (block.rows > 0) costs.pause += share(kBody, shortened(block).rows);
   return costs;
 }
@@ -40,13 +37,13 @@ DraftCosts with_trained_draft(DraftCosts costs, const BackendInfo& target,
 TrainedDrafter::TrainedDrafter(DraftRunner& runner, const BackendInfo& target,
                                const DraftBlock& block, const DraftCosts& costs)
     : runner_(runner),
-      max_rows_(target.max_rows),
+      max_rows_(std::min(target.max_rows, kMostDraftRows)),
       block_(shortened(block)),
       costs_(costs),
       readers_(target.slots),
       next_rows_(target.slots) {
-  rows_.reserve(max_rows_);
-  sources_.reserve(max_rows_);
+  rows_.reserve(target.max_rows);
+  sources_.reserve(target.max_rows);
   outputs_.reserve(max_rows_);
 }
 
@@ -61,42 +58,49 @@ void TrainedDrafter::add_row(const Row& row, int32_t source) {
   sources_.push_back(source);
 }
 
-void TrainedDrafter::add_output(const Draft& draft) {
-  outputs_.push_back({.sampling = draft.sampling, .row = static_cast<int32_t>(rows_.size()) - 1});
+void TrainedDrafter::add_output(Draft& draft, int index, int draw_offset) {
+  draft.draft_tokens[index] = QueuedTokens::of_draft(drafted_ + static_cast<int>(outputs_.size()));
+  outputs_.push_back({.sampling = draft.sampling,
+                      .row = static_cast<int32_t>(rows_.size()) - 1,
+                      .token_only = true,
+                      .draw_offset = static_cast<int8_t>(draw_offset)});
 }
 
-std::span<const int32_t> TrainedDrafter::run(DraftPass pass, std::optional<DraftPass> from,
-                                             int draw_offset) {
-  if (rows_.empty()) return {};
-  return runner_.run_draft({pass, rows_, from, sources_, outputs_, draw_offset});
+void TrainedDrafter::submit(DraftPass pass, std::optional<DraftPass> from) {
+  if (rows_.empty()) return;
+  runner_.submit_draft({pass, rows_, from, sources_, outputs_, drafted_});
+  drafted_ += static_cast<int>(outputs_.size());
 }
 
 // A chain's row pairs a position's hidden states with the token after it. So the last row of a page
 // from the prefix cache may have been paired with another token, which can only cost a draft token.
+// Rows that prove wrong are read too, and are overwritten as the target's are.
 void TrainedDrafter::read_step(std::span<const Row> rows, std::span<const TokenId> next_tokens) {
-  for (Reader& reader : readers_) reader.last_row = kNoRow;
+  for (Reader& reader : readers_) reader.rows = 0;
   clear_step();
   for (int32_t row = 0; row < std::ssize(rows); ++row) {
-    if (next_tokens[row] == kNoToken) continue;
-    readers_[rows[row].slot].last_row = static_cast<int32_t>(rows_.size());
+    if (Reader& reader = readers_[rows[row].slot]; reader.rows++ == 0) {
+      reader.first_row = row;
+      reader.first_position = rows[row].position;
+    }
     add_row({next_tokens[row], rows[row].slot, rows[row].position}, row);
   }
-  run(kRead, std::nullopt);
-  if (block_.rows > 0) return;
-  std::iota(sources_.begin(), sources_.end(), 0);
-  run(kBody, kRead);
+  submit(kRead, std::nullopt);
+  if (block_.rows == 0) submit(kBody, kRead);
 }
 
 int TrainedDrafter::rows_ahead() const { return std::max(block_.rows - 1, 0); }
 
 void TrainedDrafter::assess(Draft& draft) {
   Reader& reader = readers_[draft.slot];
-  for (int i = 0, made = std::exchange(reader.unsettled, 0); i < made; ++i) {
-    const bool hit = reader.draft_tokens[i] == draft.tokens[reader.length + i];
+  const int made = std::min(std::exchange(reader.unsettled, 0), length_of(draft) - reader.length);
+  for (int i = 0; i < made; ++i) {
+    const bool hit =
+        queued_tokens().read(reader.draft_tokens[i]) == draft.tokens[reader.length + i];
     reader.rate.count(hit);
     if (!hit) break;
   }
-  if (block_.rows == 0 && reader.last_row == kNoRow) return;
+  if (block_.rows == 0 && reader.rows == 0) return;
   reader.rate.hope_after(static_cast<float>(length_of(draft) - reader.length),
                          HitRate::kRetryTokens * (costs_.draft_step + costs_.row + costs_.pause));
   float chance = 1;
@@ -105,6 +109,8 @@ void TrainedDrafter::assess(Draft& draft) {
 }
 
 void TrainedDrafter::propose(std::span<Draft> drafts) {
+  drafted_ = 0;
+  for (Reader& reader : readers_) reader.unsettled = 0;  // Their names are given out again.
   block_.rows > 0 ? propose_blocks(drafts) : propose_chains(drafts);
   for (const Draft& draft : drafts) {
     if (draft.count == 0) continue;
@@ -121,25 +127,27 @@ void TrainedDrafter::draw_in_turn(std::span<Draft> drafts, DraftPass pass, int i
                                   DraftPass from) {
   clear_step();
   for (size_t i = 0; i < drafts.size(); ++i) {
-    const Draft& draft = drafts[i];
+    Draft& draft = drafts[i];
     if (index >= draft.count) continue;
     const TokenId before = index == 0 ? draft.tokens.back() : draft.draft_tokens[index - 1];
     add_row({before, draft.slot, length_of(draft) - 2 + index}, next_rows_[i]);
-    add_output(draft);
+    add_output(draft, index, 1);
     next_rows_[i] = pass == kBias ? next_rows_[i] + 1 : outputs_.back().row;
   }
   if (from == kFeedBack && !rows_.empty()) {
-    runner_.run_draft({.pass = kFeedBack, .rows = rows_, .from = kBody, .sources = sources_});
+    runner_.submit_draft({.pass = kFeedBack, .rows = rows_, .from = kBody, .sources = sources_});
     std::iota(sources_.begin(), sources_.end(), 0);
   }
-  auto token = run(pass, from, 1).begin();
-  for (Draft& draft : drafts) {
-    if (index < draft.count) set_draft_token(draft, index, *token++);
-  }
+  submit(pass, from);
 }
 
 void TrainedDrafter::propose_chains(std::span<Draft> drafts) {
-  for (size_t i = 0; i < drafts.size(); ++i) next_rows_[i] = readers_[drafts[i].slot].last_row;
+  for (size_t i = 0; i < drafts.size(); ++i) {
+    const Reader& reader = readers_[drafts[i].slot];
+    const int last_right = length_of(drafts[i]) - 2 - reader.first_position;
+    if (last_right < 0 || last_right >= reader.rows) drafts[i].count = 0;
+    next_rows_[i] = reader.first_row + last_right;
+  }
   const DraftPass own = has(kFeedBack) ? kFeedBack : kBody;
   for (int index = 0; index < kMaxDraftTokens; ++index)
     draw_in_turn(drafts, kBody, index, index == 0 ? kRead : own);
@@ -159,19 +167,13 @@ void TrainedDrafter::propose_blocks(std::span<Draft> drafts) {
     for (int row = 0; draft.count > 0 && row < rows; ++row) {
       add_row({row == 0 ? draft.tokens.back() : block_.mask_token, draft.slot, first + row}, 0);
       const int index = row - block_.first_output;
-      if (!biased && index >= 0 && index < draft.count) add_output(draft);
+      if (!biased && index >= 0 && index < draft.count)
+        add_output(draft, index, -block_.first_output);
     }
   }
-  std::span<const int32_t> tokens = run(kBody, std::nullopt, -block_.first_output);
-  if (biased) {
-    for (int index = 0; index < kMaxDraftTokens; ++index) draw_in_turn(drafts, kBias, index, kBody);
-    return;
-  }
-  for (Draft& draft : drafts) {
-    const int count = draft.count;
-    for (int index = 0; index < count; ++index) set_draft_token(draft, index, tokens[index]);
-    tokens = tokens.subspan(count);
-  }
+  submit(kBody, std::nullopt);
+  for (int index = 0; biased && index < kMaxDraftTokens; ++index)
+    draw_in_turn(drafts, kBias, index, kBody);
 }
 
 }  // namespace longwave

@@ -26,7 +26,13 @@ class LogitsProcessor : Sampler {
         logprobs_(Arch::global(launch.logprobs + job.output)) {}
 
   LONGWAVE_DEVICE void run() {
-    int32_t token = Arch::global(launch_.tokens)[job_.output];
+    int32_t* tokens = Arch::global(launch_.tokens);
+    if (job_.draft_token != LogitsJob::kNone &&
+        tokens[job_.output - 1] != launch_.queued.read(job_.draft_token)) {
+      if (Arch::thread() == 0) tokens[job_.output] = LogitsJob::kNone;
+      return;
+    }
+    int32_t token = tokens[job_.output];
     if (token == kNonFiniteLogits) return;
     const bool scores = job_.top_logprobs != kNoLogprobs;
     const float log_sum = scores ? log_sum_exp() : 0;
@@ -34,7 +40,7 @@ class LogitsProcessor : Sampler {
     if (launch_.masks != nullptr) mask();
     if (job_.penalises) {
       token = draw_penalised();
-    } else if (launch_.masks != nullptr) {
+    } else if (launch_.masks != nullptr || launch_.draws_all) {
       token = draw(job_.sampling, job_.position);
       if (Arch::thread() == 0) publish(token);
     }

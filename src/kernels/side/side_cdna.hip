@@ -1,5 +1,6 @@
 // The kernels that run between steps, for AMD CDNA, as a code object.
 #include "kernels/arch/cdna_kernel.hpp"
+#include "kernels/drafts/between_steps.hpp"
 #include "kernels/gemm/pack.hpp"
 #include "kernels/kv/dequantise_pages.hpp"
 #include "kernels/sampling/logits_processor.hpp"
@@ -19,6 +20,11 @@ LONGWAVE_CDNA_KERNEL longwave_process_logits(LogitsLaunch /*launch*/) {
   __attribute__((shared)) SampleScratch scratch;
   const auto& launch = argument<LogitsLaunch>();
   LogitsProcessor(launch, launch.jobs[Arch::workgroup()], scratch).run();
+}
+
+LONGWAVE_CDNA_KERNEL longwave_serve_draft(DraftLaunch /*launch*/) {
+  __attribute__((shared)) float wave_sums[Workgroup::kWaves];
+  serve_draft(argument<DraftLaunch>(), wave_sums);
 }
 
 LONGWAVE_CDNA_KERNEL longwave_dequantise_pages(DequantiseLaunch /*launch*/) {

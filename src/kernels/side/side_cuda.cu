@@ -1,5 +1,6 @@
 #include "abi/side_launch.hpp"
 #include "kernels/cuda_kernels.hpp"
+#include "kernels/drafts/between_steps.hpp"
 #include "kernels/gemm/pack.hpp"
 #include "kernels/kv/dequantise_pages.hpp"
 #include "kernels/sampling/logits_processor.hpp"
@@ -13,6 +14,13 @@ __global__ void __launch_bounds__(kSideThreads, 1)
   __shared__ SampleScratch scratch;
   Arch::await_earlier_kernel();
   LogitsProcessor(launch, launch.jobs[Arch::workgroup()], scratch).run();
+}
+
+__global__ void __launch_bounds__(kSideThreads)
+    between_steps(const __grid_constant__ DraftLaunch launch) {
+  __shared__ float wave_sums[Workgroup::kWaves];
+  Arch::await_earlier_kernel();
+  serve_draft(launch, wave_sums);
 }
 
 __global__ void __launch_bounds__(kSideThreads)
@@ -39,7 +47,8 @@ CudaSideKernels cuda_side_kernels<kCudaArch>() {
   return {.pack = cuda_kernel(repack, kSideThreads),
           .all_reduce = cuda_kernel(all_reduce, kSideThreads),
           .logits = cuda_kernel(process_logits, kSideThreads),
-          .dequantise = cuda_kernel(widen, kSideThreads)};
+          .dequantise = cuda_kernel(widen, kSideThreads),
+          .draft = cuda_kernel(between_steps, kSideThreads)};
 }
 
 }  // namespace longwave::kernels

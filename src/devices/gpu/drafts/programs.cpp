@@ -1,0 +1,71 @@
+#include "devices/gpu/drafts/programs.hpp"
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "abi/variants.hpp"
+#include "devices/gpu/lowering.hpp"
+#include "graph/heads.hpp"
+
+namespace longwave::gpu {
+
+// A tap is a branch norm whose weights are zeros, and whose sum goes to rows of its own.
+Program with_tap_stages(Program target) {
+  int taps = 0;
+  for (auto stage = target.stages.begin(); stage != target.stages.end(); ++stage) {
+    if (stage->kept_at.empty() || &*stage + 1 == target.head()) continue;
+    Stage tap{.kind = TaskKind::kAddNorm,
+              .op = static_cast<int>(target.ops.size()),
+              .layer = stage->layer,
+              .kept_at = std::exchange(stage->kept_at, {})};
+    target.ops.push_back(
+        {.kind = tap.kind, .name = "tap", .outputs = target.hidden, .epsilon = 1, .tap = ++taps});
+    stage = target.stages.insert(stage + 1, std::move(tap));
+  }
+  return target;
+}
+
+TrainedDraft with_kernel_heads(TrainedDraft draft) {
+  const int head_dim =
+      with_kernel_heads(draft.passes.at(DraftPass::kBody)).attention_layers()[0].head_dim;
+  if (head_dim > kernels::kExtendedHeadDim) {
+    throw std::invalid_argument("the GPU kernels take a draft's head sizes up to " +
+                                std::to_string(kernels::kExtendedHeadDim));
+  }
+  for (auto& [pass, graph] : draft.passes) graph = pad_heads(std::move(graph), head_dim);
+  return draft;
+}
+
+PassProgram lower_pass(const Graph& pass) {
+  Program step = fuse(pass);
+  const auto is_joined = [&](const Stage& stage) {
+    return stage.kind == TaskKind::kInput && step.ops[stage.op].ending == Ending::kProjected;
+  };
+  PassProgram lowered;
+  for (Stage& stage : step.stages) {
+    if (stage.kind != TaskKind::kInput) continue;
+    const Tensor table = stage.parts.empty() ? Tensor{} : stage.parts[0].weight;
+    lowered.features.push_back({{table, std::exchange(stage.pieces, {})}, is_joined(stage)});
+    stage.parts.clear();
+  }
+  if (step.stages.size() == 1) return lowered;
+
+  // A GEMM that starts the residual adds to an input of zeros.
+  if (const Stage& first = step.stages.front(); is_joined(first))
+    step.ops[first.op] = {.kind = TaskKind::kInput, .name = "zeros", .outputs = step.hidden};
+  std::erase_if(step.stages, is_joined);
+
+  if (const Stage& last = step.stages.back(); last.kind == TaskKind::kGemm) {
+    TiledOp& op = step.ops[last.op];
+    lowered.keeps_logits = op.ending == Ending::kProjected;
+    if (lowered.keeps_logits) op.ending = Ending::kLogits;
+    if (op.ending == Ending::kLogits) step.vocab = op.outputs;
+    lowered.tokens = last.tokens;
+    lowered.adds_features = op.adds_features;
+  }
+  lowered.step = std::move(step);
+  return lowered;
+}
+
+}  // namespace longwave::gpu
