@@ -22,6 +22,7 @@ struct Card {
   /// Whether copies go straight to shared memory, and matrix instructions read it there.
   [[nodiscard]] bool is_hopper() const { return isa == "sm_90a"; }
   [[nodiscard]] bool is_nvidia() const { return isa.starts_with("sm_"); }
+  [[nodiscard]] bool is_geforce() const { return name.starts_with("rtx"); }
 };
 
 std::span<const Card> cards();

@@ -61,9 +61,7 @@ Target target_of(const Card& card) {
   if (card.is_hopper()) return {card, 128, kHopper, kHopperIssue, kHopperRates};
   std::span<const MatrixInstruction> instructions = kCdna3;
   if (card.is_nvidia()) {
-    instructions = card.name.starts_with("rtx") ? kGeForce
-                   : card.isa == "sm_89"        ? kAda
-                                                : kBlackwell;
+    instructions = card.is_geforce() ? kGeForce : card.isa == "sm_89" ? kAda : kBlackwell;
     if (card.isa == "sm_80") instructions = kAmpere;
     // No rates have been fitted to these cards.
     return {card, 32, instructions, kHopperIssue, kHopperRates};
