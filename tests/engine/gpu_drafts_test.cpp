@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <numbers>
+#include <set>
 
 #include "devices/stripes.hpp"
 #include "engine/draft_rig.hpp"
@@ -128,7 +129,35 @@ TEST_P(LargerDrafts, AgreeWithTheCpuAndScreenTheirHeadsExactly) {
   EXPECT_EQ(rig.drafted_afresh(scheduler, prompt).draft_tokens, round.draft_tokens);
 }
 
-/// Counts the host's waits.
+using GemmShapes = std::multiset<std::array<int, 3>>;
+
+class WatchedKernels final : public gpu::PrefillKernels {
+ public:
+  WatchedKernels(std::unique_ptr<gpu::PrefillKernels> real, GemmShapes& gemms)
+      : real_(std::move(real)), gemms_(gemms) {}
+
+  gpu::GemmOutcome multiply(const gpu::LargeGemm& gemm) override {
+    gemms_.insert({gemm.rows, gemm.outputs, gemm.cols});
+    return real_->multiply(gemm);
+  }
+
+  [[nodiscard]] Abilities abilities() const override { return real_->abilities(); }
+  [[nodiscard]] int grouped_tile_rows(int mean_rows) const override {
+    return real_->grouped_tile_rows(mean_rows);
+  }
+  void attend(const kernels::FlashLaunch& launch) override { real_->attend(launch); }
+  void attend(const kernels::QuantisedFlashLaunch& launch) override { real_->attend(launch); }
+  void attend(const kernels::SplitAttentionLaunch& launch) override { real_->attend(launch); }
+  void finish(const kernels::PrefillLaunch& launch, int workgroups) override {
+    real_->finish(launch, workgroups);
+  }
+
+ private:
+  std::unique_ptr<gpu::PrefillKernels> real_;
+  GemmShapes& gemms_;
+};
+
+/// Counts the host's waits, and notes the large GEMMs.
 class Watched final : public WrappedDriver {
  public:
   using WrappedDriver::WrappedDriver;
@@ -142,8 +171,45 @@ class Watched final : public WrappedDriver {
     WrappedDriver::download(target, source, bytes);
   }
 
+  std::unique_ptr<gpu::PrefillKernels> prefill_kernels() override {
+    return std::make_unique<WatchedKernels>(WrappedDriver::prefill_kernels(), gemms);
+  }
+
   int waits = 0;
+  GemmShapes gemms;
 };
+
+// On NVIDIA a GEMM's splits follow from its rows, and its bits from those.
+TEST_P(GpuRounds, LeaveAPromptTheGemmsThatItHasWithNoDraft) {
+  DraftRig rig(name(), gpu());
+  rig.options().max_rows = 32;
+  std::vector<Answers> answers;
+  std::vector<GemmShapes> gemms;
+  for (const TrainedDraft* draft : std::array<const TrainedDraft*, 2>{nullptr, &rig.draft()}) {
+    rig.options().draft = draft;
+    const auto driver = std::make_shared<Watched>(open());
+    gpu::GpuBackend backend(driver, rig.target(), rig.options());
+    Scheduler scheduler(backend, DraftRig::kContext);
+    scheduler.add(continuation(random_tokens(30, kDraftVocab, 1), 1));
+    answers.push_back(finish(scheduler));
+    gemms.push_back(driver->gemms);
+  }
+  expect_same_answers(answers[1], answers[0]);
+  EXPECT_TRUE(std::ranges::includes(gemms[1], gemms[0]));
+}
+
+TEST(Taps, BeyondTheKernelsOperatorsAreRefusedByName) {
+  TrainedDraft draft;
+  draft.taps = {1, 2, 3};
+  Program program = fuse(with_taps(load_model(path_of("target")), draft));
+  program.ops.resize(kernels::kMaxOps - 3);
+  EXPECT_EQ(gpu::with_tap_stages(program).ops.size(), kernels::kMaxOps);
+  program.ops.emplace_back();
+  EXPECT_THAT([&] { gpu::with_tap_stages(program); },
+              testing::ThrowsMessage<std::invalid_argument>(
+                  testing::HasSubstr("reads 3 of its target's layers, and beside this target the "
+                                     "GPU kernels have room for 2")));
+}
 
 // All tokens are about as likely, so the target agrees only with a draft that has its random
 // numbers. The second prompt is read while the first answer decodes apart from it.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <ranges>
+#include <tuple>
+#include <utility>
 
 #include "devices/gpu/all_reduce.hpp"
 #include "devices/gpu/lowering.hpp"
@@ -31,15 +33,14 @@ const float* vector_of(const float* vectors, const kernels::DeviceOp& op, const 
   return vectors != nullptr ? vectors + int64_t{stage.instance} * op.rows : nullptr;
 }
 
-/// Past the last keys and values, or the last state, only the rows that have outputs matter. Null
-/// if there is no such stage, or a later one is `tapped`.
-const Stage* last_for_every_row(std::span<const Stage> stages, bool tapped) {
-  for (const Stage& stage : std::views::reverse(stages)) {
-    if (takes_share(stage.kind)) return &stage;
-    if (tapped && !stage.kept_at.empty()) break;
-  }
-  return nullptr;
+/// How many of the first stages every row needs. Past the last keys and values, or the last state,
+/// only outputs and taps do.
+size_t count_for_every_row(std::span<const Stage> stages) {
+  const auto last = std::ranges::find_if(std::views::reverse(stages), takes_share, &Stage::kind);
+  return last == stages.rend() ? stages.size() : last.base() - stages.begin();
 }
+
+bool is_kept(const Stage& stage) { return !stage.kept_at.empty(); }
 
 }  // namespace
 
@@ -318,26 +319,44 @@ const float* Prefill::submit(const Step& step, const KvPools& pools, float* stat
 
   const auto stages = std::span(program_.stages)
                           .first(program_.stages.size() - (program_.head() != nullptr ? 1 : 0));
-  const Stage* last_to_keep = last_for_every_row(stages, step.taps != nullptr);
-  for (const Stage& stage : stages) {
-    if (!takes_share(stage.kind)) {
-      run_tiled(stage);
-      if (step.taps != nullptr && !stage.kept_at.empty()) step.taps->keep(stage, launch_.residual);
-      continue;
-    }
-    const bool last = &stage == last_to_keep;
+  const auto tail = stages.subspan(count_for_every_row(stages));
+  const bool taps_tail = step.taps != nullptr && std::ranges::any_of(tail, is_kept);
+  for (const Stage& stage : stages.first(stages.size() - tail.size())) {
     if (stage.kind == TaskKind::kRecur) {
       recurrence_->submit(launch_, stage.instance);
+    } else if (stage.kind == TaskKind::kAttend) {
+      const bool wanted = &stage + 1 != tail.data() || !step.outputs.empty() || taps_tail;
+      run_attention(stage, pools[stage.op], wanted && program_.attentions[stage.op].heads > 0);
     } else {
-      const bool has_queries = program_.attentions[stage.op].heads > 0;
-      run_attention(stage, pools[stage.op], has_queries && (!last || !step.outputs.empty()));
+      run_tiled(stage);
+      if (step.taps != nullptr && is_kept(stage)) step.taps->keep(stage, launch_.residual);
     }
-    if (!last) continue;
-    if (step.outputs.empty()) break;
-    launch_.first_row = step.outputs.front().row;
-    end_row_ = step.outputs.back().row + 1;
   }
+  run_tail(tail, step, taps_tail);
   return launch_.residual;
+}
+
+// A GEMM's bits can follow from its count of rows, so the outputs' rows keep their own launches
+// when a tap needs the others too. The parts take turns, since stages share buffers.
+void Prefill::run_tail(std::span<const Stage> tail, const Step& step, bool tapped) {
+  const int first = step.outputs.empty() ? 0 : step.outputs.front().row;
+  const int end = step.outputs.empty() ? 0 : step.outputs.back().row + 1;
+  const std::array<std::pair<int, int>, 3> parts{
+      {{first, end}, {0, first}, {end, launch_.row_count}}};
+  const auto leaves_no_sums = [&](const Stage& stage) {
+    const TiledOp& op = program_.ops[stage.op];
+    return op.ending == Ending::kResidual || (op.ending == Ending::kGated && !op.routing.present());
+  };
+  while (!tail.empty()) {
+    const std::span turn(tail.begin(), std::ranges::find_if(tail, leaves_no_sums) + 1);
+    for (const auto& part : std::span(parts).first(tapped ? parts.size() : 1)) {
+      std::tie(launch_.first_row, end_row_) = part;
+      if (launch_.first_row == end_row_) continue;
+      for (const Stage& stage : turn) run_tiled(stage);
+    }
+    if (tapped && is_kept(turn.back())) step.taps->keep(turn.back(), launch_.residual);
+    tail = tail.subspan(turn.size());
+  }
 }
 
 bool Prefill::takes_head() const {

@@ -58,6 +58,8 @@ class Prefill {
   /// Each covers the rows from launch_.first_row to end_row_.
   void run(kernels::RowJob job, int row_shares = 1);
   void run_tiled(const Stage& stage);
+  /// The stages between the last attention, or recurrence, and the head.
+  void run_tail(std::span<const Stage> tail, const Step& step, bool tapped);
   /// What an operator reads of `normed`.
   [[nodiscard]] wave::Bf16* view_of(const TiledOp& op) const;
   /// For the next jobs, once an earlier one has finished the GEMM's sums.

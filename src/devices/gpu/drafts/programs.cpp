@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "abi/device_model.hpp"
 #include "abi/variants.hpp"
 #include "devices/gpu/lowering.hpp"
 #include "graph/heads.hpp"
@@ -22,6 +23,13 @@ Program with_tap_stages(Program target) {
     target.ops.push_back(
         {.kind = tap.kind, .name = "tap", .outputs = target.hidden, .epsilon = 1, .tap = ++taps});
     stage = target.stages.insert(stage + 1, std::move(tap));
+  }
+  if (const int room = kernels::kMaxOps - static_cast<int>(target.ops.size()) + taps;
+      taps > room && room >= 0) {
+    throw std::invalid_argument(
+        "the draft reads " + std::to_string(taps) +
+        " of its target's layers, and beside this target the GPU kernels have room for " +
+        std::to_string(room) + "; choose ngram or a small model, or device cpu");
   }
   return target;
 }

@@ -9,7 +9,8 @@
 
 namespace longwave::gpu {
 
-/// With a stage that copies each kept residual which a later layer would overwrite.
+/// With a stage that copies each kept residual which a later layer would overwrite. Each takes
+/// an operator; throws std::invalid_argument if too few are left.
 Program with_tap_stages(Program target);
 
 /// With its heads padded to a size that has kernels. Throws std::invalid_argument for a draft that
