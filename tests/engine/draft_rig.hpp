@@ -21,19 +21,22 @@
 namespace longwave::test {
 
 inline constexpr int kDraftVocab = 83;
-inline const std::vector<std::string> kTrainedDrafts{"eagle3",
-                                                     "eagle3_specforge",
-                                                     "eagle3_deepspec",
-                                                     "eagle3_speculators",
-                                                     "eagle3_speculators_normed",
-                                                     "dflash",
-                                                     "dflash_speculators",
-                                                     "dflash_deepspec",
-                                                     "dspark",
-                                                     "dspark_specforge",
-                                                     "dspark_speculators",
-                                                     "mtp_qwen3_5",
-                                                     "mtp_qwen3_5_moe"};
+
+inline std::vector<std::string> trained_drafts() {
+  return {"eagle3",
+          "eagle3_specforge",
+          "eagle3_deepspec",
+          "eagle3_speculators",
+          "eagle3_speculators_normed",
+          "dflash",
+          "dflash_speculators",
+          "dflash_deepspec",
+          "dspark",
+          "dspark_specforge",
+          "dspark_speculators",
+          "mtp_qwen3_5",
+          "mtp_qwen3_5_moe"};
+}
 
 inline bool is_mtp(const std::string& name) { return name.starts_with("mtp"); }
 inline std::string path_of(const std::string& name) { return checkpoint_path("drafts/" + name); }

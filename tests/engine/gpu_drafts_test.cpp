@@ -30,10 +30,10 @@ std::string gpu_and_draft(const testing::TestParamInfo<GpuAndDraft>& test) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpus, GpuDrafts,
-                         Combine(Values("cuda", "hip", "gfx942"), ValuesIn(kTrainedDrafts)),
+                         Combine(Values("cuda", "hip", "gfx942"), ValuesIn(trained_drafts())),
                          gpu_and_draft);
-INSTANTIATE_TEST_SUITE_P(Cards, GpuRounds, Combine(Values("cuda", "hip"), ValuesIn(kTrainedDrafts)),
-                         gpu_and_draft);
+INSTANTIATE_TEST_SUITE_P(Cards, GpuRounds,
+                         Combine(Values("cuda", "hip"), ValuesIn(trained_drafts())), gpu_and_draft);
 INSTANTIATE_TEST_SUITE_P(Emulated, GpuRounds,
                          Combine(Values("gfx942"), Values("eagle3_speculators_normed",
                                                           "dspark_speculators", "mtp_qwen3_5_moe")),

@@ -15,7 +15,7 @@ class TrainedDrafts : public testing::TestWithParam<std::string>, protected Draf
   TrainedDrafts() : DraftRig(GetParam(), "cpu") {}
 };
 
-INSTANTIATE_TEST_SUITE_P(Makers, TrainedDrafts, testing::ValuesIn(kTrainedDrafts),
+INSTANTIATE_TEST_SUITE_P(Makers, TrainedDrafts, testing::ValuesIn(trained_drafts()),
                          [](const auto& test) { return test.param; });
 
 TEST_P(TrainedDrafts, MeetTheLogitRule) { expect_makers_logits(); }

@@ -35,12 +35,14 @@ PassRunner::PassRunner(Driver& driver, const Graph& pass, bool reads_prompts, co
     arena.reserve(kept_features_, int64_t{max_rows} * pass.hidden);
     return;
   }
-  const Weights& weights = weights_.emplace(step, max_rows, target);
+  weights_ = std::make_unique<Weights>(step, max_rows, target);
   const int max_outputs = step.head() != nullptr ? kMostDraftRows : 0;
   if (in_one_launch_ || max_outputs > 0)
-    megakernel_.emplace(driver, step, weights, options, max_outputs, arena);
+    megakernel_ =
+        std::make_unique<Megakernel>(driver, step, *weights_, options, max_outputs, arena);
   if (!in_one_launch_ || reads_prompts)
-    prefill_.emplace(driver, step, weights, options, max_rows, options.slots, arena);
+    prefill_ =
+        std::make_unique<Prefill>(driver, step, *weights_, options, max_rows, options.slots, arena);
   arena.reserve(unused_tokens_, max_outputs);
   if (!program_.finishes_logits()) return;
   kernels::LogitBuffers& finished = launch_.logits.finished;

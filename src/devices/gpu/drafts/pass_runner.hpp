@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -60,9 +60,9 @@ class PassRunner {
   const Weights& target_;
   PassProgram program_;
   bool in_one_launch_;
-  std::optional<Weights> weights_;
-  std::optional<Megakernel> megakernel_;
-  std::optional<Prefill> prefill_;
+  std::unique_ptr<Weights> weights_;
+  std::unique_ptr<Megakernel> megakernel_;
+  std::unique_ptr<Prefill> prefill_;
   KvPools pools_{};
 
   Arena vectors_;
