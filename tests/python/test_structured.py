@@ -107,6 +107,14 @@ def test_a_constraint_that_the_model_would_meet_changes_nothing(greeter, device)
     assert result.token_ids == [*b"Hey", token_id(EOS)]
 
 
+def test_draft_tokens_change_no_constrained_and_penalised_answer(model, device):
+    asked = StructuredOutputsParams(regex="(north [0-9];){8}")
+    params = SamplingParams(structured_outputs=asked, seed=1, frequency_penalty=0.5, max_tokens=80)
+    plain, fast = (LLM(model, device=device, speculate=way) for way in ("off", "ngram"))
+    assert fast.generate("a", params)[0].token_ids == plain.generate("a", params)[0].token_ids
+    assert fast._runner._engine.stats().drafts.accepted_tokens > 0
+
+
 @pytest.mark.parametrize("special", [True, False])
 def test_the_constraint_starts_after_the_reasoning(tmp_path, special):
     markers = ["<think>", "</think>"]
