@@ -54,9 +54,10 @@ say "== The scheduling compiler, which generates AMD's GEMMs and links this mach
   -DLONGWAVE_BACKENDS=cpu -DLONGWAVE_COMPILER=ON
 "$toolchain/bin/cmake" --build "$work/compiler" --target longwave-compile
 
-export CXX=$toolchain/bin/x86_64-conda-linux-gnu-g++ LDFLAGS="-static-libstdc++ -static-libgcc"
+# libgcc stays shared. glibc unwinds a daemon thread with it at exit, and a second unwinder aborts.
+export CXX=$toolchain/bin/x86_64-conda-linux-gnu-g++ LDFLAGS=-static-libstdc++
 export CUDACXX=$toolchain/bin/nvcc CUDAHOSTCXX=$CXX CMAKE_EXECUTABLE=$toolchain/bin/cmake
-rm -rf "$work/unrepaired"
+rm -rf "$work/unrepaired" "$work/repaired"
 for version in "${pythons[@]}"; do
   say "== Python $version"
   settings=(
@@ -76,4 +77,14 @@ done
 
 say "== auditwheel"
 "$work/python${pythons[0]}/bin/python" -m auditwheel repair --only-plat \
-  --plat manylinux_2_28_x86_64 --wheel-dir "$root/dist" "$work"/unrepaired/*.whl
+  --plat manylinux_2_28_x86_64 --wheel-dir "$work/repaired" "$work"/unrepaired/*.whl
+
+# A module links even with a symbol missing, so only an import shows that.
+for version in "${pythons[@]}"; do
+  interpreter=$work/python$version/bin/python
+  "$interpreter" -m pip install -q --no-deps --upgrade --target "$work/installed$version" \
+    "$work"/repaired/*-"cp${version/./}"-*.whl
+  PYTHONPATH=$work/installed$version/longwave "$interpreter" -c 'import _core'
+done
+mkdir -p "$root/dist"
+cp "$work"/repaired/*.whl "$root/dist"
