@@ -114,6 +114,7 @@ void bind_settings(nb::module_& module) {
       .def_rw("presence_penalty", &SamplingParams::presence_penalty)
       .def_rw("frequency_penalty", &SamplingParams::frequency_penalty)
       .def_rw("cache_salt", &SamplingParams::cache_salt)
+      .def_rw("streamed", &SamplingParams::streamed)
       .def_rw("logit_bias", &SamplingParams::logit_bias)
       .def_rw("logprobs", &SamplingParams::logprobs, nb::arg().none())
       .def_rw("prompt_logprobs", &SamplingParams::prompt_logprobs);

@@ -141,6 +141,8 @@ struct SamplingParams {
   std::shared_ptr<const Constraint> constraint{};
   /// Only requests with the same salt share the prefix cache's pages. Its top bit is ignored.
   uint64_t cache_salt = 0;
+  /// Whether its tokens are read as they come. Steps are cut short for such answers alone.
+  bool streamed = true;
 };
 
 enum class FinishReason : uint8_t { kNone, kStop, kLength, kError };

@@ -55,6 +55,7 @@ class SamplingParams:
     max_tokens: int | None
     min_tokens: int
     cache_salt: int
+    streamed: bool
     stop_token_ids: list[int]
     ignore_eos: bool
     repetition_penalty: float

@@ -192,7 +192,8 @@ class LLM:
         with naming_prompt(prompts.__len__, len(batch)):
             for each in batch:
                 prompts.append(encode(each))
-        with self._runner.start(list(zip(prompts, params, strict=True))) as transcripts:
+        jobs = list(zip(prompts, params, strict=True))
+        with self._runner.start(jobs, streamed=False) as transcripts:
             finished = map(self._runner.finish, _with_progress(transcripts, shows))
             results = [_gathered(list(islice(finished, int(each.n)))) for each in params]
             next(finished, None)  # Completes the progress bar.

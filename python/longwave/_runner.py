@@ -73,14 +73,17 @@ class Runner:
         return Prompt(_checks.token_ids(ids, self._vocab_size))
 
     @contextmanager
-    def start(self, jobs: Sequence[tuple[Prompt, SamplingParams]]) -> Iterator[list[Transcript]]:
+    def start(
+        self, jobs: Sequence[tuple[Prompt, SamplingParams]], *, streamed: bool = True
+    ) -> Iterator[list[Transcript]]:
         """Submits each job's `n` requests, and cancels the unfinished when the block is left."""
         prepared = self._check(jobs)
         transcripts: list[Transcript] = []
         try:
             with self._lock:
-                for (prompt, _), settings in zip(jobs, prepared, strict=True):
-                    transcripts += self._submit(prompt, *settings)
+                for (prompt, _), (sampling, rules) in zip(jobs, prepared, strict=True):
+                    sampling.streamed = streamed
+                    transcripts += self._submit(prompt, sampling, rules)
             yield transcripts
         finally:
             if os.getpid() == self._process:

@@ -63,7 +63,8 @@ Request make_request(std::span<const TokenId> prompt, const SamplingParams& para
                   .scores_prompt = params.prompt_logprobs,
                   .constraint = params.constraint,
                   .mask_words = mask_words(info.vocab_size),
-                  .cache_salt = params.cache_salt};
+                  .cache_salt = params.cache_salt,
+                  .streamed = params.streamed};
   for (const auto& [token, bias] : params.logit_bias) {
     request.biases.push_back({.token = token, .bias = bias});
   }

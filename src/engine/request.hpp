@@ -23,6 +23,7 @@ struct Request {
   std::shared_ptr<const Constraint> constraint{};
   int mask_words = 0;
   uint64_t cache_salt = 0;
+  bool streamed = true;
 
   [[nodiscard]] bool bars_stops() const { return std::ssize(tokens) < min_length; }
   [[nodiscard]] bool penalises() const {

@@ -148,7 +148,7 @@ bool Scheduler::queue_step() {
     Sequence& sequence = *running_[i];
     if (sequence.sits_out) continue;
     if (sequence.decoding()) {
-      budget.add_decoding_row(sequence.fed);
+      budget.add_decoding_row(sequence.fed, sequence.request.streamed);
       add_rows(sequence, 1, owners);
       if (drafting) add_draft(sequence, drafts_[i], owners);
     } else {

@@ -18,7 +18,8 @@ int next_smaller(int rows) {
 
 }  // namespace
 
-void StepBudget::add_decoding_row(int position) {
+void StepBudget::add_decoding_row(int position, bool streamed) {
+  streams_ |= streamed;
   ++decoding_rows_;
   // It reads its recurrent state, and writes it.
   decoding_ns_ += backend_.costs.row_ns +
@@ -44,7 +45,7 @@ double StepBudget::prompt_ns(int rows) const {
 }
 
 int StepBudget::prompt_rows() const {
-  if (decoding_rows_ == 0) return backend_.max_rows;
+  if (!streams_) return backend_.max_rows - decoding_rows_;
   // Where decoding takes most of the budget by itself, prompts still get half of the time.
   const double allowed_ns = std::max(kStepBudgetNs - decoding_ns_, decoding_ns_);
   int rows = backend_.max_rows;

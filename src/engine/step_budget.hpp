@@ -12,7 +12,7 @@ class StepBudget {
  public:
   explicit StepBudget(const BackendInfo& backend) : backend_(backend) {}
 
-  void add_decoding_row(int position);
+  void add_decoding_row(int position, bool streamed = true);
   void add_prompt(int next_position);
 
   /// How many rows the prompts may have together.
@@ -24,6 +24,7 @@ class StepBudget {
   const BackendInfo& backend_;
   int decoding_rows_ = 0;
   double decoding_ns_ = 0;
+  bool streams_ = false;
   int furthest_position_ = 0;
 };
 

@@ -41,12 +41,14 @@ TEST(Scheduler, ALongPromptSharesItsStepsWithThoseWhoDecode) {
 }
 
 TEST(Scheduler, AStepAmongStreamsKeepsToItsBudgetOfTime) {
-  const auto step_sizes = [](const StepCosts& costs) {
+  const auto step_sizes = [](const StepCosts& costs, bool streamed = true) {
     constexpr int kLong = 4096;
     FakeBackend backend(8, 2048, 80, kLong, 1);
     backend.model_costs(costs);
     Scheduler scheduler(backend, kLong);
-    scheduler.add(request(1, 5));
+    Request answer = request(1, 5);
+    answer.streamed = streamed;
+    scheduler.add(answer);
     scheduler.step();
     scheduler.add(request(4000, 1));
     finish(scheduler);
@@ -61,6 +63,7 @@ TEST(Scheduler, AStepAmongStreamsKeepsToItsBudgetOfTime) {
   EXPECT_THAT(step_sizes({.row_ns = kStepBudgetNs / 1500, .key_ns = {15}}),
               ElementsAre(1, 1024, 512, 512, 512, 1444));
   EXPECT_THAT(step_sizes({.row_ns = kStepBudgetNs}), ElementsAre(1, 256, 256, 256, 256, 2048, 932));
+  EXPECT_EQ(step_sizes({.row_ns = kStepBudgetNs}, /*streamed=*/false), step_sizes({}));
 }
 
 TEST(StepBudget, CountsARecurrentStateAsReadAndWritten) {

@@ -12,6 +12,7 @@ def time_requests(
     engine: _core.Engine, prompts: list[list[int]], params: _core.SamplingParams
 ) -> dict[str, float]:
     start = time.perf_counter()
+    params.streamed = False
     for prompt in prompts:
         engine.submit(prompt, params)
     first_token_ms: dict[int, float] = {}
