@@ -16,9 +16,10 @@ expect_cards("8.9\n8.9\n" 89)
 expect_cards("7.5\n12.0\n9.0\n" "120;90")
 expect_cards("No devices were found\n" "")
 
-longwave_cuda_flags("sm_80 sm_89 sm_90" 89 120)
-if(LONGWAVE_CUDA_FLAGS_hopper OR NOT LONGWAVE_CUDA_FLAGS_portable MATCHES "code=compute_80;.*code=sm_89$")
-  message(FATAL_ERROR "A card that nvcc does not know should get PTX: ${LONGWAVE_CUDA_FLAGS_portable}")
+longwave_cuda_flags("sm_80 sm_89 sm_90" 86 89 120)
+if(LONGWAVE_CUDA_FLAGS_hopper OR NOT LONGWAVE_CUDA_FLAGS_portable MATCHES "code=compute_80;[^;]*code=sm_80$")
+  message(FATAL_ERROR "Those of 8.x should share sm_80's code, and one that nvcc does not know "
+    "should get PTX: ${LONGWAVE_CUDA_FLAGS_portable}")
 endif()
 longwave_cuda_flags("sm_80 sm_89 sm_90" 90)
 if(LONGWAVE_CUDA_FLAGS_portable OR NOT LONGWAVE_CUDA_FLAGS_hopper MATCHES "sm_90a")

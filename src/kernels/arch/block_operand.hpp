@@ -47,6 +47,7 @@ class InputReader {
  public:
   static constexpr int kRows = 32;
   static constexpr int kGroups = kRows / MmaSyncGemm::kColumns;
+  static constexpr int kLeastPieces = 4;
   using Half = Vec<Chunk, kGroups>;
 
   LONGWAVE_DEVICE explicit InputReader(int lane)
@@ -63,29 +64,40 @@ class InputReader {
     return words;
   }
 
-  /// C += A B, for the first `strips` and at least the first `rows` of the block.
-  template <int N, int kStrips>
+  /// C += A B, for the first `strips` and at least the first `rows` of the block. It goes in
+  /// pieces, each fetched during the one before if `kAhead`. `meanwhile(piece)` follows each of the
+  /// first kLeastPieces, while the matrix core works.
+  template <bool kAhead = false, int N, int kStrips, class Meanwhile>
   LONGWAVE_DEVICE void multiply(StripSums<N>* c, const BlockOperand (&a)[kStrips],
-                                const Bf16* block, int strips, int rows) const {
+                                const Bf16* block, int strips, int rows,
+                                Meanwhile meanwhile) const {
+    constexpr int kPieces = N / kRows * kLeastPieces;
+    const uint32_t start = Nvidia::shared_address(block) + line_;
+    const auto group_of = [](int piece) { return piece / 4 * kGroups + piece % 2 * 2; };
+    const auto fetch_piece = [&](int piece) {
+      constexpr int kGroupBytes = MmaSyncGemm::kColumns * kBlockCols * sizeof(Bf16);
+      const uint32_t line =
+          (start ^ piece / 2 % 2 * 4 * sizeof(Chunk)) + group_of(piece) * kGroupBytes;
+      return Vec<Chunk, 2>{
+          {MmaSyncGemm::load_matrices(line), MmaSyncGemm::load_matrices(line + kGroupBytes)}};
+    };
+    Vec<Chunk, 2> next;
 #pragma unroll
-    for (int first = 0; first < N; first += kRows) {
-      if (first > 0 && first >= rows) break;
+    for (int piece = 0; piece < kPieces; ++piece) {
+      if (piece > 0 && piece % kLeastPieces == 0 && piece / kLeastPieces * kRows >= rows) break;
+      const Vec<Chunk, 2> b = kAhead && piece > 0 ? next : fetch_piece(piece);
+      if (kAhead && piece + 1 < kPieces) next = fetch_piece(piece + 1);
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const Half b = fetch(block, first, half);
-#pragma unroll
-        for (int strip = 0; strip < kStrips; ++strip) {
-          if (strip > 0 && strip >= strips) break;
-#pragma unroll
-          for (int i = 0; i < 2 * kGroups; ++i) {
-            const int step = i / kGroups;
-            const Chunk& words = b.at[i % kGroups];
-            MmaSyncGemm::mma(c[strip].at + first / 2 + i % kGroups * 4,
-                             a[strip].steps[2 * half + step], words.at[2 * step],
-                             words.at[2 * step + 1]);
-          }
-        }
+      for (int i = 0; i < 4 * kStrips; ++i) {
+        const int step = i / 2 / kStrips;
+        const int strip = i / 2 % kStrips;
+        if (strip > 0 && strip >= strips) continue;
+        const Chunk& words = b.at[i % 2];
+        MmaSyncGemm::mma(c[strip].at + (group_of(piece) + i % 2) * 4,
+                         a[strip].steps[piece / 2 % 2 * 2 + step], words.at[2 * step],
+                         words.at[2 * step + 1]);
       }
+      if (piece < kLeastPieces) meanwhile(piece);
     }
   }
 

@@ -29,8 +29,8 @@ struct LaneLoad : Nvidia {
 
   /// The first `bytes` of kMostBytes. Every lane must call this, and the next.
   template <int kMostBytes>
-  static LONGWAVE_DEVICE void run(uint32_t target, const std::byte* source, int bytes) {
-    const int own = lane() * sizeof(Chunk);
+  static LONGWAVE_DEVICE void run(uint32_t target, const std::byte* source, int bytes,
+                                  int own = lane() * sizeof(Chunk)) {
 #pragma unroll
     for (int at = 0; at < kMostBytes; at += kWaveBytes)
       chunk_if(at + own < bytes, target + own + at, source + own + at);

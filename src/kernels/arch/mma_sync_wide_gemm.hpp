@@ -26,7 +26,8 @@ class MmaSyncWideGemm : public WideHalves<2> {
           stream.release();
           weights[unit] = reader.widen(words, [] {});
         }
-        input_reader.multiply(sums_, weights, own_half(input.acquire(step), rows), units, rows);
+        input_reader.multiply(sums_, weights, own_half(input.acquire(step), rows), units, rows,
+                              [](int) {});
         input.release();
       }
     };
@@ -37,7 +38,7 @@ class MmaSyncWideGemm : public WideHalves<2> {
       for (int unit = 0; unit < kUnits; ++unit) {
         if (unit > 0 && unit >= units) break;
         const BlockOperand weights[1] = {reader.widen(fetch(unit), [] {})};
-        input_reader.multiply(sums_ + unit, weights, block, 1, rows);
+        input_reader.multiply(sums_ + unit, weights, block, 1, rows, [](int) {});
       }
       input.release();
     };

@@ -26,10 +26,12 @@ class QueryOperands {
   LONGWAVE_DEVICE void load(const Bf16 (*queries)[kHeadDim], int count) {
     const int head = BlockGemm::operand_column();
     query_ = queries[head < count ? head : 0];
-    if (!kHolds || head >= count) return;
+    if constexpr (kHolds) {
+      if (head >= count) return;
 #pragma unroll
-    for (int i = 0; i < kHeadDim / kBlockCols; ++i)
-      blocks_[i] = BlockGemm::load_operand(queries[head] + i * kBlockCols);
+      for (int i = 0; i < kHeadDim / kBlockCols; ++i)
+        blocks_[i] = BlockGemm::load_operand(queries[head] + i * kBlockCols);
+    }
   }
 
   LONGWAVE_DEVICE BlockGemm::Operand operator[](int block) const {

@@ -58,8 +58,7 @@ class TermLoader {
 
   /// Each makes one group of copies, of the next block if that is `within` the term.
   LONGWAVE_DEVICE void request_input(typename Ring::Input& slot, bool within) {
-    const uint32_t target =
-        Arch::shared_address(slot + row() * kBlockCols + wave::swizzled(row(), chunk()));
+    const uint32_t target = Arch::shared_address(slot) + input_place_;
 #pragma unroll
     for (int i = 0; i < kRows / kRowsAtOnce; ++i)
       LaneLoad::chunk_if(within, target + i * kRowsAtOnce * kBlockCols * sizeof(Bf16),
@@ -70,9 +69,20 @@ class TermLoader {
 
   LONGWAVE_DEVICE void request_weights(typename Ring::Weights& slot, bool within) {
 #pragma unroll
-    for (int place = 0; within && place < kPair; ++place)
-      request_strip(Arch::shared_address(slot[Arch::wave()][place]), weights_[place]);
-    LaneLoad::commit();
+    for (int place = 0; place < kPair; ++place) request_strip(slot, place, within);
+  }
+
+  /// The same in turns. The last closes the group.
+  LONGWAVE_DEVICE void request_strip(typename Ring::Weights& slot, int place, bool within) {
+    const uint32_t target = Arch::shared_address(slot[0][place]) + strip_place_;
+    const std::byte*& source = weights_[place];
+    if constexpr (kPlain) {
+      if (within) LaneLoad::block(target, reinterpret_cast<const Bf16*>(source), cols_);
+    } else {
+      LaneLoad::run<Ring::kStripBytes>(target, source, within ? block_bytes_ : 0, own_);
+    }
+    source += block_stride_ * (kPlain ? int{kBlockCols * sizeof(Bf16)} : block_bytes_);
+    if (place == kPair - 1) LaneLoad::commit();
   }
 
  private:
@@ -83,15 +93,10 @@ class TermLoader {
   static LONGWAVE_DEVICE int row() { return Arch::thread() / kRowLanes; }
   static LONGWAVE_DEVICE int chunk() { return Arch::thread() % kRowLanes; }
 
-  LONGWAVE_DEVICE void request_strip(uint32_t target, const std::byte*& source) const {
-    if constexpr (kPlain) {
-      LaneLoad::block(target, reinterpret_cast<const Bf16*>(source), cols_);
-    } else {
-      LaneLoad::run<Ring::kStripBytes>(target, source, block_bytes_);
-    }
-    source += block_stride_ * (kPlain ? int{kBlockCols * sizeof(Bf16)} : block_bytes_);
-  }
-
+  uint32_t input_place_ =
+      wave::kept((row() * kBlockCols + wave::swizzled(row(), chunk())) * sizeof(Bf16));
+  uint32_t strip_place_ = wave::kept(Arch::wave() * kPair * Ring::kStripBytes);
+  int own_ = static_cast<int>(wave::kept(Arch::lane() * sizeof(wave::Chunk)));
   int cols_;
   int block_bytes_;
   int block_stride_;
@@ -113,6 +118,7 @@ LONGWAVE_DEVICE void sum_term(const CudaGemmLaunch& launch, const Term& term,
   // Two waves share a matrix core. One widens its weights before their barrier and the other after
   // it, so that each multiplies meanwhile.
   const bool leads = Arch::uniform(Arch::wave()) < Workgroup::kWaves / 2;
+  const int rows = Arch::uniform(term.end_row - term.first_row);
   Workgroup::barrier();
   loader.request_weights(stages.weights[0], true);
 #pragma unroll
@@ -123,14 +129,17 @@ LONGWAVE_DEVICE void sum_term(const CudaGemmLaunch& launch, const Term& term,
     LaneLoad::wait<kInputs - 1>();
     leads ? Arch::sync_lanes() : Workgroup::barrier();
     typename Ring::Weights& own = stages.weights[block & 1];
-    wave::BlockOperand weights[kPair];
-#pragma unroll
-    for (int place = 0; place < kPair; ++place)
-      weights[place] = reader.widen(reader.fetch(Arch::shared_address(own[0][place])), [] {});
+    const auto first = reader.fetch(Arch::shared_address(own[0][0]));
+    const auto second = reader.fetch(Arch::shared_address(own[0][1]));
+    const wave::BlockOperand weights[kPair] = {reader.widen(first, [] {}),
+                                               reader.widen(second, [] {})};
     leads ? Workgroup::barrier() : Arch::sync_lanes();
-    loader.request_input(stages.inputs[free_slot], block + kInputs - 1 < term.blocks);
-    loader.request_weights(own, block + 2 < term.blocks);
-    input.multiply(sums, weights, stages.inputs[slot], kPair, term.end_row - term.first_row);
+    const auto request = [&](int piece) {
+      if (piece == 0)
+        loader.request_input(stages.inputs[free_slot], block + kInputs - 1 < term.blocks);
+      if (piece == 1 || piece == 2) loader.request_strip(own, piece - 1, block + 2 < term.blocks);
+    };
+    input.multiply<true>(sums, weights, stages.inputs[slot], kPair, rows, request);
     free_slot = slot;
     slot = slot + 1 < kInputs ? slot + 1 : 0;
   }
