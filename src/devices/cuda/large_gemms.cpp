@@ -12,7 +12,7 @@ using Launch = kernels::CudaGemmLaunch;
 
 // What a workgroup's parts take on an H100, in ns, for a tile of so many rows.
 constexpr double ending_ns(int rows) { return 12.0 * rows; }
-constexpr double joining_ns(int rows) { return 2500 + 6.0 * rows; }
+constexpr double joining_ns(int rows) { return 3000 + 16.0 * rows; }
 constexpr double kKernelNs = 4000;
 constexpr double kSumNs = 0.0014;  // of the whole card, to store one and read it back
 

@@ -84,7 +84,7 @@ using TileSquares = float[kMostFeatures / wave::kWideRows];
 template <int kLanes, class Fetch, class Make>
 LONGWAVE_DEVICE float inverse_rms_of_row(const PrefillLaunch& launch, float epsilon,
                                          TileSquares& squares, Fetch fetch, Make make) {
-  constexpr int kInFlight = sizeof(decltype(fetch(0))) <= 16 ? 8 : 4;
+  constexpr int kInFlight = sizeof(decltype(fetch(0))) <= 16 || !Arch::kHasScalarCache ? 8 : 4;
   constexpr int kStep = 2 * Workgroup::kThreads;
   static_assert(2 * kTeamLanes == wave::kWideRows);
   for (int done = 0; done < launch.hidden_stride; done += kInFlight * kStep) {

@@ -148,7 +148,7 @@ LONGWAVE_DEVICE void split_attention(const SplitAttentionLaunch& argument,
       }
     }
   };
-  constexpr wave::Pacing kPacing{.reserve_tiles = 4, .tiles_in_flight = 2, .producers = 2};
+  constexpr wave::Pacing kPacing{.reserve_tiles = 6, .tiles_in_flight = 3, .producers = 2};
   // It waits for nothing but memory.
   constexpr int64_t kDeadlineNs = 10'000'000'000;
   Arch::TileStream<SplitTiles<kHeadDim>, Memory::kRingTiles, false>::run(
