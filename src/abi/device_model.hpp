@@ -154,8 +154,8 @@ struct KvPool {
   int32_t pages;
   int32_t instance_pages;  ///< The same, or 0 if all its instances read one layer's cache.
   int32_t table_stride;
-  const KvPart* parts;  ///< [instance][key, value], in place of `values`; null if all is bf16.
   kv::ExactRule exact;
+  const KvPart* parts;  ///< [instance][key, value], in place of `values`; null if all is bf16.
 };
 
 /// An AttentionSpec, and its cache.
@@ -188,6 +188,8 @@ struct DeviceAttention {
   bool halved;
   bool normalises_values;
   bool borrows;
+  /// Only a grouped step kernel heeds this, and one item must serve all of a sequence's rows.
+  bool sees_ahead;
 
   /// Which half `head` is, among the queries, keys and then values of halved heads.
   [[nodiscard]] constexpr int half_of(int head) const {

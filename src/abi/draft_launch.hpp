@@ -50,10 +50,18 @@ struct DraftLaunch {
     FeaturePiece pieces[kMostPieces];
   };
 
+  /// A head with so few columns that a thread takes a whole row.
+  struct Bias {
+    static constexpr int kTileRows = 64;
+
+    const Bf16* weights;  ///< [tile][chunk][row of the tile][wave::kChunkValues]; or null.
+    KeptRows inputs;      ///< [output], in whole chunks.
+  };
+
   /// From the draft's own vocabulary to its target's.
   struct Logits {
-    KeptRows own;           ///< [output]
-    KeptRows added;         ///< Or none.
+    KeptRows own;  ///< By each source's row.
+    Bias bias;
     const int32_t* places;  ///< [token]: among the draft's own, or -1. Null if they are the same.
     LogitBuffers finished;
 

@@ -26,6 +26,16 @@ constexpr int most_rows(Batch batch) {
   return batch == Batch::kDouble ? kDoubleRows : kNarrowRows;
 }
 
+/// The rows whose queries fill one group of kNarrowRows.
+constexpr int group_rows(int group_heads) {
+  return group_heads < kNarrowRows ? kNarrowRows / group_heads : 1;
+}
+
+/// Those of its ring in which a kernel can keep a table of turbo4's levels, on Hopper.
+constexpr int table_tiles(int head_dim, Batch batch, bool quantised) {
+  return quantised && batch == Batch::kNarrow && head_dim != kExtendedHeadDim ? 2 : 0;
+}
+
 /// Each counter has a cache line to itself, so that polling one does not slow the adds to another.
 inline constexpr int kCounterStride = 32;
 

@@ -14,11 +14,6 @@ constexpr int query_groups(int head_dim, int shared_bytes) {
   return (shared_bytes > 128 * 1024 ? 4 : 2) / (head_dim > 128 ? 2 : 1);
 }
 
-/// The rows whose queries fill one.
-constexpr int group_rows(int group_heads) {
-  return group_heads < kNarrowRows ? kNarrowRows / group_heads : 1;
-}
-
 /// One split of some adjacent rows of a sequence, which are on one page. The rest is of the last.
 struct alignas(16) RowSplit {
   int32_t position;

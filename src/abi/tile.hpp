@@ -96,6 +96,8 @@ struct Pacing {
   /// for in each `prefetch_ns`.
   int32_t prefetch_tiles = 0;
   int32_t prefetch_ns = 0;
+  /// The ring does without its last so many tiles, which the kernel may use for something else.
+  int32_t lent_tiles = 0;
 };
 
 }  // namespace longwave::wave

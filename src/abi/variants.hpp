@@ -13,8 +13,9 @@ enum class Batch : uint8_t { kNarrow, kDouble, kWide };
 enum class Cache : uint8_t { kPlain, kQuantised };
 /// A full kernel has tracing, attention's sinks, and experts unless it is double.
 /// A lean one is spared their code, which a small model's step would feel.
-/// Only Hopper has those.
-enum class Extent : uint8_t { kLean, kFull };
+/// A grouped one is full, and lets all of a sequence's rows share one read of a long cache, for
+/// some of its ring. Only Hopper has those two.
+enum class Extent : uint8_t { kLean, kFull, kGrouped };
 /// Whose targets have it, if a build takes only a sample for them.
 enum class Sample : uint8_t { kOut, kAmd, kNvidia };
 
@@ -30,7 +31,12 @@ struct StepVariant {
   Sample sample;
 
   [[nodiscard]] constexpr bool quantised() const { return cache == Cache::kQuantised; }
-  [[nodiscard]] constexpr bool full() const { return extent == Extent::kFull; }
+  [[nodiscard]] constexpr bool full() const { return extent != Extent::kLean; }
+  /// The most groups of eight queries that an item of attention has.
+  [[nodiscard]] constexpr int query_groups() const {
+    if (extent != Extent::kGrouped) return 1;
+    return head_dim == kExtendedHeadDim ? 2 : 4;
+  }
 };
 
 // cmake/Variants.cmake reads these rows, so keep one to a line.
@@ -66,17 +72,20 @@ inline constexpr StepVariant kStepVariants[] = {
     {256, Batch::kWide, Cache::kPlain, Extent::kFull, Sample::kNvidia},
     {256, Batch::kWide, Cache::kQuantised, Extent::kLean, Sample::kOut},
     {256, Batch::kWide, Cache::kQuantised, Extent::kFull, Sample::kOut},
+    {64, Batch::kNarrow, Cache::kPlain, Extent::kGrouped, Sample::kOut},
+    {128, Batch::kNarrow, Cache::kPlain, Extent::kGrouped, Sample::kNvidia},
+    {256, Batch::kNarrow, Cache::kPlain, Extent::kGrouped, Sample::kOut},
 };
 // clang-format on
 
 inline constexpr int kStepVariantCount = sizeof(kStepVariants) / sizeof(StepVariant);
 
 /// Its place in the table, or -1.
-constexpr int find_variant(int head_dim, Batch batch, bool quantised, bool full) {
+constexpr int find_variant(int head_dim, Batch batch, bool quantised, Extent extent) {
   for (int i = 0; i < kStepVariantCount; ++i) {
     const StepVariant& row = kStepVariants[i];
     if (row.head_dim == head_dim && row.batch == batch && row.quantised() == quantised &&
-        row.full() == full)
+        row.extent == extent)
       return i;
   }
   return -1;

@@ -11,7 +11,7 @@ if(LONGWAVE_HAVE_CUDA)
       if((arch STREQUAL "hopper" OR (row MATCHES "kFull" AND NOT row MATCHES "kDouble")) AND
          (row MATCHES "Sample::kNvidia" OR NOT LONGWAVE_SAMPLED_TARGETS MATCHES "nvidia"))
         set(crowded 0)
-        if(arch STREQUAL "portable" OR row MATCHES "kWide|kQuantised, Extent::kFull")
+        if(arch STREQUAL "portable" OR row MATCHES "kWide|kGrouped|kQuantised, Extent::kFull")
           set(crowded 1)
         endif()
         file(CONFIGURE OUTPUT step_${arch}_${variant}.cu CONTENT "#define LONGWAVE_VARIANT ${variant}

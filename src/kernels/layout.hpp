@@ -66,9 +66,9 @@ struct WideScratch {
   float scales[kMaxRows];
 };
 
-template <int kHeadDim>
+template <int kHeadDim, int kGroups = 1>
 struct AttentionInputs {
-  alignas(16) Bf16 queries[kTeams][kHeadDim];
+  alignas(16) Bf16 queries[kGroups * kTeams][kHeadDim];
   /// The keys, then the values, of this step's own rows, swizzled as in the cache.
   alignas(16) Bf16 fresh[2][kTeams][kHeadDim];
 };
@@ -81,8 +81,8 @@ struct RoundScratch {
   float inverse_sums[kQueries];
 };
 
-template <int kHeadDim>
-struct AttentionScratch : AttentionInputs<kHeadDim>, RoundScratch<kTeams> {};
+template <int kHeadDim, int kGroups = 1>
+struct AttentionScratch : AttentionInputs<kHeadDim, kGroups>, RoundScratch<kGroups * kTeams> {};
 
 /// On a compressed cache, each wave attends to its own share of a round. If it has no room for the
 /// sums of a whole head, it takes a part of the features, and all share one softmax.
@@ -161,10 +161,11 @@ struct NoRoutes {};
 template <class AnyRoutes>
 inline constexpr bool kRoutes = !std::is_same_v<AnyRoutes, NoRoutes>;
 
-template <int kHeadDim, Batch kBatch, bool kQuantised = false>
+template <int kHeadDim, Batch kBatch, bool kQuantised = false, int kGroups = 1>
 union Scratch {
   std::conditional_t<kBatch == Batch::kWide, WideScratch, GemmScratch<kTeamRows<kBatch>>> gemm;
-  std::conditional_t<kQuantised, QuantisedScratch<kHeadDim>, AttentionScratch<kHeadDim>> attention;
+  std::conditional_t<kQuantised, QuantisedScratch<kHeadDim>, AttentionScratch<kHeadDim, kGroups>>
+      attention;
   SampleScratch sample;
   RouteScratch route;
   DeltaInputs recurrent[kTeams];
@@ -221,9 +222,9 @@ struct RingMemory<AnyScratch, AnyRoutes, kRowBytes, true> {
   }
 };
 
-template <int kHeadDim, Batch kBatch, bool kFull, bool kQuantised>
+template <int kHeadDim, Batch kBatch, bool kFull, bool kQuantised, int kGroups = 1>
 using SharedMemory = RingMemory<
-    Scratch<kHeadDim, kBatch, kQuantised>,
+    Scratch<kHeadDim, kBatch, kQuantised, kGroups>,
     std::conditional_t<kFull && kBatch != Batch::kDouble, Routes<most_rows(kBatch)>, NoRoutes>,
     kStagedRowBytes<kBatch>>;
 

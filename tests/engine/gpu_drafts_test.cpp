@@ -6,6 +6,7 @@
 
 #include "devices/stripes.hpp"
 #include "engine/draft_rig.hpp"
+#include "engine/same_answers.hpp"
 #include "support/wrapped_driver.hpp"
 
 namespace longwave::test {
@@ -45,13 +46,6 @@ TEST_P(GpuDrafts, MeetTheLogitRule) {
   rig.expect_makers_logits();
 }
 
-void expect_same_answers(const Answers& answers, const Answers& expected) {
-  for (const auto& [id, answer] : expected) {
-    EXPECT_EQ(answers.at(id).tokens, answer.tokens) << "request " << id;
-    EXPECT_EQ(answers.at(id).top_logprobs, answer.top_logprobs) << "request " << id;
-  }
-}
-
 /// Each round's first draft token must have the logits that it would after a plain prompt. Later
 /// ones follow from draws, which a near tie could turn.
 void expect_no_trace_of_history(DraftRig& rig, Scheduler& scheduler) {
@@ -82,7 +76,7 @@ TEST_P(GpuRounds, ChangeNoAnswerInABatchWithPenaltiesAndAConstraint) {
 
   Scheduler& fast = rig.drafting(sequences_of(requests, expected));
   for (const Request& request : requests) fast.add(request);
-  expect_same_answers(finish(fast), expected);
+  expect_same(finish(fast), expected);
   EXPECT_GT(fast.stats().drafts.accepted_tokens, 3);
   expect_no_trace_of_history(rig, fast);
 }
@@ -127,6 +121,20 @@ TEST_P(LargerDrafts, AgreeWithTheCpuAndScreenTheirHeadsExactly) {
   EXPECT_LT(relative_error(round.logits, expected), std::numbers::sqrt2 * kSmallModelError);
   rig.recorder().screens = true;
   EXPECT_EQ(rig.drafted_afresh(scheduler, prompt).draft_tokens, round.draft_tokens);
+}
+
+// A block's last rows lie on a new page, which doubles attention's splits.
+TEST_P(LargerDrafts, AgreeWithTheCpuAcrossTheEndOfAPage) {
+  const Round prompt{random_tokens(2 * kPageTokens - 3, kDraftVocab, 1)};
+  const auto first_logits = [&](DraftRig& rig) {
+    rig.options().max_rows = 2 * kPageTokens;
+    std::vector<float> logits = rig.drafted_afresh(rig.drafting(), prompt).logits;
+    logits.resize(kDraftVocab);
+    return logits;
+  };
+  DraftRig cpu(name(), "cpu");
+  DraftRig rig(name(), gpu());
+  rig.expect_near(first_logits(rig), first_logits(cpu));
 }
 
 using GemmShapes = std::multiset<std::array<int, 3>>;
@@ -194,7 +202,7 @@ TEST_P(GpuRounds, LeaveAPromptTheGemmsThatItHasWithNoDraft) {
     answers.push_back(finish(scheduler));
     gemms.push_back(driver->gemms);
   }
-  expect_same_answers(answers[1], answers[0]);
+  expect_same(answers[1], answers[0]);
   EXPECT_TRUE(std::ranges::includes(gemms[1], gemms[0]));
 }
 
@@ -241,7 +249,7 @@ TEST_P(GpuRounds, WaitOnceAndChangeNoAnswerWithPackedWeightsAndACompressedCache)
     record(fast.step(), answers);
     EXPECT_EQ(driver->waits, 1);
   }
-  expect_same_answers(answers, expected);
+  expect_same(answers, expected);
   EXPECT_GT(fast.stats().drafts.accepted_tokens, 0);
 }
 

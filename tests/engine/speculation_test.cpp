@@ -7,6 +7,7 @@
 #include "devices/small_model.hpp"
 #include "devices/stripes.hpp"
 #include "engine/drafts/model_drafter.hpp"
+#include "engine/same_answers.hpp"
 #include "support/gpus.hpp"
 
 namespace longwave::test {
@@ -77,16 +78,6 @@ Request asking(int prompt_length, int new_tokens, const Sampling& sampling = {})
 Answers answers_to(std::span<const Request> requests, Scheduler& scheduler) {
   for (const Request& each : requests) scheduler.add(each);
   return finish(scheduler);
-}
-
-/// Equal logprobs show that the logits kept their bits, even where no token would have changed.
-void expect_same(const Answers& answers, const Answers& expected) {
-  for (const auto& [id, answer] : expected) {
-    EXPECT_EQ(answers.at(id).tokens, answer.tokens) << "request " << id;
-    EXPECT_EQ(answers.at(id).logprobs, answer.logprobs) << "request " << id;
-    EXPECT_EQ(answers.at(id).top_logprobs, answer.top_logprobs) << "request " << id;
-    EXPECT_EQ(answers.at(id).finish, answer.finish) << "request " << id;
-  }
 }
 
 kv::Scheme turbo(int first_pages, int recent_pages) {

@@ -15,6 +15,7 @@ namespace {
 
 class Step : public GpuTest<std::tuple<std::string, Case>> {};
 class LongContext : public Step {};
+class FarContext : public Step {};
 class OnGpu : public GpuTest<std::string> {};
 class OnCard : public OnGpu {};
 
@@ -80,6 +81,43 @@ TEST_P(LongContext, IsReadInChunksAndThenDecodedAsTheScalarModelDoes) {
   }
 }
 
+// Past some thousands of keys, Hopper reads a cache once for all of a sequence's rows, and takes
+// turbo4's levels from a table.
+TEST_P(FarContext, GivesDraftRowsTheBitsOfPlainSteps) {
+  constexpr int kDecoded = 80;
+  Case c = std::get<Case>(GetParam());
+  const Model model = make_model(c);
+  const std::vector<int32_t> tokens = random_tokens(c);
+  const auto decode = [&](const kv::Scheme& scheme, int chunk) {
+    BackendOptions options;
+    options.kv = scheme;
+    const auto backend = make_backend(model, c, open(), options);
+    std::vector<float> logits;
+    for (int first = 0; first < c.tokens;) {
+      const bool decodes = first >= c.tokens - kDecoded;
+      const int end = decodes ? std::min(first + chunk, c.tokens)
+                              : std::min(first + kernels::kMaxRows, c.tokens - kDecoded);
+      std::vector<Row> rows;
+      std::vector<Output> outputs;
+      for (; first < end; ++first) {
+        if (decodes) outputs.push_back({{}, static_cast<int32_t>(rows.size())});
+        rows.push_back({tokens[first], 1, first});
+      }
+      backend->submit(rows, outputs);
+      backend->collect();
+      logits.resize(logits.size() + outputs.size() * c.vocab);
+      if (decodes) backend->read_logits(std::span(logits).last(outputs.size() * c.vocab));
+    }
+    return logits;
+  };
+  constexpr kv::LayerTypes kTurbo4{kv::Type::kTurbo4, kv::Type::kTurbo4};
+  for (const kv::Scheme& scheme : {kv::Scheme{}, kv::Scheme{{kTurbo4, kTurbo4}, 1, 2}}) {
+    const std::vector<float> plain = decode(scheme, 1);
+    for (const int chunk : {8, 5})
+      EXPECT_TRUE(decode(scheme, chunk) == plain) << chunk << ", " << scheme.compresses();
+  }
+}
+
 // A norm on each side of each branch, soft caps, and a window in one layer of two.
 constexpr const char* kCapped =
     R"(, "model_type": "gemma2", "sliding_window": 333, "query_pre_attn_scalar": 16,
@@ -116,6 +154,12 @@ constexpr Case kLongContexts[] = {{"SeveralRounds", 64, 64, 2, 1, 64, 64, 450, 0
                                   {"ManySplits", 64, 64, 2, 2, 128, 64, 300, 0, 1},
                                   {"CappedInAWindow", 64, 64, 2, 1, 64, 64, 500, 0, 1, kCapped}};
 
+constexpr Case kFarContexts[] = {
+    {"FourHeads", 64, 64, 8, 2, 128, 64, 8300, 0, 5},
+    {"ThreeHeads", 64, 64, 3, 1, 64, 64, 8300, 3, 50},
+    {"TwelveHeads", 64, 64, 12, 1, 128, 64, 8300, 0, 50},
+    {"CappedInAWindow256", 64, 64, 4, 1, 256, 64, 8300, 0, 5, kCapped}};
+
 std::string name_of(const testing::TestParamInfo<Step::ParamType>& info) {
   return std::get<std::string>(info.param) + "_" + std::get<Case>(info.param).name;
 }
@@ -125,6 +169,8 @@ using testing::Values;
 using testing::ValuesIn;
 INSTANTIATE_TEST_SUITE_P(Cards, Step, Combine(Values("cuda", "hip"), ValuesIn(kEdges)), name_of);
 INSTANTIATE_TEST_SUITE_P(Emulated, Step, Combine(Values("gfx942"), ValuesIn(kEmulatedEdges)),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Cards, FarContext, Combine(Values("cuda", "hip"), ValuesIn(kFarContexts)),
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Gpus, LongContext,
                          Combine(Values("cuda", "hip", "gfx90a", "gfx942", "gfx950"),

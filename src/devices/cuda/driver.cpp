@@ -87,7 +87,7 @@ class CudaDriver final : public gpu::Driver {
             .gains_by_packing = device.major != 10,
             .peak_bytes_per_ns = 2e-6 * memory_khz * device.memoryBusWidth / 8,
             .worker_flops_per_ns = worker_flops_per_ns(target_, device),
-            .has_double_kernel = target_.is_hopper(),
+            .has_hopper_kernels = target_.is_hopper(),
             .copies_by_lanes = !target_.is_hopper(),
             .has_watchdog = attribute(cudaDevAttrKernelExecTimeout, index_) != 0};
   }
@@ -218,7 +218,8 @@ class CudaDriver final : public gpu::Driver {
 
   [[nodiscard]] kernels::CudaKernel step_kernel(int variant) const {
     if (const kernels::StepVariant& row = kernels::kStepVariants[variant]; !target_.is_hopper())
-      variant = kernels::find_variant(row.head_dim, row.batch, row.quantised(), /*full=*/true);
+      variant =
+          kernels::find_variant(row.head_dim, row.batch, row.quantised(), kernels::Extent::kFull);
     const kernels::CudaKernel& kernel = target_.kernels.steps.at(variant);
     if (kernel.entry != nullptr) return target_.with_whole_ring(kernel);
     throw std::runtime_error(

@@ -35,7 +35,8 @@ struct DeviceProperties {
   double peak_bytes_per_ns = 0;  ///< Of its memory; 0 if that is not known.
   /// About what a worker's large GEMMs sustain. It only sizes steps.
   double worker_flops_per_ns = 1500;
-  bool has_double_kernel = false;
+  /// The double and the grouped step kernels, and a ring with tiles to lend.
+  bool has_hopper_kernels = false;
   /// Whether whole waves must copy its tiles, into a ring that may be short.
   bool copies_by_lanes = false;
   /// Whether a display's driver ends kernels that run long. Windows allows two seconds.

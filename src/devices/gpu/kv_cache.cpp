@@ -86,8 +86,8 @@ void KvCache::allocate(std::span<const kv::Group> groups) {
                  pages,
                  pages,
                  table_stride_,
-                 nullptr,
-                 {}};
+                 {},
+                 nullptr};
 }
 
 KvPools KvCache::view_of_draft(const Program& pass) const {
@@ -127,8 +127,8 @@ KvPools KvCache::survey_view() const {
   for (int op = 0; op < std::ssize(program_.attentions); ++op) {
     const AttentionSpec& spec = program_.attentions[op];
     const std::vector<const Stage*> instances = program_.instances(op, /*of_attention=*/true);
-    pools[op] = {values, view_[op].page_tables, 1, spec.borrows ? 0 : 1, table_stride_, nullptr,
-                 {}};
+    pools[op] = {values, view_[op].page_tables, 1, spec.borrows ? 0 : 1, table_stride_, {},
+                 nullptr};
     const Stage& owner = program_.owner_of_keys(*instances[0]);
     pools[op].values = pools[owner.op].values + owner.instance * page_values(spec);
     if (!spec.borrows) values += std::ssize(instances) * page_values(spec);

@@ -134,6 +134,7 @@ kernels::DeviceAttention lower_attention(const AttentionSpec& spec,
   lowered.halved = spec.halved;
   lowered.normalises_values = spec.normalises_values;
   lowered.borrows = spec.borrows;
+  lowered.sees_ahead = spec.sees_ahead;
   return lowered;
 }
 

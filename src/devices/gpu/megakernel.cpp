@@ -44,7 +44,7 @@ StepShape decode_shape(const Program& program, const Topology& topology, int row
                        int cached_tokens) {
   const Batch batch = least_batch(program, topology, rows);
   StepShape shape{.rows = rows, .outputs = rows, .wide = batch == Batch::kWide};
-  admit(shape, program, cached_tokens, pages_per_split(program, batch, false));
+  admit(shape, program, cached_tokens, pages_per_split(program, batch));
   return shape;
 }
 
@@ -71,8 +71,8 @@ Megakernel::Megakernel(Driver& driver, const Program& program, const Weights& we
   }
   kernels::Schedule& schedule = launch_.schedule;
   choose_workers(options.workers);
-  if (device.has_double_kernel && !options.kv.compresses())
-    topology_.narrow_rows = kernels::kDoubleRows;
+  has_hopper_kernels_ = device.has_hopper_kernels;
+  if (has_hopper_kernels_ && !options.kv.compresses()) topology_.narrow_rows = kernels::kDoubleRows;
   schedule.shares = kernels::Divisor::of(schedule.workers);
   schedule.slot_bytes = round_up(weights.deepest_tile_bytes(), 1024);
   schedule.deadline_ns = options.deadline_ns > 0 ? options.deadline_ns : device.deadline_ns();
@@ -219,6 +219,14 @@ bool Megakernel::takes(std::span<const Row> rows) {
   return rows.size() <= kMaxRows;
 }
 
+bool Megakernel::takes_blocks(std::span<const Row> rows) const {
+  const int grouped = find_kernel(rows, kernels::Extent::kGrouped);
+  if (!has_hopper_kernels_ || grouped < 0) return false;
+  const int most = rows_of_item({launch_.model.attentions, program_.attentions.size()},
+                                kernels::kStepVariants[grouped].query_groups());
+  return leading_rows(rows, most) == std::ssize(rows);
+}
+
 void Megakernel::tune(const Tuning& tuning) {
   for (Variant& variant : variants_) variant.tuning = tuning;
 }
@@ -292,7 +300,10 @@ void Megakernel::launch(const Program& program, std::span<const Row> rows,
   const DevicePlan& plan = plan_for(program, shape);
 
   kernels::Step& step = launch_.step;
-  step = descriptors_.describe(rows, outputs, attentions, variant.tuning.pages_per_split);
+  const int kernel = kernel_for(rows, attentions);
+  const kernels::StepVariant& traits = kernels::kStepVariants[kernel];
+  step = descriptors_.describe(rows, outputs, attentions,
+                               {variant.tuning.pages_per_split, traits.query_groups()});
   if (std::ranges::any_of(rows, QueuedTokens::is_name, &Row::token)) fill_tokens(queued);
   step.rounds_sums = batch_invariant_ ? 1 : 0;
   step.tokens = target.tokens + target.first_output;
@@ -316,6 +327,12 @@ void Megakernel::launch(const Program& program, std::span<const Row> rows,
 
   kernels::Schedule& schedule = launch_.schedule;
   schedule.pacing = variant.tuning.pacing;
+  if (const int tiles = kernels::table_tiles(traits.head_dim, traits.batch, quantised());
+      tiles > 0 && !attentions.empty() && reads_far(rows)) {
+    schedule.pacing.lent_tiles = tiles;
+    // With the table, two cannot request a cache's small tiles as fast as they are used.
+    schedule.pacing.producers = 3;
+  }
   if (shape.rows > variant.tuning.most_prefetching_rows) schedule.pacing.prefetch_tiles = 0;
   schedule.task_stride = plan.task_stride;
   if (tracing_ && traced_plan_ != &plan) {
@@ -323,9 +340,33 @@ void Megakernel::launch(const Program& program, std::span<const Row> rows,
     traced_plan_ = &plan;
   }
   schedule.times = tracing_ ? static_cast<kernels::TaskTimes*>(times_.get()) : nullptr;
-  if (peers_ == nullptr) return launch_pieces(program, plan);
+  if (peers_ == nullptr) return launch_pieces(program, plan, kernel);
   launch_.exchange = peers_->begin_step(program, shape.rows, shape.outputs);
-  peers_->together([&] { launch_pieces(program, plan); });
+  peers_->together([&] { launch_pieces(program, plan, kernel); });
+}
+
+// What follows from this changes no bit.
+bool Megakernel::reads_far(std::span<const Row> rows) const {
+  constexpr int kLeastKeys = 20'000;
+  int64_t keys = 0;
+  for (const Row& row : rows) keys += row.position;
+  return has_hopper_kernels_ && keys >= kLeastKeys;
+}
+
+int Megakernel::find_kernel(std::span<const Row> rows, kernels::Extent extent) const {
+  return kernels::find_variant(head_dim_of(program_), batch_of(static_cast<int>(rows.size())),
+                               quantised(), extent);
+}
+
+int Megakernel::kernel_for(std::span<const Row> rows,
+                           std::span<const kernels::DeviceAttention> attentions) const {
+  using enum kernels::Extent;
+  // While there are workers to spare, it is quicker to read a cache again.
+  const bool reads_again = leading_rows(rows, rows_of_item(attentions, 1)) < std::ssize(rows);
+  if (const int grouped = find_kernel(rows, kGrouped);
+      grouped >= 0 && (sees_ahead(attentions) || (reads_again && reads_far(rows))))
+    return grouped;
+  return find_kernel(rows, tracing_ || needs_full_kernels_ ? kFull : kLean);
 }
 
 void Megakernel::fill_tokens(QueuedTokens queued) {
@@ -337,17 +378,14 @@ void Megakernel::fill_tokens(QueuedTokens queued) {
   driver_.serve_draft(fill);
 }
 
-void Megakernel::launch_pieces(const Program& program, const DevicePlan& plan) {
+void Megakernel::launch_pieces(const Program& program, const DevicePlan& plan, int kernel) {
   kernels::Schedule& schedule = launch_.schedule;
   const int rows = launch_.step.row_count;
-  const int head_dim = head_dim_of(program);
-  const int variant =
-      kernels::find_variant(head_dim, batch_of(rows), quantised(), tracing_ || needs_full_kernels_);
   for (int piece = 0; piece < plan.pieces; ++piece) {
     if (piece > 0) peers_->communicate_after(piece - 1, launch_.exchange, program, rows);
     schedule.tasks = static_cast<const Task*>(plan.memory.get()) +
                      ptrdiff_t{piece} * schedule.workers * plan.task_stride;
-    driver_.launch(variant, workgroups_, launch_);
+    driver_.launch(kernel, workgroups_, launch_);
     std::swap(schedule.counters, schedule.next_counters);
   }
 }

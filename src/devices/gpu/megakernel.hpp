@@ -49,6 +49,9 @@ class Megakernel {
   /// Whether a step has few enough rows, in all and of each sequence.
   static bool takes(std::span<const Row> rows);
 
+  /// The same for a program whose rows see the later ones of their sequence.
+  [[nodiscard]] bool takes_blocks(std::span<const Row> rows) const;
+
   /// Where a launch's outputs go.
   struct Target {
     int32_t* tokens;   ///< The step's, in host memory.
@@ -111,8 +114,13 @@ class Megakernel {
   const DevicePlan& plan_for(const Program& program, StepShape shape);
   void launch(const Program& program, std::span<const Row> rows, std::span<const Output> outputs,
               Target target, QueuedTokens queued = {});
+  [[nodiscard]] bool reads_far(std::span<const Row> rows) const;
+  /// These give a row of kStepVariants, the first -1 if there is none.
+  [[nodiscard]] int find_kernel(std::span<const Row> rows, kernels::Extent extent) const;
+  [[nodiscard]] int kernel_for(std::span<const Row> rows,
+                               std::span<const kernels::DeviceAttention> attentions) const;
   void fill_tokens(QueuedTokens queued);
-  void launch_pieces(const Program& program, const DevicePlan& plan);
+  void launch_pieces(const Program& program, const DevicePlan& plan, int kernel);
 
   Driver& driver_;
   const Program& program_;
@@ -122,6 +130,7 @@ class Megakernel {
   collective::Peers* peers_;  // null for a whole model
   bool batch_invariant_;
   bool needs_full_kernels_;
+  bool has_hopper_kernels_ = false;
   Topology topology_;
   int workgroups_ = 0;  // launched; those that their dies have no list for leave at once
   kernels::Launch launch_{};

@@ -306,7 +306,6 @@ const float* Prefill::submit(const Step& step, const KvPools& pools, float* stat
   }
   driver_.upload(device_rows_, step.rows.data(), step.rows.size_bytes());
   attention_.describe(step.rows, step.split_rows, step.pages_per_split,
-                      std::ranges::any_of(program_.attentions, &AttentionSpec::sees_ahead),
                       {sums_, static_cast<size_t>(sum_count_)});
   launch_.table = weights_.view().table;
   launch_.layers = weights_.view().layer_inputs;

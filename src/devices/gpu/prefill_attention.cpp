@@ -24,11 +24,11 @@ int64_t PrefillAttention::least_scratch_floats() const {
 }
 
 void PrefillAttention::describe(std::span<const Row> rows, int split_rows, int pages_per_split,
-                                bool sees_ahead, std::span<float> scratch) {
+                                std::span<float> scratch) {
   scratch_ = scratch.data();
   const RowSplits::Limits limits{
       pages_per_split, kernels::query_groups(head_dim_, kernels_.abilities().shared_bytes),
-      std::ssize(scratch), sees_ahead};
+      std::ssize(scratch)};
   const auto upload = [&](auto* target, const auto& list) {
     if (!list.empty()) driver_.upload(target, list.data(), std::span(list).size_bytes());
   };

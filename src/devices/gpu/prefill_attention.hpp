@@ -27,7 +27,7 @@ class PrefillAttention {
 
   /// Queues the upload of a step's lists. Its first `split_rows` take split attention, and
   /// only those can see ahead.
-  void describe(std::span<const Row> rows, int split_rows, int pages_per_split, bool sees_ahead,
+  void describe(std::span<const Row> rows, int split_rows, int pages_per_split,
                 std::span<float> scratch);
   /// From the launch's `projected` to its `gated`, for its instance of operator `op`.
   void attend(int op, const kernels::PrefillLaunch& launch);

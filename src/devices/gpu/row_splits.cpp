@@ -34,7 +34,7 @@ void RowSplits::list(std::span<const Row> rows, const kernels::DeviceAttention& 
       std::min<int64_t>(INT16_MAX, limits.partial_floats / floats_of_row(op, head_dim)));
   // Joined rows mask each other's keys.
   const int most_joined =
-      limits.sees_ahead ? 1 : limits.query_groups * kernels::group_rows(op.group_heads);
+      op.sees_ahead ? 1 : limits.query_groups * kernels::group_rows(op.group_heads);
   assert(partial_rows >= most_joined);
   int held = 0;
   for (int first = 0, end = 1; first < std::ssize(rows); first = end++) {
@@ -44,7 +44,7 @@ void RowSplits::list(std::span<const Row> rows, const kernels::DeviceAttention& 
       ++end;
     }
     Row last = rows[end - 1];
-    for (int later = end; limits.sees_ahead && later < std::ssize(rows); ++later) {
+    for (int later = end; op.sees_ahead && later < std::ssize(rows); ++later) {
       if (rows[later].slot == last.slot) last.position = rows[later].position;
     }
     const int count =

@@ -22,8 +22,7 @@ class RowSplits {
   struct Limits {
     int pages_per_split;
     int query_groups;
-    int64_t partial_floats;   ///< Of one launch.
-    bool sees_ahead = false;  ///< As in AttentionSpec.
+    int64_t partial_floats;  ///< Of one launch.
   };
 
   /// What a row of several splits takes of those.

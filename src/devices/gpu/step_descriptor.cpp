@@ -12,21 +12,15 @@ using kernels::StepRow;
 constexpr size_t kStepBytes =
     kernels::kMaxRows * (sizeof(StepRow) + sizeof(StepOutput) + sizeof(kernels::RowStates));
 
-/// Whether one item can serve the queries of `rows` rows.
-bool share_items(std::span<const kernels::DeviceAttention> attentions, int rows) {
-  return std::ranges::all_of(attentions, [&](const kernels::DeviceAttention& op) {
-    return op.kv.parts == nullptr && rows * op.group_heads <= kernels::kNarrowRows;
-  });
-}
-
 void describe_rows(std::span<const Row> rows, std::span<const kernels::DeviceAttention> attentions,
-                   int pages_per_split, StepRow* described, kernels::Step& step) {
+                   ItemRule rule, StepRow* described, kernels::Step& step) {
+  const int most_rows = rows_of_item(attentions, rule.query_groups);
   StepRow last{};
   for (size_t i = 0; i < rows.size(); ++i) {
     const bool follows = i > 0 && last.slot == rows[i].slot;
     // Rows on one page have the same splits, so joining them changes no bit.
-    const bool joins = follows && rows[i].position % kPageTokens != 0 &&
-                       share_items(attentions, last.joined_rows + 2);
+    const bool joins = follows && last.joined_rows + 1 < most_rows &&
+                       (rows[i].position % kPageTokens != 0 || sees_ahead(attentions));
     StepRow row{.token = rows[i].token,
                 .position = rows[i].position,
                 .slot = static_cast<int16_t>(rows[i].slot),
@@ -36,17 +30,30 @@ void describe_rows(std::span<const Row> rows, std::span<const kernels::DeviceAtt
                 .items = {}};
     for (size_t op = 0; op < attentions.size(); ++op) {
       const kernels::DeviceAttention& attention = attentions[op];
-      const int splits =
-          SplitRule{pages_per_split, attention.max_splits}.splits(row.position, attention.window);
+      const int splits = SplitRule{rule.pages_per_split, attention.max_splits}.splits(
+          row.position, attention.window);
       row.items[op].first = joins ? last.items[op].first : step.attention_items[op];
       row.items[op].split_bits = std::countr_zero(static_cast<unsigned>(splits));
-      if (!joins) step.attention_items[op] += splits * attention.head_blocks.value;
+      step.attention_items[op] = row.items[op].first + splits * attention.head_blocks.value;
     }
     described[i] = last = row;
+    for (StepRow& joined : std::span(described + i - row.joined_rows, row.joined_rows))
+      std::ranges::copy(row.items, joined.items);
   }
 }
 
 }  // namespace
+
+int rows_of_item(std::span<const kernels::DeviceAttention> attentions, int query_groups) {
+  int rows = kernels::kNarrowRows;
+  for (const kernels::DeviceAttention& op : attentions)
+    rows = std::min(rows, query_groups * kernels::group_rows(op.group_heads));
+  return rows;
+}
+
+bool sees_ahead(std::span<const kernels::DeviceAttention> attentions) {
+  return std::ranges::any_of(attentions, &kernels::DeviceAttention::sees_ahead);
+}
 
 bool needs_only_the_largest(const Output& output) {
   return output.token_only && output.sampling.temperature == 0 && !output.penalises &&
@@ -95,7 +102,7 @@ StepDescriptors::StepDescriptors(Driver& driver, Arena& arena)
 
 kernels::Step StepDescriptors::describe(std::span<const Row> rows, std::span<const Output> outputs,
                                         std::span<const kernels::DeviceAttention> attentions,
-                                        int pages_per_split) {
+                                        ItemRule rule) {
   const size_t place = described_++ % kLiveLaunches * kStepBytes;
   const size_t row_bytes = rows.size() * sizeof(StepRow);
   kernels::Step step{};
@@ -108,7 +115,7 @@ kernels::Step StepDescriptors::describe(std::span<const Row> rows, std::span<con
   std::byte* staged = static_cast<std::byte*>(host_.get()) + place;
   auto* staged_rows = reinterpret_cast<StepRow*>(staged);
   auto* staged_outputs = reinterpret_cast<StepOutput*>(staged + row_bytes);
-  describe_rows(rows, attentions, pages_per_split, staged_rows, step);
+  describe_rows(rows, attentions, rule, staged_rows, step);
   for (size_t i = 0; i < outputs.size(); ++i) {
     staged_rows[outputs[i].row].output = static_cast<int16_t>(i);
     staged_outputs[i] = step_output(rows, outputs, i);

@@ -27,6 +27,17 @@ void describe_states(std::span<const Row> rows, std::span<kernels::RowStates> st
 kernels::StepOutput step_output(std::span<const Row> rows, std::span<const Output> outputs,
                                 size_t index);
 
+/// How attention is cut into items.
+struct ItemRule {
+  int pages_per_split;
+  int query_groups = 1;  ///< The most of an item.
+};
+
+/// The most rows of a sequence that one item can serve, in all of `attentions`.
+int rows_of_item(std::span<const kernels::DeviceAttention> attentions, int query_groups);
+
+bool sees_ahead(std::span<const kernels::DeviceAttention> attentions);
+
 class StepDescriptors {
  public:
   /// A launch must be over by the time that this many more have been described.
@@ -40,7 +51,7 @@ class StepDescriptors {
   /// Queues the upload of a step's arrays, and returns all of it but its tokens and its appending
   /// shares.
   kernels::Step describe(std::span<const Row> rows, std::span<const Output> outputs,
-                         std::span<const kernels::DeviceAttention> attentions, int pages_per_split);
+                         std::span<const kernels::DeviceAttention> attentions, ItemRule rule);
 
  private:
   Driver& driver_;

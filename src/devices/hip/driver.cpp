@@ -104,7 +104,7 @@ class HipDriver final : public gpu::Driver {
 
   Kernel step_kernel(const kernels::StepVariant& row) {
     const int variant =
-        kernels::find_variant(row.head_dim, row.batch, row.quantised(), /*full=*/true);
+        kernels::find_variant(row.head_dim, row.batch, row.quantised(), kernels::Extent::kFull);
     std::optional<Kernel>& kernel = steps_.at(variant);
     if (kernel) return *kernel;
     const auto code = longwave_step_code(device_.target + "." + std::to_string(variant));

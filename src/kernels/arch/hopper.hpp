@@ -29,6 +29,7 @@ struct WgmmaMatrices {
   using WideGemm = wave::WgmmaGemm;
   using QuantisedWideGemm = wave::MmaSyncQuantisedGemm<WideGemm::kUnits>;
   using SquareTiles = wave::MmaSyncTiles;
+  using WordTable = wave::WordTable;
   /// A halved head's queries would leave wgmma too short a ring.
   template <class Value, int kHeadDim, int kKeyParts = 1, bool kShortTiles = false>
   using AttentionCore =

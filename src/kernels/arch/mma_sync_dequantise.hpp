@@ -1,5 +1,4 @@
 // NVIDIA: dequantising small codes in registers, and summing what comes out on mma.sync.
-// A table in shared memory would be quicker at long contexts, but takes two tiles from the ring.
 #pragma once
 
 #include <cstdint>
@@ -49,6 +48,32 @@ LONGWAVE_DEVICE Chunk look_up(uint32_t nibbles, const ByteTable& table) {
   }
   return pairs;
 }
+
+/// In shared memory, with a copy for each lane, so that no look-up has a bank conflict.
+class WordTable {
+ public:
+  static constexpr int kEntries = 256;
+
+  /// Every lane of one wave calls.
+  LONGWAVE_DEVICE void set(int entry, uint32_t word) { words_[entry][Nvidia::lane()] = word; }
+
+  /// The entry that byte `index` of `bytes` names. One dot product makes its address.
+  [[nodiscard]] LONGWAVE_DEVICE uint32_t at(uint32_t bytes, int index) const {
+    const uint32_t address = __dp4a(bytes, uint32_t{sizeof(words_[0])} << 8 * index,
+                                    Nvidia::shared_address(words_[0] + Nvidia::lane()));
+    return *static_cast<const uint32_t*>(__cvta_shared_to_generic(address));
+  }
+
+  /// In one instruction, where the compiler would take two.
+  static LONGWAVE_DEVICE uint32_t select_bits(uint32_t mask, uint32_t set, uint32_t clear) {
+    uint32_t bits;
+    asm("lop3.b32 %0, %1, %2, %3, 0xCA;" : "=r"(bits) : "r"(mask), "r"(set), "r"(clear));
+    return bits;
+  }
+
+ private:
+  uint32_t words_[kEntries][Nvidia::kWaveSize];
+};
 
 /// Two bf16 values, each times its own scale.
 LONGWAVE_DEVICE uint32_t scale_pair(uint32_t pair, Bf16 low, Bf16 high) {

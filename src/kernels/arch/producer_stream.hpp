@@ -36,7 +36,7 @@ class ProducerStream : Nvidia {
       ring.staged[thread()].init(Copier::kArrivals);
       ring.unstaged[thread()].init(Workgroup::kWaves);
     }
-    ProducerStream stream(Workgroup::ring(tiles, kRingTiles, end_bytes), ring,
+    ProducerStream stream(Workgroup::ring(tiles, kRingTiles - pacing.lent_tiles, end_bytes), ring,
                           wave::max(slot_bytes, int{kTileBytes}), deadline_ns);
     // With more producers than slots, one could take an earlier lap's release for its own.
     if (kMostHeld < kMostProducers) pacing.producers = wave::min(pacing.producers, stream.slots_);

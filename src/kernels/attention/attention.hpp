@@ -108,28 +108,34 @@ class Attention {
   /// Scores positions [begin, end) into scratch.scores.
   template <class Stream>
   LONGWAVE_DEVICE void score(Stream& stream, int begin, int end, bool adds) {
-    QueryOperands<kHeadDim> queries[kGroups];
+    // A wave has registers for the queries of two groups.
+    constexpr int kOwn = kGroups < 2 ? kGroups : 2;
+    constexpr int kCrewWaves = Workgroup::kWaves * kOwn / kGroups;
+    const int first_group = kOwn == kGroups ? 0 : Arch::wave() / kCrewWaves * kOwn;
+    QueryOperands<kHeadDim> queries[kOwn];
 #pragma unroll
-    for (int g = 0; g < kGroups; ++g)
-      queries[g].load(scratch_.queries + g * kTeams, group(g).queries());
-    int strip = begin + Arch::wave() * kStrip;
+    for (int g = 0; g < kOwn; ++g) {
+      queries[g].load(scratch_.queries + (first_group + g) * kTeams,
+                      group(first_group + g).queries());
+    }
+    int strip = begin + (Arch::wave() - first_group / kOwn * kCrewWaves) * kStrip;
     for (int first = begin; first < end; first += kTilePositions<kHeadDim>) {
       const Bf16* tile = stream.acquire();
       const int tile_end = wave::min(first + kTilePositions<kHeadDim>, end);
-      for (; strip < tile_end; strip += Workgroup::kWaves * kStrip) {
-        BlockGemm::Accumulator scores[kGroups] = {};
+      for (; strip < tile_end; strip += kCrewWaves * kStrip) {
+        BlockGemm::Accumulator scores[kOwn] = {};
 #pragma unroll
         for (int i = 0; i < kKeyBlocks; ++i) {
           const BlockGemm::Block keys = BlockGemm::read([&](int row, int chunk) {
             return chunk_at(tile, first, 0, strip + row, i * kBlockCols / kChunkValues + chunk);
           });
 #pragma unroll
-          for (int g = 0; g < kGroups; ++g) BlockGemm::multiply(scores[g], keys, queries[g][i]);
+          for (int g = 0; g < kOwn; ++g) BlockGemm::multiply(scores[g], keys, queries[g][i]);
         }
 #pragma unroll
-        for (int g = 0; g < kGroups; ++g) {
+        for (int g = 0; g < kOwn; ++g) {
           BlockGemm::for_each(scores[g], [&](int row, int head, float value) {
-            float& score = scratch_.scores[g * kTeams + head][strip - begin + row];
+            float& score = scratch_.scores[(first_group + g) * kTeams + head][strip - begin + row];
             score = adds ? score + value : value;
           });
         }
@@ -143,7 +149,8 @@ class Attention {
     const AttentionItem item = group(g);
     if (Arch::wave() * Arch::kWaveSize >= item.queries() * kTeamLanes) return;
     const int back = item.rows_back(team());
-    const int count = wave::min(end, item.position + 1 - back) - begin;
+    const int count =
+        (kGroups > 1 && op.sees_ahead ? end : wave::min(end, item.position + 1 - back)) - begin;
     const int unseen = item.unseen(begin, op.window, back);
     const int query = g * kTeams + team();
     // A small model's splits are short, and this is on its critical path.
@@ -240,9 +247,9 @@ class Attention {
 };
 
 /// AttentionTiles names the tiles in the order that this takes them.
-template <bool kFull, int kHeadDim, class Tasks, class Stream>
+template <bool kFull, int kHeadDim, int kGroups, class Tasks, class Stream>
 LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
-                            AttentionScratch<kHeadDim>& scratch) {
+                            AttentionScratch<kHeadDim, kGroups>& scratch) {
   constexpr bool kIsExtended = kExtended<kFull, kHeadDim>;
   InputWaits<kIsExtended, Tasks> waits(tasks);
   const Task& task = tasks.task();
@@ -254,7 +261,8 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
   int items = launch.step.attention_items[task.op];
   read_now(items);
   for (int index = task.first; index < items; index += task.count) {
-    const AttentionItem item = attention_item<true>(launch, task.op, index);
+    AttentionItem item = attention_item<true>(launch, task.op, index);
+    if constexpr (kGroups > 1) item.group_rows = group_rows(item.heads);
     if (index != task.first) Workgroup::barrier();
     const auto prepare = [&](bool of_other_half, int end) {
       const AttentionItem term = item.term(op, of_other_half, end);
@@ -262,8 +270,8 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
       const int page = cache.page_of(item.position);
       const bool last_of_row = end > item.position &&
                                term.first_head == item.kv_head * op.group_heads &&
-                               !(kIsExtended && op.borrows);
-      prepare_inputs<kHeadDim>(launch, waits, term, [&](const InputRole& role) {
+                               !(kIsExtended && op.borrows) && !(kGroups > 1 && op.sees_ahead);
+      prepare_inputs<kHeadDim, kGroups>(launch, waits, term, [&](const InputRole& role) {
         const bool appends =
             last_of_row && !role.query && role.position >= item.position - item.joined_rows;
         return [&, role, appends](const HeadSlice<kHeadDim>& slice) {
@@ -277,7 +285,8 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
       });
     };
     if constexpr (!kIsExtended) prepare(false, item.end);
-    Attention<kHeadDim, AttentionScratch<kHeadDim>> attention(per_lane(item), scratch);
+    Attention<kHeadDim, AttentionScratch<kHeadDim, kGroups>, kGroups> attention(per_lane(item),
+                                                                                scratch);
     if constexpr (kFull) attention.add_sinks(op, task.instance);
     attention.template run<kIsExtended>(stream, item.begin, item.end, op, prepare);
     attention.write(launch, op);

@@ -197,25 +197,30 @@ struct InputRole {
 /// Prepares an item's queries, and its sequence's keys and values of this step: working those out
 /// again is cheaper than meeting the workers that have them. `placer(role)` is called before the
 /// task's wait, and gives prepare_head() its `place`. A barrier must follow.
-template <int kHeadDim, class Tasks, class Placer>
+template <int kHeadDim, int kGroups = 1, class Tasks, class Placer>
 LONGWAVE_DEVICE void prepare_inputs(const Launch& launch, Tasks& tasks, const AttentionItem& item,
                                     Placer placer) {
   constexpr int kLanes = HeadSlice<kHeadDim>::kLanes;
   const DeviceAttention& op = launch.model.attentions[tasks.task().op];
   const int fresh_rows = item.end > item.cached ? item.position - item.cached + 1 : 0;
 
-  // The vectors are the queries, then a key and a value for each fresh row.
-  const int vectors = item.queries() + 2 * fresh_rows;
+  // The vectors are the queries, then a key and a value for each fresh row. Several groups take
+  // kTeams each, and a short one repeats its last query.
+  const int queries =
+      kGroups == 1 ? item.queries() : (item.joined_rows / item.group_rows + 1) * kTeams;
+  const int vectors = queries + 2 * fresh_rows;
   for (int first = 0; first < vectors; first += Workgroup::kThreads / kLanes) {
     const int own_vector = first + Arch::thread() / kLanes;
     const int vector = wave::min(own_vector, vectors - 1);
-    const bool query = vector < item.queries();
-    const int fresh_row = (vector - item.queries()) >> 1;
-    const int part = query ? 0 : (vector - item.queries()) & 1;
-    const int position = query ? item.position - item.rows_back(vector) : item.cached + fresh_row;
+    const bool query = vector < queries;
+    const int fresh_row = (vector - queries) >> 1;
+    const int part = query ? 0 : (vector - queries) & 1;
+    const AttentionItem group = kGroups == 1 ? item : item.group(query ? vector / kTeams : 0);
+    const int own = kGroups == 1 ? vector : wave::min(vector % kTeams, group.queries() - 1);
+    const int position = query ? group.position - group.rows_back(own) : item.cached + fresh_row;
     prepare_head<kHeadDim>(
         launch, tasks, item.row - (item.position - position),
-        query ? item.head_of(vector) : op.heads + part * op.kv_heads + item.kv_head, position,
+        query ? group.head_of(own) : op.heads + part * op.kv_heads + item.kv_head, position,
         first + Arch::wave() * (Arch::kWaveSize / kLanes) >= vectors,
         placer(InputRole{own_vector < vectors, query, part, query ? vector : fresh_row, position}));
   }

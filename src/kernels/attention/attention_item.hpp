@@ -28,7 +28,7 @@ struct AttentionItem {
   int begin = 0;  ///< Positions [begin, end).
   int end = 0;
   int joined_rows = 0;
-  int group_rows = 0;  ///< Outside the step kernel, it may have several groups of so many rows.
+  int group_rows = 0;  ///< If it has several groups of queries: the rows of each.
 
   /// Sets the heads and the positions, from the row's position and split.
   LONGWAVE_DEVICE void cover(const DeviceAttention& op, int head_block, int split_bits) {

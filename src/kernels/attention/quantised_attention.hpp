@@ -8,6 +8,7 @@
 
 #include "kernels/attention/attention.hpp"
 #include "kernels/attention/attention_inputs.hpp"
+#include "kernels/kv/level_table.hpp"
 #include "kernels/kv/quantised_append.hpp"
 #include "kernels/kv/quantised_cache.hpp"
 
@@ -16,15 +17,17 @@ namespace longwave::kernels {
 /// Dequantising costs more than the GEMMs do, so each wave takes its own slabs of keys and of
 /// values, with a softmax of its own. The waves meet only at the end, and one's softmax runs under
 /// another's dequantising.
-template <int kHeadDim>
+template <int kHeadDim, bool kHasTable>
 class QuantisedAttention {
  public:
-  LONGWAVE_DEVICE QuantisedAttention(const AttentionItem& item, QuantisedScratch<kHeadDim>& scratch)
-      : item_(item), scratch_(scratch.rounds), results_(scratch.results) {}
+  LONGWAVE_DEVICE QuantisedAttention(const AttentionItem& item, QuantisedScratch<kHeadDim>& scratch,
+                                     bool has_table)
+      : item_(item), scratch_(scratch.rounds), results_(scratch.results), has_table_(has_table) {}
 
   /// The first softmax of a row's first split takes them.
   LONGWAVE_DEVICE void add_sinks(const DeviceAttention& op) {
-    if (op.sinks != nullptr && item_.split == 0 && own_softmax() == 0 && own_head() < item_.heads)
+    if (op.sinks != nullptr && item_.split == 0 && own_softmax() == 0 &&
+        own_head() < item_.queries())
       softmax_.start_from(scratch_.sinks[own_head()]);
   }
 
@@ -62,9 +65,10 @@ class QuantisedAttention {
 
   /// Of the round [begin, end).
   LONGWAVE_DEVICE void weigh(int begin, int end, const DeviceAttention& op) {
-    const int count = own_share_of(end - begin);
-    if (count == 0) return;
-    const int unseen = own_share_of(item_.unseen(begin, op.window, 0));
+    if (own_share_of(end - begin) == 0) return;
+    const int back = item_.rows_back(own_head());
+    const int count = own_share_of(wave::min(end, item_.position + 1 - back) - begin);
+    const int unseen = own_share_of(item_.unseen(begin, op.window, back));
     float* rescales = scratch_.rescales[own_softmax()];
     meet();
     rescales[own_head()] =
@@ -106,7 +110,7 @@ class QuantisedAttention {
     Workgroup::barrier();
 
     using Vector = LaneChunk<kHeadDim>;
-    if (Arch::wave() * Arch::kWaveSize >= item_.heads * Vector::kLanes) return;
+    if (Arch::wave() * Arch::kWaveSize >= item_.queries() * Vector::kLanes) return;
     const int head = Arch::thread() / Vector::kLanes;
     const int first = Vector::chunk() * kv::kChunk;
     float largest = -kInfinity;
@@ -126,7 +130,7 @@ class QuantisedAttention {
 #pragma unroll
     for (float& value : result.values) value *= inverse_sum(sum);
     result.unrotate(rotated);
-    if (head >= item_.heads) return;
+    if (head >= item_.queries()) return;
     if (item_.splits > 1) {
       if (first == 0) write_partial_weight(launch, op, item_, head, largest, sum);
       store(launch.buffers.partials + partial_index(op, item_, head) * kHeadDim + first,
@@ -169,8 +173,18 @@ class QuantisedAttention {
     constexpr int kInTile = tile_positions(kv::vector_bytes(kType, kHeadDim));
     if constexpr (!kShared && Stream::kMostHeld >= kRoundPositions / kStride &&
                   kInTile == kStride && SlabRow<kType, kHeadDim>::kScaled) {
-      if (begin + kRoundPositions <= wave::min(end, item_.cached))
-        return for_whole_round<kType>(stream, begin, visit, keep);
+      if (end <= item_.cached) {
+        const auto plain = [](const Bf16* tile, int offset, int position) {
+          return SlabRow<kType, kHeadDim>(slab_in<kType>(tile, offset), position);
+        };
+        if constexpr (kHasTable && kType == kv::Type::kTurbo4) {
+          const auto tabled = [&](auto... place) {
+            return TabledRow(plain(place...), level_table(scratch_));
+          };
+          if (has_table_) return for_cached_round(stream, begin, end, tabled, visit, keep);
+        }
+        return for_cached_round(stream, begin, end, plain, visit, keep);
+      }
     }
     int strip = begin + Arch::wave() / kTogether * kv::kSlabPositions;
     int place = 0;
@@ -193,22 +207,29 @@ class QuantisedAttention {
     }
   }
 
-  /// With so few waves, nothing hides a slab's waits but other slabs of the same wave.
-  template <kv::Type kType, class Stream, class Visit, class Keep>
-  LONGWAVE_DEVICE void for_whole_round(Stream& stream, int begin, Visit visit, Keep keep) const {
+  /// With so few waves, nothing hides a slab's waits but other slabs of the same wave. Such a round
+  /// has whole pages. Past its end a wave takes its first slab again, whose scores then get no
+  /// weight.
+  template <class Stream, class RowOf, class Visit, class Keep>
+  LONGWAVE_DEVICE void for_cached_round(Stream& stream, int begin, int end, RowOf row_of,
+                                        Visit visit, Keep keep) const {
     constexpr int kTiles = kRoundPositions / kStride;
-    const auto tiles = stream.template acquire_several<kTiles>();
-    Four results[kTiles];
+    const int count = ceil_div(end - begin, kStride);
+    const auto tiles = stream.template acquire_several<kTiles>(count);
+    const int offset = Arch::wave() * kv::kSlabPositions;
+    if (begin + offset < end) {
+      Four results[kTiles];
 #pragma unroll
-    for (int i = 0; i < kTiles; ++i) {
-      const std::byte* slab = slab_in<kType>(tiles.at[i], Arch::wave() * kv::kSlabPositions);
-      // Without `begin`, every type's addresses would be worked out once and kept in registers.
-      const auto row_at = [&](int row) { return SlabRow<kType, kHeadDim>(slab, begin + row); };
-      results[i] = visit(i * kv::kSlabPositions, row_at);
+      for (int i = 0; i < kTiles; ++i) {
+        const Bf16* tile = begin + i * kStride + offset < end ? tiles.at[i] : tiles.at[0];
+        // Without `begin`, every type's addresses would be worked out once and kept in registers.
+        results[i] = visit(i * kv::kSlabPositions,
+                           [&](int row) { return row_of(tile, offset, begin + row); });
+      }
+#pragma unroll
+      for (int i = 0; i < kTiles; ++i) keep(i * kv::kSlabPositions, results[i]);
     }
-#pragma unroll
-    for (int i = 0; i < kTiles; ++i) keep(i * kv::kSlabPositions, results[i]);
-    stream.release_several(kTiles);
+    stream.release_several(count);
   }
 
   template <kv::Type kType>
@@ -230,6 +251,7 @@ class QuantisedAttention {
   const AttentionItem item_;
   typename Scratch::Rounds& scratch_;
   decltype(Scratch::results)& results_;
+  bool has_table_;
   Softmax<kHeadLanes, Scratch::kScores> softmax_;
   wave::RowSums<kHeadDim / kFeatureParts> sums_;
 };
@@ -272,7 +294,7 @@ class QuantisedPlacer {
 };
 
 /// QuantisedTiles names the tiles in the order that this takes them.
-template <bool kFull, int kHeadDim, class Tasks, class Stream>
+template <bool kFull, bool kHasTable, int kHeadDim, class Tasks, class Stream>
 LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
                             QuantisedScratch<kHeadDim>& scratch) {
   constexpr bool kIsExtended = kExtended<kFull, kHeadDim>;
@@ -283,7 +305,7 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
   const kv::Type key_type = kv_part(op.kv, task.instance, kv::kKeys).type;
   const kv::Type value_type = kv_part(op.kv, task.instance, kv::kValues).type;
   for (int index = task.first; index < launch.step.attention_items[task.op]; index += task.count) {
-    const AttentionItem item = attention_item(launch, task.op, index);
+    const AttentionItem item = attention_item<true>(launch, task.op, index);
     if (index != task.first) Workgroup::barrier();
     const auto prepare = [&](bool of_other_half, int end) {
       const AttentionItem term = item.term(op, of_other_half, end);
@@ -294,9 +316,9 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
           return [&, place, role](const HeadSlice<kHeadDim>& slice) {
             place(slice);
             if (op.sinks == nullptr) return;
-            const float sink = centred_sink<kHeadDim>(
-                op, task.instance, item.first_head + (role.query ? role.index : 0), item.kv_head,
-                slice.as_lane_chunk());
+            const float sink =
+                centred_sink<kHeadDim>(op, task.instance, item.head_of(role.query ? role.index : 0),
+                                       item.kv_head, slice.as_lane_chunk());
             if (role.active && role.query) scratch.rounds.sinks[role.index] = sink;
           };
         } else {
@@ -308,7 +330,8 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
       prepare(false, item.end);
       Workgroup::barrier();
     }
-    QuantisedAttention<kHeadDim> attention(per_lane(item), scratch);
+    QuantisedAttention<kHeadDim, kHasTable> attention(per_lane(item), scratch,
+                                                      launch.schedule.pacing.lent_tiles > 0);
     if constexpr (kFull && !kIsExtended) attention.add_sinks(op);
     for (int begin = item.begin; begin < item.end;) {
       const Round round = round_from(begin, item, op.kv.exact);

@@ -36,14 +36,8 @@ LONGWAVE_DEVICE void move_piece(const FeaturePiece& piece, int64_t row, ValueAt 
   if (piece.norm != nullptr) {
     float squares = 0;
     for_each_feature(piece.size, value_at, [&](int /*i*/, float x) { squares += x * x; });
-    squares = wave::reduce<Lanes>(squares, wave::Sum{});
-    if (Arch::lane() == 0) wave_sums[Arch::wave()] = squares;
-    Workgroup::barrier();
-    squares = 0;
-#pragma unroll
-    for (const float sum : wave_sums) squares += sum;
-    scale =
-        inverse_rms_of(squares, Arch::reciprocal(static_cast<float>(piece.size)), piece.epsilon);
+    scale = inverse_rms_of(workgroup_sum(squares, wave_sums),
+                           Arch::reciprocal(static_cast<float>(piece.size)), piece.epsilon);
   }
   for_each_feature(
       piece.size,
@@ -84,19 +78,35 @@ LONGWAVE_DEVICE void fill_tokens(const DraftLaunch& launch) {
   token = launch.queued.read(token);
 }
 
+LONGWAVE_DEVICE float bias_of(const DraftLaunch::Bias& bias, int output, int place) {
+  constexpr int kRows = DraftLaunch::Bias::kTileRows;
+  const int cols = bias.inputs.stride;
+  const float* inputs = bias.inputs.values + output * cols;
+  const Bf16* weights = bias.weights + place / kRows * kRows * cols + place % kRows * kChunkValues;
+  float sum = 0;
+#pragma unroll 8
+  for (int col = 0; col < cols; col += kChunkValues) {
+    const auto chunk = load<kChunkValues>(weights + col * kRows);
+    const auto values = load<kChunkValues>(inputs + col);
+#pragma unroll
+    for (int i = 0; i < kChunkValues; ++i)
+      sum = __builtin_fmaf(wave::to_float(chunk.at[i]), values.at[i], sum);
+  }
+  return sum;
+}
+
+/// Outputs vary fastest, so that they read a bias from memory once.
 LONGWAVE_DEVICE void finish_draft_logits(const DraftLaunch& launch) {
   const DraftLaunch::Logits& job = launch.logits;
   const LogitBuffers& finished = job.finished;
-  const int output = Arch::workgroup() / job.parts();
-  const int token = Arch::workgroup() % job.parts() * kSideThreads + Arch::thread();
+  const int output = Arch::workgroup() % launch.row_count;
+  const int token = Arch::workgroup() / launch.row_count * kSideThreads + Arch::thread();
   int place = token < finished.vocab ? token : -1;
   if (place >= 0 && job.places != nullptr) place = Arch::global(job.places)[token];
   float logit = -kInfinity;
   if (place >= 0) {
-    logit = Arch::global(job.own.values)[output * job.own.stride + place];
-    if (job.added.values != nullptr)
-      logit +=
-          Arch::global(job.added.values)[launch.sources[output].row * job.added.stride + place];
+    logit = Arch::global(job.own.values)[launch.sources[output].row * job.own.stride + place];
+    if (job.bias.weights != nullptr) logit += bias_of(job.bias, output, place);
   }
   const float largest =
       wave::reduce<Lanes, kTileRows>(logit != logit ? kInfinity : logit, wave::Max{});

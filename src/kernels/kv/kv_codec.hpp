@@ -70,29 +70,9 @@ class SlabRow {
     return pairs;
   }
 
- private:
   /// A chunk, with all that its even values need in the low halves, and its odd in the high.
   static constexpr int kWords = !kScaled ? 4 : kType == kv::Type::kTurbo3 ? 2 : 1;
   using Words = Vec<uint32_t, kWords>;
-
-  static constexpr LONGWAVE_DEVICE kv::Planes planes() {
-    return {kType, kHeadDim, kv::kSlabPositions};
-  }
-
-  static constexpr LONGWAVE_DEVICE wave::ByteTable table() {
-    wave::ByteTable bytes{};
-    for (int i = 0; i < 8; ++i) {
-      const auto bits = __builtin_bit_cast(uint32_t, kv::level(kType, i));
-      bytes.low[i / 4] |= (bits >> 16 & 0xFF) << i % 4 * 8;
-      bytes.high[i / 4] |= (bits >> 24) << i % 4 * 8;
-    }
-    return bytes;
-  }
-
-  template <class T>
-  [[nodiscard]] LONGWAVE_DEVICE T at(int offset) const {
-    return *reinterpret_cast<const T*>(slab_ + offset);
-  }
 
   [[nodiscard]] LONGWAVE_DEVICE Words words(int chunk) const {
     if constexpr (kType == kv::Type::kBf16) {
@@ -121,6 +101,26 @@ class SlabRow {
     } else {
       return words;
     }
+  }
+
+ private:
+  static constexpr LONGWAVE_DEVICE kv::Planes planes() {
+    return {kType, kHeadDim, kv::kSlabPositions};
+  }
+
+  static constexpr LONGWAVE_DEVICE wave::ByteTable table() {
+    wave::ByteTable bytes{};
+    for (int i = 0; i < 8; ++i) {
+      const auto bits = __builtin_bit_cast(uint32_t, kv::level(kType, i));
+      bytes.low[i / 4] |= (bits >> 16 & 0xFF) << i % 4 * 8;
+      bytes.high[i / 4] |= (bits >> 24) << i % 4 * 8;
+    }
+    return bytes;
+  }
+
+  template <class T>
+  [[nodiscard]] LONGWAVE_DEVICE T at(int offset) const {
+    return *reinterpret_cast<const T*>(slab_ + offset);
   }
 
   /// Pair j's signs are bits kFirstSign + j * kSignStride of each half of `signs`.

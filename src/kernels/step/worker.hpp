@@ -59,13 +59,14 @@ LONGWAVE_DEVICE void open_step(const Launch& launch) {
 }
 
 /// Every launched thread calls this. All the workgroups must be resident at once.
-template <int kHeadDim, Batch kBatch, bool kFull, bool kQuantised>
+template <int kHeadDim, Batch kBatch, bool kFull, bool kQuantised, int kGroups = 1>
 LONGWAVE_DEVICE void run_step(const Launch& argument,
-                              SharedMemory<kHeadDim, kBatch, kFull, kQuantised>& shared) {
-  using Memory = SharedMemory<kHeadDim, kBatch, kFull, kQuantised>;
+                              SharedMemory<kHeadDim, kBatch, kFull, kQuantised, kGroups>& shared) {
+  using Memory = SharedMemory<kHeadDim, kBatch, kFull, kQuantised, kGroups>;
   constexpr bool kExperts = kRoutes<typename Memory::OwnRoutes>;
   constexpr bool kWide = kBatch == Batch::kWide;
   constexpr bool kIsExtended = kExtended<kFull, kHeadDim>;
+  constexpr bool kHasTable = kTabulates<kHeadDim, kBatch, kQuantised>;
   // The stream waits as long as its worker does, and the worker can say what is wrong.
   constexpr int64_t kStreamGraceNs = 10'000'000'000;
   const Schedule& schedule = argument.schedule;
@@ -75,6 +76,9 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
   const auto work = [&](auto& stream) __attribute__((always_inline)) {
     TaskList<kFull> tasks(schedule, worker);
     clear_next_counters(schedule, worker);
+    if constexpr (kHasTable) {
+      if (schedule.pacing.lent_tiles > 0) tabulate_levels(level_table(shared.scratch));
+    }
     while (tasks.advance()) {
       const Launch& launch = Arch::reread(argument);
       const TaskKind kind = tasks.task().kind;
@@ -98,7 +102,11 @@ LONGWAVE_DEVICE void run_step(const Launch& argument,
         if (kIsExtended && Arch::reread(argument).model.ops[tasks.task().op].gates_layer)
           gate_layer_inputs(Arch::reread(argument), tasks.task());
       } else if (kind == TaskKind::kAttend) {
-        attend<kFull>(launch, tasks, stream, shared.scratch.attention);
+        if constexpr (kQuantised) {
+          attend<kFull, kHasTable>(launch, tasks, stream, shared.scratch.attention);
+        } else {
+          attend<kFull>(launch, tasks, stream, shared.scratch.attention);
+        }
       } else if (kind == TaskKind::kMerge) {
         merge<kFull, kHeadDim>(launch, tasks);
       } else if (kIsExtended && kind == TaskKind::kRecur) {

@@ -1,6 +1,7 @@
 #include "devices/gpu/drafts/pass_runner.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 #include "devices/gpu/drafts/features.hpp"
 #include "devices/gpu/logits_processing.hpp"
@@ -14,43 +15,60 @@ using kernels::KeptRows;
 
 static_assert(kMostDraftRows <= kernels::kMaxRows && kMostDraftRows <= DraftLaunch::kMostRows);
 
-bool needs_prefill(const AttentionSpec& spec) { return spec.sees_ahead || spec.heads == 0; }
+constexpr int kBiasTileRows = DraftLaunch::Bias::kTileRows;
+
+bool only_fills_cache(const Program& step) {
+  return std::ranges::any_of(step.attentions, [](const AttentionSpec& a) { return a.heads == 0; });
+}
+
+bool has_blocks(const Program& step) {
+  return std::ranges::any_of(step.attentions, &AttentionSpec::sees_ahead);
+}
 
 int stride_of(const Tensor& table) {
   return round_up(static_cast<int>(table.cols), wave::kBlockCols);
+}
+
+/// As the device holds a table or a bias.
+int64_t values_of(const Tensor& table, int row_multiple = 1) {
+  return int64_t{round_up(static_cast<int>(table.rows), row_multiple)} * stride_of(table);
 }
 
 }  // namespace
 
 PassRunner::PassRunner(Driver& driver, const Graph& pass, bool reads_prompts, const Weights& target,
                        const BackendOptions& options, Arena& arena)
-    : driver_(driver),
-      target_(target),
-      program_(lower_pass(pass)),
-      in_one_launch_(std::ranges::none_of(program_.step.attentions, needs_prefill)) {
+    : driver_(driver), target_(target), program_(lower_pass(pass)) {
   const int max_rows = reads_prompts ? options.max_rows : kMostDraftRows;
   reserve_vectors();
-  const Program& step = program_.step;
-  if (step.stages.empty()) {
-    arena.reserve(kept_features_, int64_t{max_rows} * pass.hidden);
-    return;
+  if (program_.step.stages.empty()) {
+    kept_stride_ = program_.bias.present() ? stride_of(program_.bias) : pass.hidden;
+    arena.reserve(kept_features_, int64_t{max_rows} * kept_stride_);
+  } else {
+    reserve_step(options, max_rows, reads_prompts, arena);
   }
-  weights_ = std::make_unique<Weights>(step, max_rows, target);
-  const int max_outputs = step.head() != nullptr ? kMostDraftRows : 0;
-  if (in_one_launch_ || max_outputs > 0)
-    megakernel_ =
-        std::make_unique<Megakernel>(driver, step, *weights_, options, max_outputs, arena);
-  if (!in_one_launch_ || reads_prompts)
-    prefill_ =
-        std::make_unique<Prefill>(driver, step, *weights_, options, max_rows, options.slots, arena);
-  arena.reserve(unused_tokens_, max_outputs);
   if (!program_.finishes_logits()) return;
   kernels::LogitBuffers& finished = launch_.logits.finished;
   finished.vocab = pass.vocab;
   finished.stride = round_up(pass.vocab, wave::kWideRows);
-  arena.reserve(finished.logits, int64_t{max_outputs} * finished.stride);
-  arena.reserve(finished.tile_maxima, int64_t{max_outputs} * finished.stride / kTileRows);
+  arena.reserve(finished.logits, int64_t{kMostDraftRows} * finished.stride);
+  arena.reserve(finished.tile_maxima, int64_t{kMostDraftRows} * finished.stride / kTileRows);
   arena.reserve(finished.last_tokens, options.slots);
+}
+
+void PassRunner::reserve_step(const BackendOptions& options, int max_rows, bool reads_prompts,
+                              Arena& arena) {
+  const Program& step = program_.step;
+  weights_ = std::make_unique<Weights>(step, max_rows, target_);
+  pages_per_split_ = pages_per_split(step, kernels::Batch::kNarrow);
+  const int max_outputs = step.head() != nullptr ? kMostDraftRows : 0;
+  if (!only_fills_cache(step))
+    megakernel_ =
+        std::make_unique<Megakernel>(driver_, step, *weights_, options, max_outputs, arena);
+  if (only_fills_cache(step) || has_blocks(step) || reads_prompts)
+    prefill_ = std::make_unique<Prefill>(driver_, step, *weights_, options, max_rows, options.slots,
+                                         arena);
+  arena.reserve(unused_tokens_, max_outputs);
 }
 
 void PassRunner::reserve_vectors() {
@@ -60,7 +78,8 @@ void PassRunner::reserve_vectors() {
     for (const op::Features::Piece& piece : features.pieces)
       std::ranges::copy(piece.norm.factors(), std::back_inserter(norm_factors_));
   }
-  vectors_.reserve(table_, own_table_.rows * stride_of(own_table_));
+  vectors_.reserve(table_, values_of(own_table_));
+  if (program_.bias.present()) vectors_.reserve(bias_, values_of(program_.bias, kBiasTileRows));
   vectors_.reserve(norms_, std::ssize(norm_factors_));
   if (!program_.tokens.empty()) vectors_.reserve(places_, target_.program().vocab);
 }
@@ -76,10 +95,26 @@ void PassRunner::upload(const Uploader::Progress& on_progress) {
     for (int32_t place = 0; const int32_t token : program_.tokens) places[token] = place++;
     driver_.upload(places_, places.data(), std::span(places).size_bytes());
   }
-  if (!own_table_.present()) return;
-  const int stride = stride_of(own_table_);
-  Uploader(driver_, own_table_.rows * stride * int64_t{sizeof(wave::Bf16)}, on_progress)
-      .upload(table_, own_table_.rows, stride, own_table_);
+  const int64_t values = values_of(own_table_) + values_of(program_.bias, kBiasTileRows);
+  if (values == 0) return;
+  Uploader uploader(driver_, values * int64_t{sizeof(wave::Bf16)}, on_progress);
+  if (own_table_.present())
+    uploader.upload(table_, own_table_.rows, stride_of(own_table_), own_table_);
+  if (program_.bias.present()) upload_bias(uploader);
+}
+
+void PassRunner::upload_bias(Uploader& uploader) {
+  constexpr int kChunk = wave::kChunkValues;
+  const auto fill_tile = [&](int64_t tile, std::span<uint16_t> values) {
+    std::vector<uint16_t> plain(kept_stride_);
+    for (int64_t row = 0; row < kBiasTileRows; ++row) {
+      read_padded_row(program_.bias, tile * kBiasTileRows + row, plain);
+      for (int64_t col = 0; col < kept_stride_; col += kChunk)
+        std::copy_n(&plain[col], kChunk, &values[col * kBiasTileRows + row * kChunk]);
+    }
+  };
+  uploader.upload(bias_, ceil_div(static_cast<int>(program_.bias.rows), kBiasTileRows),
+                  kBiasTileRows * kept_stride_, fill_tile);
 }
 
 void PassRunner::bind(const KvCache& cache) {
@@ -90,12 +125,12 @@ void PassRunner::bind(const KvCache& cache) {
   launch_.join.table_stride =
       own_table_.present() ? stride_of(own_table_) : target_.view().hidden_stride;
   launch_.logits.places = places_;
+  launch_.logits.bias = {bias_, kept_};
   draws_.buffers = launch_.logits.finished;
   draws_.draws_all = true;
 }
 
 void PassRunner::describe_pieces() {
-  const int hidden = target_.program().hidden;
   const float* norm = norms_;
   for (const PassProgram::Features& features : program_.features) {
     const int embedded = features.table.present() ? features.pieces[0].size : 0;
@@ -110,13 +145,13 @@ void PassRunner::describe_pieces() {
         described.target_stride = input.stride;
       } else {
         described.kept = kept_features_ + first;
-        described.target_stride = hidden;
+        described.target_stride = kept_stride_;
       }
       firsts_.push_back(first < embedded ? kEmbedded : first - embedded);
       first += piece.size;
     }
   }
-  kept_ = {kept_features_, hidden};
+  kept_ = {kept_features_, kept_stride_};
 }
 
 void PassRunner::submit(const DraftStep& step, KeptRows from, QueuedTokens queued,
@@ -128,9 +163,13 @@ void PassRunner::submit(const DraftStep& step, KeptRows from, QueuedTokens queue
   join_features(driver_, launch_, pieces_, static_cast<int>(step.rows.size()), [&](int row) {
     return DraftLaunch::Source{step.rows[row].token, step.sources[row]};
   });
-  if (!weights_) return;
-  run_step(step, tokens);
+  if (weights_) run_step(step, tokens);
   if (program_.finishes_logits() && !step.outputs.empty()) finish_logits(step, from, tokens);
+}
+
+bool PassRunner::in_one_launch(std::span<const Row> rows) const {
+  if (!megakernel_) return false;
+  return has_blocks(program_.step) ? megakernel_->takes_blocks(rows) : Megakernel::takes(rows);
 }
 
 // Where the step kernel's tokens are not the draft's, it takes the cheapest draw.
@@ -146,27 +185,30 @@ void PassRunner::run_step(const DraftStep& step, int32_t* tokens) {
   const Megakernel::Target target{program_.keeps_logits ? unused_tokens_ : tokens, 0};
 
   kept_.stride = weights_->view().hidden_stride;
-  if (in_one_launch_ && Megakernel::takes(rows)) {
+  if (in_one_launch(rows)) {
     megakernel_->submit(rows, outputs_, target);
     kept_.values = megakernel_->residuals();
   } else {
-    const int pages = pages_per_split(program_.step, kernels::Batch::kNarrow, /*quantised=*/false);
     const int split_rows = leading_rows(rows, kernels::kNarrowRows);
-    kept_.values = prefill_->submit({rows, outputs_, split_rows, pages}, pools_, nullptr, nullptr);
+    kept_.values =
+        prefill_->submit({rows, outputs_, split_rows, pages_per_split_}, pools_, nullptr, nullptr);
     if (!outputs_.empty()) megakernel_->submit_head(kept_.values, rows, outputs_, target);
   }
-  if (program_.keeps_logits)
-    kept_ = {megakernel_->logit_buffers().logits, megakernel_->logit_buffers().stride};
+  if (program_.keeps_logits) kept_ = own_logits();
+}
+
+KeptRows PassRunner::own_logits() const {
+  return {megakernel_->logit_buffers().logits, megakernel_->logit_buffers().stride};
 }
 
 void PassRunner::finish_logits(const DraftStep& step, KeptRows from, int32_t* tokens) {
-  const kernels::LogitBuffers& own = megakernel_->logit_buffers();
+  const bool biased = program_.bias.present();
   launch_.job = DraftLaunch::Job::kLogits;
-  launch_.logits.own = {own.logits, own.stride};
-  launch_.logits.added = program_.adds_features ? from : KeptRows{};
+  launch_.logits.own = biased ? from : own_logits();
   launch_.row_count = draws_.job_count = static_cast<int>(step.outputs.size());
   for (int i = 0; i < launch_.row_count; ++i) {
-    launch_.sources[i].row = step.sources[step.outputs[i].row];
+    assert(!biased || step.outputs[i].row == i);
+    launch_.sources[i].row = biased ? step.sources[i] : i;
     draws_.jobs[i] = logits_job(step.rows, step.outputs, i);
   }
   driver_.serve_draft(launch_);
@@ -189,6 +231,7 @@ int64_t PassRunner::weight_bytes() const {
 
 int64_t PassRunner::bytes_per_step() const {
   return (weights_ ? weights_->bytes_per_step() : 0) +
+         values_of(program_.bias, kBiasTileRows) * int64_t{sizeof(wave::Bf16)} +
          static_cast<int64_t>(std::span(norm_factors_).size_bytes());
 }
 

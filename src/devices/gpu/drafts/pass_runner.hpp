@@ -16,8 +16,8 @@
 
 namespace longwave::gpu {
 
-/// A chain's step is one launch of the step kernel. A block's rows see each other, which that
-/// kernel's cannot, so its layers go through prefill.
+/// A step is one launch of the step kernel where that can take it, and otherwise goes through
+/// prefill.
 class PassRunner {
  public:
   /// Reserves its buffers in `arena`. Unless it `reads_prompts`, a step has up to kMostDraftRows.
@@ -52,14 +52,18 @@ class PassRunner {
   static constexpr int kEmbedded = -1;
 
   void reserve_vectors();
+  void reserve_step(const BackendOptions& options, int max_rows, bool reads_prompts, Arena& arena);
+  void upload_bias(Uploader& uploader);
+  [[nodiscard]] bool in_one_launch(std::span<const Row> rows) const;
   void describe_pieces();
   void run_step(const DraftStep& step, int32_t* tokens);
+  [[nodiscard]] kernels::KeptRows own_logits() const;
   void finish_logits(const DraftStep& step, kernels::KeptRows from, int32_t* tokens);
 
   Driver& driver_;
   const Weights& target_;
   PassProgram program_;
-  bool in_one_launch_;
+  int pages_per_split_ = 0;  // in prefill
   std::unique_ptr<Weights> weights_;
   std::unique_ptr<Megakernel> megakernel_;
   std::unique_ptr<Prefill> prefill_;
@@ -71,10 +75,12 @@ class PassRunner {
   std::vector<float> norm_factors_;  // of the pieces that have a norm, end to end
   float* norms_ = nullptr;
   int32_t* places_ = nullptr;
+  wave::Bf16* bias_ = nullptr;
 
   std::vector<kernels::FeaturePiece> pieces_;
-  std::vector<int> firsts_;  // of each among the features
-  float* kept_features_ = nullptr;
+  std::vector<int> firsts_;         // of each among the features
+  float* kept_features_ = nullptr;  // if it has no step
+  int kept_stride_ = 0;
   int32_t* unused_tokens_ = nullptr;
   kernels::KeptRows kept_;
   kernels::DraftLaunch launch_{};

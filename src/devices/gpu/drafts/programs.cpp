@@ -57,20 +57,22 @@ PassProgram lower_pass(const Graph& pass) {
     lowered.features.push_back({{table, std::exchange(stage.pieces, {})}, is_joined(stage)});
     stage.parts.clear();
   }
-  if (step.stages.size() == 1) return lowered;
+  const Stage& last = step.stages.back();
+  lowered.tokens = last.tokens;
+  if (last.kind == TaskKind::kGemm && step.ops[last.op].adds_features)
+    lowered.bias = last.parts[0].weight;
+  if (step.stages.size() == 1 || lowered.bias.present()) return lowered;
 
   // A GEMM that starts the residual adds to an input of zeros.
   if (const Stage& first = step.stages.front(); is_joined(first))
     step.ops[first.op] = {.kind = TaskKind::kInput, .name = "zeros", .outputs = step.hidden};
   std::erase_if(step.stages, is_joined);
 
-  if (const Stage& last = step.stages.back(); last.kind == TaskKind::kGemm) {
-    TiledOp& op = step.ops[last.op];
+  if (const Stage& head = step.stages.back(); head.kind == TaskKind::kGemm) {
+    TiledOp& op = step.ops[head.op];
     lowered.keeps_logits = op.ending == Ending::kProjected;
     if (lowered.keeps_logits) op.ending = Ending::kLogits;
     if (op.ending == Ending::kLogits) step.vocab = op.outputs;
-    lowered.tokens = last.tokens;
-    lowered.adds_features = op.adds_features;
   }
   lowered.step = std::move(step);
   return lowered;

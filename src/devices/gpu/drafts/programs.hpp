@@ -25,13 +25,14 @@ struct PassProgram {
   };
 
   std::vector<Features> features{};
-  /// It has no stages if the features are all that the pass keeps. Its vocabulary is its head's.
+  /// It has no stages if the features are all that the pass keeps, or all that its bias reads. Its
+  /// vocabulary is its head's.
   Program step{};
   std::vector<int32_t> tokens{};  ///< As in op::Spread.
-  bool adds_features = false;
+  Tensor bias{};              ///< A small head, whose logits are added to those that it is given.
   bool keeps_logits = false;  ///< Of every row, in place of the residual.
 
-  [[nodiscard]] bool finishes_logits() const { return adds_features || !tokens.empty(); }
+  [[nodiscard]] bool finishes_logits() const { return bias.present() || !tokens.empty(); }
 };
 
 PassProgram lower_pass(const Graph& pass);
