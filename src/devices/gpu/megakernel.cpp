@@ -44,7 +44,7 @@ StepShape decode_shape(const Program& program, const Topology& topology, int row
                        int cached_tokens) {
   const Batch batch = least_batch(program, topology, rows);
   StepShape shape{.rows = rows, .outputs = rows, .wide = batch == Batch::kWide};
-  admit(shape, program, cached_tokens, pages_per_split(program, batch));
+  admit(shape, program, cached_tokens, pages_per_split(program, batch, false));
   return shape;
 }
 

@@ -42,12 +42,12 @@ int prefetch_ns(const DeviceProperties& device, double share_of_peak) {
 
 }  // namespace
 
-int pages_per_split(const Program& program, kernels::Batch batch) {
+int pages_per_split(const Program& program, kernels::Batch batch, bool quantised) {
   // Many rows keep the workers busy, until contexts are long.
   if (batch == kernels::Batch::kWide) return 24;
   if (batch == kernels::Batch::kDouble) return 10;
   // The more weights there are to fetch while attention runs, the less its own time matters.
-  return nearest(1.4 * std::sqrt(rings_of(program)), 2, 5);
+  return quantised ? 2 : nearest(1.4 * std::sqrt(rings_of(program)), 2, 5);
 }
 
 Tuning default_tuning(const Program& program, const DeviceProperties& device, StepTraits step) {
@@ -60,7 +60,7 @@ Tuning default_tuning(const Program& program, const DeviceProperties& device, St
   const int in_flight = wide ? 2 : nearest(std::sqrt(rings), 1, 2);
   const bool large = small_tiles && !wide && rings > 6;
   wave::Pacing pacing{.reserve_tiles = large ? 5 : 4, .tiles_in_flight = in_flight, .producers = 1};
-  const int pages = pages_per_split(program, step.batch);
+  const int pages = pages_per_split(program, step.batch, step.quantised);
   if (device.copies_by_lanes) {
     // Quantised tiles keep the producers too busy to prefetch, and a short ring hides little of
     // attention.

@@ -25,7 +25,7 @@ struct StepTraits {
 
 /// It is no property of the card or of the weights' format, so that a request's bits are not
 /// either.
-int pages_per_split(const Program& program, kernels::Batch batch);
+int pages_per_split(const Program& program, kernels::Batch batch, bool quantised);
 
 Tuning default_tuning(const Program& program, const DeviceProperties& device, StepTraits step);
 

@@ -173,17 +173,17 @@ class QuantisedAttention {
     constexpr int kInTile = tile_positions(kv::vector_bytes(kType, kHeadDim));
     if constexpr (!kShared && Stream::kMostHeld >= kRoundPositions / kStride &&
                   kInTile == kStride && SlabRow<kType, kHeadDim>::kScaled) {
-      if (end <= item_.cached) {
-        const auto plain = [](const Bf16* tile, int offset, int position) {
-          return SlabRow<kType, kHeadDim>(slab_in<kType>(tile, offset), position);
+      if (begin + kRoundPositions <= wave::min(end, item_.cached)) {
+        const auto plain = [](const std::byte* slab, int position) {
+          return SlabRow<kType, kHeadDim>(slab, position);
         };
         if constexpr (kHasTable && kType == kv::Type::kTurbo4) {
-          const auto tabled = [&](auto... place) {
-            return TabledRow(plain(place...), level_table(scratch_));
+          const auto tabled = [&](const std::byte* slab, int position) {
+            return TabledRow(plain(slab, position), level_table(scratch_));
           };
-          if (has_table_) return for_cached_round(stream, begin, end, tabled, visit, keep);
+          if (has_table_) return for_whole_round<kType>(stream, begin, tabled, visit, keep);
         }
-        return for_cached_round(stream, begin, end, plain, visit, keep);
+        return for_whole_round<kType>(stream, begin, plain, visit, keep);
       }
     }
     int strip = begin + Arch::wave() / kTogether * kv::kSlabPositions;
@@ -207,29 +207,23 @@ class QuantisedAttention {
     }
   }
 
-  /// With so few waves, nothing hides a slab's waits but other slabs of the same wave. Such a round
-  /// has whole pages. Past its end a wave takes its first slab again, whose scores then get no
-  /// weight.
-  template <class Stream, class RowOf, class Visit, class Keep>
-  LONGWAVE_DEVICE void for_cached_round(Stream& stream, int begin, int end, RowOf row_of,
-                                        Visit visit, Keep keep) const {
+  /// With so few waves, nothing hides a slab's waits but other slabs of the same wave.
+  template <kv::Type kType, class Stream, class RowOf, class Visit, class Keep>
+  LONGWAVE_DEVICE void for_whole_round(Stream& stream, int begin, RowOf row_of, Visit visit,
+                                       Keep keep) const {
     constexpr int kTiles = kRoundPositions / kStride;
-    const int count = ceil_div(end - begin, kStride);
-    const auto tiles = stream.template acquire_several<kTiles>(count);
-    const int offset = Arch::wave() * kv::kSlabPositions;
-    if (begin + offset < end) {
-      Four results[kTiles];
+    const auto tiles = stream.template acquire_several<kTiles>();
+    Four results[kTiles];
 #pragma unroll
-      for (int i = 0; i < kTiles; ++i) {
-        const Bf16* tile = begin + i * kStride + offset < end ? tiles.at[i] : tiles.at[0];
-        // Without `begin`, every type's addresses would be worked out once and kept in registers.
-        results[i] = visit(i * kv::kSlabPositions,
-                           [&](int row) { return row_of(tile, offset, begin + row); });
-      }
-#pragma unroll
-      for (int i = 0; i < kTiles; ++i) keep(i * kv::kSlabPositions, results[i]);
+    for (int i = 0; i < kTiles; ++i) {
+      const std::byte* slab = slab_in<kType>(tiles.at[i], Arch::wave() * kv::kSlabPositions);
+      // Without `begin`, every type's addresses would be worked out once and kept in registers.
+      const auto row_at = [&](int row) { return row_of(slab, begin + row); };
+      results[i] = visit(i * kv::kSlabPositions, row_at);
     }
-    stream.release_several(count);
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) keep(i * kv::kSlabPositions, results[i]);
+    stream.release_several(kTiles);
   }
 
   template <kv::Type kType>

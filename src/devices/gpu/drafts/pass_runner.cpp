@@ -60,7 +60,7 @@ void PassRunner::reserve_step(const BackendOptions& options, int max_rows, bool 
                               Arena& arena) {
   const Program& step = program_.step;
   weights_ = std::make_unique<Weights>(step, max_rows, target_);
-  pages_per_split_ = pages_per_split(step, kernels::Batch::kNarrow);
+  pages_per_split_ = pages_per_split(step, kernels::Batch::kNarrow, /*quantised=*/false);
   const int max_outputs = step.head() != nullptr ? kMostDraftRows : 0;
   if (!only_fills_cache(step))
     megakernel_ =

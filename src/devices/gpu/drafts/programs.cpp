@@ -10,6 +10,22 @@
 #include "graph/heads.hpp"
 
 namespace longwave::gpu {
+namespace {
+
+using Piece = op::Features::Piece;
+
+/// A workgroup moves a piece, so one with no norm to hold it together is cut.
+std::vector<Piece> by_taps(const std::vector<Piece>& pieces, int hidden) {
+  std::vector<Piece> cut;
+  for (Piece piece : pieces) {
+    for (; !piece.norm.present() && piece.size > hidden; piece.size -= hidden)
+      cut.push_back({hidden});
+    cut.push_back(std::move(piece));
+  }
+  return cut;
+}
+
+}  // namespace
 
 // A tap is a branch norm whose weights are zeros, and whose sum goes to rows of its own.
 Program with_tap_stages(Program target) {
@@ -54,6 +70,7 @@ PassProgram lower_pass(const Graph& pass) {
   for (Stage& stage : step.stages) {
     if (stage.kind != TaskKind::kInput) continue;
     const Tensor table = stage.parts.empty() ? Tensor{} : stage.parts[0].weight;
+    if (!table.present()) stage.pieces = by_taps(stage.pieces, step.hidden);
     lowered.features.push_back({{table, std::exchange(stage.pieces, {})}, is_joined(stage)});
     stage.parts.clear();
   }
