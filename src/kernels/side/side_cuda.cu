@@ -34,7 +34,8 @@ __global__ void __launch_bounds__(kSideThreads) repack(const __grid_constant__ P
   pack(launch);
 }
 
-__global__ void __launch_bounds__(kSideThreads)
+// Left to choose, the assembler would spill on sm_120, to fit a third workgroup.
+__global__ void __launch_bounds__(kSideThreads, kCudaArch == CudaArch::kPortable ? 2 : 0)
     all_reduce(const __grid_constant__ AllReduceLaunch launch) {
   wave::all_reduce<wave::DeviceSide<Lanes, kSideThreads>>(launch.mesh, launch.reduction,
                                                           Arch::workgroup());
