@@ -188,7 +188,7 @@ struct DeviceAttention {
   bool halved;
   bool normalises_values;
   bool borrows;
-  /// Only a grouped step kernel heeds this, and one item must serve all of a sequence's rows.
+  /// Of the step kernels only a grouped one can, where one item serves all of a sequence's rows.
   bool sees_ahead;
 
   /// Which half `head` is, among the queries, keys and then values of halved heads.

@@ -13,8 +13,8 @@ enum class Batch : uint8_t { kNarrow, kDouble, kWide };
 enum class Cache : uint8_t { kPlain, kQuantised };
 /// A full kernel has tracing, attention's sinks, and experts unless it is double.
 /// A lean one is spared their code, which a small model's step would feel.
-/// A grouped one is full, and lets all of a sequence's rows share one read of a long cache, for
-/// some of its ring. Only Hopper has those two.
+/// A grouped one is full, and has a shorter ring, so that all of a sequence's rows can share one
+/// read of a long cache. Only Hopper has those two.
 enum class Extent : uint8_t { kLean, kFull, kGrouped };
 /// Whose targets have it, if a build takes only a sample for them.
 enum class Sample : uint8_t { kOut, kAmd, kNvidia };
