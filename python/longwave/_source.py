@@ -69,6 +69,13 @@ def _fetch_with_adapter(
         raise ValueError(f"the base model of {model} was not found ({error}); {way_out}") from None
 
 
+def _checked(source: str, options: _core.EngineOptions) -> str:
+    """Has the engine say why `source` is no model, before it is found to lack a tokenizer."""
+    if not Path(source, "config.json").exists():
+        _core.context_limit(source, options)
+    return source
+
+
 def _fetch_draft(options: _core.EngineOptions) -> str:
     on_device = _core.EngineOptions()
     on_device.device, on_device.n_gpu_layers = options.device, options.n_gpu_layers
@@ -93,7 +100,7 @@ def locate_model(
     The same is done for a draft model, whose folder replaces its name in `options`.
     """
     if options.speculate in ("off", "ngram", "mtp"):
-        return _fetch_with_adapter(model, revision, options)
+        return _checked(_fetch_with_adapter(model, revision, options), options)
     draft, source = _fetch_draft(options), _fetch_with_adapter(model, revision, options)
     ours, theirs = _vocabulary(source), _vocabulary(draft)
     if ours and theirs and ours != theirs:
@@ -102,7 +109,7 @@ def locate_model(
             "choose a small model of the same family, or ngram"
         )
     options.speculate = draft
-    return source
+    return _checked(source, options)
 
 
 def locate_config(model: str, revision: str | None) -> str:

@@ -9,7 +9,7 @@ import pytest
 
 from checkpoints import DATA, amend_json
 from command import PATIENCE_S, command_line, longwave, records, refusal
-from longwave._cli import arguments, serve
+from longwave._cli import arguments, generate, serve
 from longwave._cli.command_line import Parser
 from server import serving
 
@@ -79,6 +79,13 @@ def test_a_cut_answer_is_reported(greeter, flags, cause):
         (["generate", "--prompt", "hi"], "no model"),
         (["generate", "./no/such folder", "--prompt", "hi"], "no folder ./no/such folder"),
         (["generate", "~no-such-user/model", "--prompt", "hi"], "no folder ~no-such-user/model"),
+        (["generate", TINY / "model.safetensors", "--prompt", "hi"], "is a file; give the folder"),
+        (["chat", DATA], "has no config.json"),
+        (["generate", "synthetic:Tiny", "--prompt", "hi"], "no synthetic model 'Tiny'"),
+        (["generate", TINY, "Why is it?"], "belongs to no option; give a prompt with --prompt"),
+        (["info", "all"], "'all' belongs to no option; quote"),
+        (["generate", TINY, "--promt", "hi"], "--promt is not supported (did you mean --prompt?)"),
+        (["serve", TINY, "--data-parallel-size", 2], "--data-parallel-size is not supported; "),
         (["generate", TINY], "prompt is empty"),
         (["generate", TINY, "--prompt", "hi"], "--prompt-ids"),
         (["generate", TINY, "--prompt-file", "absent.txt"], "cannot read absent.txt"),
@@ -104,6 +111,11 @@ def test_a_cut_answer_is_reported(greeter, flags, cause):
 )
 def test_bad_input_gets_one_message_and_status_2(words, cause):
     assert cause in refusal(*words)
+
+
+def test_a_gguf_file_is_refused_by_name(tmp_path):
+    (tmp_path / "model.gguf").write_bytes(b"GGUF")
+    assert "is in GGUF" in refusal("generate", tmp_path / "model.gguf", "--prompt", "hi")
 
 
 def test_a_prompt_that_is_not_utf8(greeter):
@@ -195,7 +207,9 @@ def test_chat_talks_to_a_server(scripted):
         flags = ["--url", server.url, "--temperature", 0]
         done = longwave("chat", *flags, "--api-key", "k", stdin=b"a\n/help\nb\n")
         assert (done.returncode, done.stdout, "/clear" in done.stderr) == (0, "x\ny\n", True)
-        assert "HTTP 401: the API key" in refusal("chat", *flags)
+        unauthorised = refusal("chat", *flags)
+        assert "HTTP 401: the API key" in unauthorised
+        assert "--api-key" in unauthorised
         assert "--threads cannot be used" in refusal("chat", *flags, "-t", 1)
 
 
@@ -232,6 +246,38 @@ def test_a_config_file_gives_what_the_flags_do_not(greeter, tmp_path):
     assert records(*asked, greeter, "--max-tokens", 2)[0]["text"] == "He"
     file.write_text("threads: many")
     assert "my config.yaml: argument --threads" in refusal(*asked)
+
+
+def read_with_config(command, settings, folder, *flags):
+    (folder / "config.yaml").write_text(settings)
+    parser = Parser()
+    command.add_arguments(parser)
+    return parser.read(["--config", str(folder / "config.yaml"), *flags])
+
+
+@pytest.mark.parametrize(
+    ("command", "settings", "flags", "expected"),
+    [
+        (generate, "stop: [a, 1, no]", [], {"stop": ["a", "1", "no"]}),
+        (generate, "stop: []", [], {"stop": None}),
+        (generate, "stop: [a]\nprompt: b", ["--stop", "c"], {"stop": ["c"], "prompts": ["b"]}),
+        (generate, "prompt: [a, b]", [], {"prompts": ["a", "b"]}),
+        (generate, "prompt: a", ["--prompt-ids", "1"], {"prompts": [[1]]}),
+        (generate, "prompt-ids: [1, 2]", [], {"prompts": [[1, 2]]}),
+        (generate, "prompt-ids: [[1, 2], [3]]", [], {"prompts": [[1, 2], [3]]}),
+        (generate, "prompt: yes\nsystem:", [], {"prompts": ["yes"], "system": None}),
+        (serve, "api-key: 0123\nrevision: 1.10", [], {"api_key": ["0123"], "revision": "1.10"}),
+        (serve, "speculate: false\nenable-lora: false", [], {"speculate": "off"}),
+    ],
+)
+def test_a_config_file_means_what_it_says(command, settings, flags, expected, tmp_path):
+    given = read_with_config(command, settings, tmp_path, *flags)
+    assert {name: getattr(given, name) for name in expected} == expected
+
+
+def test_a_misspelt_option_is_refused_even_if_it_is_false(tmp_path):
+    with pytest.raises(ValueError, match="did you mean --enable-prefix-caching"):
+        read_with_config(serve, "enable-prefix-cachng: false", tmp_path)
 
 
 def test_bench_times_only_steps_of_the_whole_batch(device):

@@ -91,7 +91,8 @@ class RemoteChat:
                 reason = json.load(error)["error"]["message"]
             except (ValueError, LookupError, TypeError):
                 reason = error.reason
-            raise ValueError(f"{self._url} answered HTTP {error.code}: {reason}") from None
+            advice = " (--api-key does that)" if error.code == 401 else ""
+            raise ValueError(f"{self._url} answered HTTP {error.code}: {reason}{advice}") from None
         except (OSError, HTTPException) as error:
             reason = getattr(error, "reason", error)
             raise RuntimeError(f"cannot reach {self._url} ({reason}); check --url") from None

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in "MNK":
         add(name, type=int)
     add("--target", default="mi300x", help="a card or a gfx name (default: mi300x)")
-    add("--dtype", default="bf16", help="bf16 (the default), f16, f32 or fp8")
+    add("--dtype", default="bf16", help="bf16 (the default), f16, f32, fp8 or i8")
     add("--tile", action="append", type=_tile, metavar="MxNxK", help="a candidate; may repeat")
     add("--top", type=int, default=10, metavar="N", help="how many to show (default: 10)")
     add("--schedule", help="draw this schedule in place of the best tile's")
