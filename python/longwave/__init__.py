@@ -8,7 +8,7 @@ print(llm.generate("The sky is", SamplingParams(max_tokens=16))[0].text)
 
 TYPE_CHECKING = False  # Even typing takes a while to import.
 if TYPE_CHECKING:
-    from . import kv
+    from . import kv, schedule
     from ._attention import attention
     from ._emulate import emulate
     from ._llm import LLM
@@ -27,6 +27,7 @@ __all__ = [
     "attention",
     "emulate",
     "kv",
+    "schedule",
     "select_tile",
 ]
 
@@ -51,8 +52,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        if name == "kv":
-            return import_module(".kv", __name__)
+        if name in ("kv", "schedule"):
+            return import_module(f".{name}", __name__)
         if name == "__version__":
             return import_module("._core", __name__).VERSION
         if name not in _MODULES:

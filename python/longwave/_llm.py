@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence, Sized
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -38,7 +38,7 @@ class LLM:
     Args:
         model: a checkpoint's folder, a hub name, or "synthetic:NAME".
         revision: a hub model's branch, tag or commit.
-        chat_template: Jinja source that replaces the checkpoint's template.
+        chat_template: a Jinja template, or its file, that replaces the checkpoint's.
         options: device, threads, max_seq_length, max_num_batched_requests,
             max_num_batched_tokens, gpu_memory_utilization, hf_overrides, seed and the other
             options of the command line, or vLLM's names for them.
@@ -49,10 +49,11 @@ class LLM:
         model: str | os.PathLike[str],
         *,
         revision: str | None = None,
-        chat_template: str | None = None,
+        chat_template: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
-        text_options = replace(take_text_options(options), chat_template=chat_template)
+        options["chat_template"] = chat_template
+        text_options = take_text_options(options)
         with naming_as_typed(other_names(options)):
             checked = engine_options(options)
             follow_and_exit(model, revision, checked)
@@ -160,6 +161,8 @@ class LLM:
             encoded = self._text.chat_prompt(prompt, variables or {})
         else:
             encoded = self._prompt(prompt)
+        if not isinstance(params, SamplingParams | None):
+            raise ValueError("sampling_params must be a SamplingParams")
         if params and params.n != 1:
             raise ValueError(f"n is {params.n}, but a stream has one answer")
         with self._runner.start([(encoded, params or SamplingParams())]) as (transcript,):
@@ -184,7 +187,7 @@ class LLM:
     ) -> list[Result]:
         if params is None or isinstance(params, SamplingParams):
             params = [params or SamplingParams()] * len(batch)
-        if not all(isinstance(each, SamplingParams) for each in params):
+        if not isinstance(params, Sized) or not all(isinstance(p, SamplingParams) for p in params):
             raise ValueError("sampling_params must be a SamplingParams, or a list of them")
         if len(params) != len(batch):
             raise ValueError(f"there are {len(batch)} prompts but {len(params)} SamplingParams")

@@ -1,6 +1,7 @@
 """The options of a model's load, as keywords of `LLM` and flags of the command line."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _checks, _core
+from ._files import read_text
 from ._formats import CALL_FORMATS, REASONING_FORMATS
 from ._notes import note
 from ._text_front import TextOptions
@@ -201,6 +203,15 @@ def _check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise ValueError(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
 
 
+def _template_source(template: object) -> str:
+    """Text with no Jinja tag could show the model no message, so it names a file."""
+    if isinstance(template, str) and ("{{" in template or "{%" in template):
+        return template
+    if not isinstance(template, str | os.PathLike):
+        raise ValueError(f"chat_template is {template!r}; it must be a template, or its file")
+    return read_text(Path(template))
+
+
 def take_text_options(keywords: dict[str, Any]) -> TextOptions:
     """Removes them from the keywords."""
     taken = {each.name: keywords.pop(each.name, None) for each in fields(TextOptions)}
@@ -214,7 +225,9 @@ def take_text_options(keywords: dict[str, Any]) -> TextOptions:
             _check_choice(name, value, CALL_FORMATS if "call" in name else REASONING_FORMATS)
         elif name == "generation_config":
             given[name] = str(value)
-        elif name != "chat_template" and not isinstance(value, Mapping):
+        elif name == "chat_template":
+            given[name] = _template_source(value)
+        elif not isinstance(value, Mapping):
             raise ValueError(f"{name} is {value!r}; it must be a JSON object, or a dict")
     return TextOptions(**given)
 

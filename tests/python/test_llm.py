@@ -1,6 +1,8 @@
 """The Python API."""
 
 import asyncio
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -239,6 +241,19 @@ def test_async_streams_run_together_and_a_closed_one_frees_its_slot(scripted):
 def test_a_bad_sampling_setting_is_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         LLM(TINY).generate([1], SamplingParams(**setting))
+
+
+@pytest.mark.parametrize("params", [{"max_tokens": 3}, 3])
+def test_settings_that_are_no_sampling_params_are_refused(params):
+    llm = LLM(TINY, device="cpu")
+    for answer in (llm.generate, llm.stream):
+        with pytest.raises(ValueError, match="must be a SamplingParams"):
+            list(answer([1], params))
+
+
+def test_every_public_name_comes_with_the_package():
+    code = "import longwave as w; w.schedule.wave_schedule; [getattr(w, n) for n in w.__all__]"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_vllms_keywords_work():

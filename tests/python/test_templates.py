@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from checkpoints import amend_json
@@ -23,6 +25,15 @@ def test_the_template_in_its_own_file(greeter, in_config):
     amend_json(greeter / "tokenizer_config.json", chat_template=in_config)
     (greeter / "chat_template.jinja").write_text(TEMPLATE)
     assert prompt_of(greeter) == PROMPT
+
+
+@pytest.mark.parametrize("spell", [str, Path])
+def test_a_template_may_be_given_as_its_file(greeter, tmp_path, spell):
+    file = tmp_path / "mine.jinja"
+    with pytest.raises(ValueError, match=r"cannot read .*mine\.jinja"):
+        prompt_of(greeter, template=spell(file))
+    file.write_text("{{ messages[0].content }}!", encoding="utf-8-sig")
+    assert prompt_of(greeter, template=spell(file)) == "hi!"
 
 
 def test_the_default_of_several_named_templates(greeter):
@@ -133,6 +144,7 @@ def test_the_helpers_that_published_templates_call(greeter):
         ("{{ messages.pop() }}", "unsafe"),
         ("{% for %}", "not valid Jinja"),
         ("{{ 1 / 0 }}", "template failed: division"),
+        (5, "chat_template is 5"),
     ],
 )
 def test_a_template_is_sandboxed_and_its_faults_are_reported(greeter, template, message):

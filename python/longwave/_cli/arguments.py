@@ -144,7 +144,7 @@ def add_answer_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-tokens",
         type=int,
         metavar="N",
-        help="longest answer (default: the rest of the context)",
+        help="longest answer (default: the checkpoint's, or the rest of the context)",
     )
     group.add_argument(
         "--stop", action="append", metavar="TEXT", help="end before this text; may repeat"
@@ -184,15 +184,8 @@ def answer_params_of(arguments: argparse.Namespace) -> SamplingParams:
     )
 
 
-def _template_of(arguments: argparse.Namespace) -> str | None:
-    template: str | None = arguments.chat_template
-    if template is None or "{{" in template or "{%" in template:
-        return template
-    return read_text(Path(template))
-
-
 def text_options_of(arguments: argparse.Namespace) -> TextOptions:
-    return take_text_options(vars(arguments) | {"chat_template": _template_of(arguments)})
+    return take_text_options(vars(arguments).copy())
 
 
 def template_variables_of(arguments: argparse.Namespace) -> dict[str, Any]:
