@@ -1,5 +1,6 @@
 """`longwave emulate` and `longwave selftest`."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import command
 import longwave
 from command import records, refusal
 from longwave import _core
@@ -59,7 +61,7 @@ def test_a_users_kernel_is_run_and_counted(folder):
         ({"grid": 4}, "allocation of 3072 bytes is out of bounds"),
         ({"grid": 0}, "is not X[,Y[,Z]]"),
         ({"value": "int64:10"}, "a value of 4 bytes, not 8"),
-        ({"value": "10"}, "the argument 10"),
+        ({"value": "10"}, "the argument 10 is neither FILE.npy nor a number such as int32:64"),
         ({"target": "mi355x"}, "--offload-arch=gfx950"),
         ({"target": "gfx1201"}, "RDNA"),
         ({"code": "k.hip"}, "not a linked AMDGPU code object"),
@@ -96,7 +98,10 @@ def test_that_call_names_a_wrong_argument(folder, arguments, options, cause):
 
 
 def test_selftest_passes_on_the_emulator():
-    (report,) = records("selftest", "--device", "emu:mi300x")
+    done = command.longwave("selftest", "--device", "emu:mi300x", "--json")
+    assert done.returncode == 0, done.stderr
+    report, notes = json.loads(done.stdout), done.stderr.splitlines()
+    assert len(notes) == len(set(notes))
     assert {"norms and softmax", "decode, heads of 128"} <= report["failures"].keys()
     assert not any(report["failures"].values())
 

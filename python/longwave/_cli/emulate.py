@@ -49,11 +49,11 @@ def _load(text: str) -> npt.NDArray[Any]:
 
     if text == "null":
         return np.zeros(0)
-    type_name, _, number = text.partition(":")
+    type_name, colon, number = text.partition(":")
     try:
         if text.endswith(".npy"):
             return np.ascontiguousarray(np.load(text))
-        if np.dtype(type_name).kind in "iuf":
+        if colon and np.dtype(type_name).kind in "iuf":
             return np.array([number], dtype=type_name)
     except (ValueError, TypeError, OverflowError, EOFError) as error:
         raise ValueError(f"the argument {text} cannot be read: {error}") from None

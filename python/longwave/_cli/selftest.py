@@ -2,11 +2,13 @@
 
 import argparse
 import json
+import logging
 import platform
 from typing import Any
 
 from .. import _core
 from .._llm import LLM
+from .._notes import logger
 
 _MODEL = "synthetic:tiny"
 # More than a step kernel takes of one sequence.
@@ -25,6 +27,19 @@ _CASES: dict[str, dict[str, Any]] = {
 }
 # A GPU rounds to bf16, by up to 2^-9, about eight times a layer. A wrong kernel errs by about 1.
 _TOLERANCE = 16 * 2**-9
+
+
+class _EachOnce(logging.Filter):
+    """The model is loaded many times, with the same notes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._seen
+        self._seen.add(record.getMessage())
+        return is_new
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,6 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
     machine = _core.describe_machine()
     device = arguments.device or _first_gpu(machine)
     failures = _core.check_wave_library(device)
+    logger.addFilter(_EachOnce())
     for case, options in _CASES.items():
         for name, stepwise in (("decode", True), ("prefill", False)):
             failures[f"{name}, {case}"] = _check_model(device, options, stepwise)
