@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 from speculators.models.eagle3 import Eagle3DraftModel, Eagle3SpeculatorConfig
-from train_draft import Chat, read_chat
+from train_draft import Chats, read_chats
 from transformers import AutoModelForCausalLM
 
 from longwave import SamplingParams, _core
@@ -49,10 +49,10 @@ def answer_in_rounds(
 
 
 @torch.no_grad()
-def accepted_by_makers(draft: Eagle3DraftModel, chat: Chat, rounds: list[Round]) -> list[int]:
+def accepted_by_makers(draft: Eagle3DraftModel, chat: Chats, rounds: list[Round]) -> list[int]:
     """Its training pass drafts from every row, each token as if those before it were right."""
     steps = max(each.drafted for each in rounds)
-    guesses = torch.cat(draft(chat.tapped, chat.ids, torch.zeros_like(chat.ids), ttt_steps=steps))
+    guesses = torch.cat(draft(chat.tapped, chat.ids, chat.documents, ttt_steps=steps))
     guesses += draft.d2t[guesses]
     accepted = []
     for each in rounds:
@@ -86,7 +86,7 @@ def main() -> None:
             raise SystemExit("speculation changed an answer")
         tokens += len(answer)
         if rounds:
-            chat = read_chat(target, draft.target_layer_ids, prompt, answer)
+            chat = read_chats(target, draft.target_layer_ids, [(prompt, answer)])
             ours += [each.accepted for each in rounds]
             theirs += accepted_by_makers(draft, chat, rounds)
     if not ours:

@@ -3,19 +3,21 @@
     pip install torch transformers speculators
     python bench/train_draft.py FOLDER [--model M] [--chats N] [--epochs N]
 
-It needs no data set: the model writes the questions too, as in Magpie (arXiv 2406.08464). Some are
-kept from training, in FOLDER/unseen.json, for draft_acceptance.py.
+It needs a GPU for a few minutes, and no data set: the model writes the questions too, as in Magpie
+(arXiv 2406.08464). Some are kept from training, in FOLDER/unseen.json, for draft_acceptance.py.
 """
 
 import argparse
 import json
 import random
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from speculators.losses import resolve_loss_config
 from speculators.models.eagle3 import Eagle3DraftModel
+from tqdm import tqdm
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
 from longwave import LLM, SamplingParams
@@ -23,14 +25,18 @@ from longwave import LLM, SamplingParams
 UNSEEN = 32
 DRAFT_VOCAB = 8192
 TRAINED_STEPS = 3
-CHATS_A_STEP = 4
+STEP_TOKENS = 4096
+
+Chat = tuple[list[int], list[int]]
+"""A prompt and its answer."""
 
 
 @dataclass
-class Chat:
-    """Row i has the target's states at position i and the token after it, as the draft reads."""
+class Chats:
+    """Laid end to end. Row i has the target's states at a position, and the token after it."""
 
     ids: torch.Tensor
+    documents: torch.Tensor
     tapped: torch.Tensor
     next_residual: torch.Tensor
     answering: torch.Tensor
@@ -45,20 +51,40 @@ def write_questions(llm: LLM, count: int) -> list[str]:
     return list(dict.fromkeys(filter(None, whole)))
 
 
+def packed(chats: list[Chat]) -> Iterator[list[Chat]]:
+    """A last prompt fills each step to one length, since cuDNN plans attention for each anew."""
+    step: list[Chat] = []
+    room = STEP_TOKENS + 1
+    for prompt, answer in chats:
+        if len(prompt) + len(answer) > room:
+            yield [*step, ([0] * room, [])]
+            step, room = [], STEP_TOKENS + 1
+        step.append((prompt, answer))
+        room -= len(prompt) + len(answer)
+    yield [*step, ([0] * room, [])]
+
+
 @torch.no_grad()
-def read_chat(
-    target: PreTrainedModel, taps: list[int], prompt: list[int], answer: list[int]
-) -> Chat:
-    ids = torch.tensor([prompt + answer], device=target.device)
+def read_chats(target: PreTrainedModel, taps: list[int], chats: list[Chat]) -> Chats:
+    rows = [
+        (token, document, position, position >= len(prompt))
+        for document, (prompt, answer) in enumerate(chats)
+        for position, token in enumerate(prompt + answer)
+    ]
+    ids, documents, positions, answering = torch.tensor(rows, device=target.device).T[:, None]
     # Transformers gives the last state only after the norm, and the loss takes it from before.
     last = []
     with target.model.norm.register_forward_pre_hook(lambda _, inputs: last.append(inputs[0])):
-        states = target.model(ids, output_hidden_states=True, use_cache=False).hidden_states
-    return Chat(
+        # It keeps the chats apart by their positions.
+        states = target.model(
+            ids, position_ids=positions, output_hidden_states=True, use_cache=False
+        ).hidden_states
+    return Chats(
         ids=ids[:, 1:],
+        documents=documents[:, :-1],
         tapped=torch.cat([states[tap] for tap in taps], dim=-1)[:, :-1],
         next_residual=last[0][:, 1:],
-        answering=torch.arange(1, ids.shape[1], device=ids.device)[None] >= len(prompt),
+        answering=answering[:, 1:].bool(),
     )
 
 
@@ -82,32 +108,30 @@ def make_draft(model: str, answers: list[list[int]]) -> Eagle3DraftModel:
     )
 
 
-def train(draft: Eagle3DraftModel, chats: list[Chat], epochs: int) -> None:
+def train(draft: Eagle3DraftModel, batches: list[Chats], epochs: int) -> None:
     learnt = [weight for weight in draft.parameters() if weight.requires_grad]
     optimiser = torch.optim.AdamW(learnt, betas=(0.9, 0.95), fused=True)
-    steps = len(chats) // CHATS_A_STEP
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, 2e-3, total_steps=epochs * steps, pct_start=0.05, cycle_momentum=False
+        optimiser, 3e-3, total_steps=epochs * len(batches), pct_start=0.05, cycle_momentum=False
     )
     losses = resolve_loss_config("kl_div", "eager")
     for epoch in range(epochs):
-        random.shuffle(chats)
-        right = tried = 0.0
-        for step in range(steps):
-            for chat in chats[step::steps]:
-                with torch.autocast(draft.device.type, torch.bfloat16):
-                    _, loss, metrics = draft(
-                        chat.tapped,
-                        chat.ids,
-                        torch.zeros_like(chat.ids),
-                        loss_mask=chat.answering,
-                        verifier_last_hidden_states=chat.next_residual,
-                        ttt_steps=TRAINED_STEPS,
-                        loss_config=losses,
-                    )
-                loss.backward()
-                right += float(metrics["full_acc_0_sum"])
-                tried += float(metrics["full_acc_0_total"])
+        random.shuffle(batches)
+        right = tried = 0
+        for chats in tqdm(batches, leave=False):
+            with torch.autocast(draft.device.type, torch.bfloat16):
+                _, loss, metrics = draft(
+                    chats.tapped,
+                    chats.ids,
+                    chats.documents,
+                    loss_mask=chats.answering,
+                    verifier_last_hidden_states=chats.next_residual,
+                    ttt_steps=TRAINED_STEPS,
+                    loss_config=losses,
+                )
+            loss.backward()
+            right += metrics["full_acc_0_sum"]
+            tried += metrics["full_acc_0_total"]
             torch.nn.utils.clip_grad_norm_(learnt, 1.0)
             optimiser.step()
             optimiser.zero_grad()
@@ -119,16 +143,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--chats", type=int, default=1400, help="tried; cut questions are dropped")
-    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--chats", type=int, default=16000, help="less those that are cut")
+    parser.add_argument("--epochs", type=int, default=3)
     arguments = parser.parse_args()
+    # speculators would compile its model, which takes longer than it saves here.
+    torch.compiler.set_stance("force_eager")
     random.seed(0)
     torch.manual_seed(0)
     arguments.folder.mkdir(parents=True)
 
-    llm = LLM(arguments.model, max_seq_length=512, enable_prefix_caching=True)
+    llm = LLM(
+        arguments.model, max_seq_length=512, kv_cache_tokens=65536, enable_prefix_caching=True
+    )
     questions = write_questions(llm, arguments.chats)
-    if len(questions) < UNSEEN + CHATS_A_STEP:
+    if len(questions) < 2 * UNSEEN:
         raise SystemExit(f"the model wrote only {len(questions)} questions; raise --chats")
     (arguments.folder / "unseen.json").write_text(json.dumps(questions[:UNSEEN], indent=2))
     results = llm.chat(
@@ -143,12 +171,9 @@ def main() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     target = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.bfloat16).to(device)
     draft = make_draft(arguments.model, answers).float().to(device)
-    chats = [
-        read_chat(target, draft.target_layer_ids, list(result.prompt_token_ids), answer)
-        for result, answer in zip(results, answers, strict=True)
-        if len(answer) > TRAINED_STEPS
-    ]
-    train(draft, chats, arguments.epochs)
+    chats = list(zip((list(each.prompt_token_ids) for each in results), answers, strict=True))
+    batches = [read_chats(target, draft.target_layer_ids, step) for step in tqdm(packed(chats))]
+    train(draft, batches, arguments.epochs)
     draft.bfloat16().save_pretrained(arguments.folder)
 
 
