@@ -35,6 +35,9 @@ OwningOpRef<ModuleOp> parseFile(MLIRContext& context, StringRef path) {
     emitError(UnknownLoc::get(&context)) << trouble;
     return {};
   }
+  // MLIR's lexer takes no byte order mark.
+  if (StringRef rest = text->getBuffer(); rest.consume_front("\xEF\xBB\xBF"))
+    text = llvm::MemoryBuffer::getMemBufferCopy(rest, text->getBufferIdentifier());
   llvm::SourceMgr source;
   source.AddNewSourceBuffer(std::move(text), SMLoc());
   return parseSourceFile<ModuleOp>(source, &context);

@@ -35,6 +35,15 @@ def test_a_users_kernel_is_compiled_and_then_emulated(tmp_path):
 
 
 @needs_compiler
+def test_compile_reads_a_file_as_windows_saves_it(tmp_path):
+    saved = tmp_path / "gemm.mlir"
+    saved.write_text(GEMM.read_text(), encoding="utf-8-sig", newline="\r\n")
+    for source, name in ((GEMM, "clean.ptx"), (saved, "saved.ptx")):
+        longwave("compile", source, "--target", "sm_90", "-o", tmp_path / name)
+    assert (tmp_path / "saved.ptx").read_text() == (tmp_path / "clean.ptx").read_text()
+
+
+@needs_compiler
 def test_compile_says_how_to_launch_and_draws(tmp_path):
     options = ["--target", "sm_90", "--schedule", "PREFETCH", "--draw", "-o", tmp_path / "k.ptx"]
     shown = longwave("compile", GEMM, *options).stdout
