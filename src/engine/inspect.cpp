@@ -21,7 +21,7 @@ namespace {
 void check_step(const Graph& graph, int batch, int cached_tokens) {
   if (batch < 1 || batch > kernels::kMaxRows) {
     throw std::invalid_argument("the batch is " + std::to_string(batch) +
-                                ", but a GPU's step takes 1 to " +
+                                ", but the step kernel's plans are for 1 to " +
                                 std::to_string(kernels::kMaxRows) + " sequences");
   }
   if (cached_tokens < 0 || cached_tokens >= graph.max_positions) {
