@@ -23,18 +23,21 @@ class MaskPatience {
  public:
   static constexpr std::chrono::milliseconds kLeast{2};
 
+  explicit MaskPatience(std::chrono::nanoseconds least = kLeast) : least_(least), limit_(least) {}
+
   /// `idle` is how long the host had to wait for a step, with any wait for its masks.
   void note_step(std::chrono::nanoseconds idle) {
     // The shorter of two, since a prefill is no guide to the decode step that follows it. The last
     // eighth is for queueing the draw and the next step.
-    limit_ = std::max<std::chrono::nanoseconds>(kLeast, std::min(idle, last_idle_) * 7 / 8);
+    limit_ = std::max(least_, std::min(idle, last_idle_) * 7 / 8);
     last_idle_ = idle;
   }
 
   [[nodiscard]] std::chrono::nanoseconds limit() const { return limit_; }
 
  private:
-  std::chrono::nanoseconds limit_ = kLeast;
+  std::chrono::nanoseconds least_;
+  std::chrono::nanoseconds limit_;
   std::chrono::nanoseconds last_idle_{};
 };
 

@@ -11,12 +11,13 @@ namespace longwave {
 
 // No more slots than rows, so that a step has room for every decoding sequence.
 Scheduler::Scheduler(Backend& backend, int max_seq_length, bool caches_prefixes,
-                     std::unique_ptr<Speculator> speculator)
+                     std::unique_ptr<Speculator> speculator, MaskPatience patience)
     : backend_(backend),
       tables_(backend, std::min(backend.info().slots, backend.info().max_rows), max_seq_length),
       caches_prefixes_(caches_prefixes),
       owners_(backend.info().queue_depth),
-      speculator_(std::move(speculator)) {
+      speculator_(std::move(speculator)),
+      patience_(patience) {
   const int outputs = std::min(backend.info().max_rows, backend.info().max_outputs);
   for (auto& owners : owners_) owners.reserve(outputs);
   running_.reserve(slots());

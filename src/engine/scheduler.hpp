@@ -37,7 +37,8 @@ class Scheduler {
  public:
   /// The back end's pool must hold one sequence of `max_seq_length`.
   Scheduler(Backend& backend, int max_seq_length, bool caches_prefixes = false,
-            std::unique_ptr<Speculator> speculator = nullptr);
+            std::unique_ptr<Speculator> speculator = nullptr,
+            MaskPatience patience = MaskPatience());
 
   RequestId add(Request request);
   void cancel(RequestId id);

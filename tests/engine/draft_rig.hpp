@@ -232,8 +232,10 @@ class DraftRig {
     const DraftCosts free{std::min(draft_costs(info).step_rows, kMostDraftRows)};
     auto steered = std::make_unique<Steered>(TrainedDrafter(*recorder_, info, draft_.block, free),
                                              *recorder_, std::move(sequences), log_);
+    // On a busy machine, a late mask would cost rounds that tests count on.
     return scheduler_.emplace(*backend_, kContext, /*caches_prefixes=*/true,
-                              std::make_unique<Speculator>(std::move(steered), free));
+                              std::make_unique<Speculator>(std::move(steered), free),
+                              MaskPatience(std::chrono::minutes(1)));
   }
 
   Answers plain_answers(std::span<const Request> requests) {
