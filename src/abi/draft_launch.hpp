@@ -56,6 +56,8 @@ struct DraftLaunch {
 
     const Bf16* weights;  ///< [tile][chunk][row of the tile][wave::kChunkValues]; or null.
     KeptRows inputs;      ///< [output], in whole chunks.
+    /// It outgrows the L2, so each draft token starts with the columns that the last one ended on.
+    bool backwards;
   };
 
   /// From the draft's own vocabulary to its target's.

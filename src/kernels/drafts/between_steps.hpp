@@ -85,7 +85,8 @@ LONGWAVE_DEVICE float bias_of(const DraftLaunch::Bias& bias, int output, int pla
   const Bf16* weights = bias.weights + place / kRows * kRows * cols + place % kRows * kChunkValues;
   float sum = 0;
 #pragma unroll 8
-  for (int col = 0; col < cols; col += kChunkValues) {
+  for (int done = 0; done < cols; done += kChunkValues) {
+    const int col = bias.backwards ? cols - kChunkValues - done : done;
     const auto chunk = load<kChunkValues>(weights + col * kRows);
     const auto values = load<kChunkValues>(inputs + col);
 #pragma unroll

@@ -125,7 +125,7 @@ void PassRunner::bind(const KvCache& cache) {
   launch_.join.table_stride =
       own_table_.present() ? stride_of(own_table_) : target_.view().hidden_stride;
   launch_.logits.places = places_;
-  launch_.logits.bias = {bias_, kept_};
+  launch_.logits.bias = {bias_, kept_, false};
   draws_.buffers = launch_.logits.finished;
   draws_.draws_all = true;
 }
@@ -205,6 +205,7 @@ void PassRunner::finish_logits(const DraftStep& step, KeptRows from, int32_t* to
   const bool biased = program_.bias.present();
   launch_.job = DraftLaunch::Job::kLogits;
   launch_.logits.own = biased ? from : own_logits();
+  launch_.logits.bias.backwards = step.rows[0].position % 2 != 0;
   launch_.row_count = draws_.job_count = static_cast<int>(step.outputs.size());
   for (int i = 0; i < launch_.row_count; ++i) {
     assert(!biased || step.outputs[i].row == i);
