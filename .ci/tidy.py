@@ -16,6 +16,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+COMPILER = "longwave_compiler"
 # Macros would reach the next file. Changing one also restarts the check for repeated includes.
 MACRO = re.compile(r"^\s*#\s*(define|undef)\b", re.MULTILINE)
 BETWEEN_FILES = "\n#define LONGWAVE_NEXT_FILE\n#undef LONGWAVE_NEXT_FILE\n"
@@ -36,16 +37,24 @@ def flags_of(command: str) -> list[str]:
     return words[1 : words.index("-o")]
 
 
+def sources_of(file: Path, target: str) -> list[Path]:
+    """Those of a unity build's unit. The compiler's are too slow to be read apart."""
+    if file.parent.name != "Unity":
+        return [file] if file.suffix == ".cpp" and ".venv" not in file.parts else []
+    if target == COMPILER:
+        return [file]
+    included = re.findall(r'#include "(.*)"', file.read_text())
+    return [source for each in included for source in sources_of(Path(each), target)]
+
+
 def jobs_of(build: Path) -> list[tuple[list[Path], list[str]]]:
     """Our own sources, less nvcc's, whose flags clang does not take. The slowest come first."""
     jobs = defaultdict(list)
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"])
-        joined_already = source.parent.name == "Unity"
-        if joined_already or (source.suffix == ".cpp" and ".venv" not in source.parts):
-            target = re.search(r" -o \S*CMakeFiles/(.*?)\.dir/", entry["command"])[1]
-            group = target if not joined_already and can_be_joined(source) else source
-            jobs[not joined_already, group, tuple(flags_of(entry["command"]))].append(source)
+        target = re.search(r" -o \S*CMakeFiles/(.*?)\.dir/", entry["command"])[1]
+        for source in sources_of(Path(entry["file"]), target):
+            group = target if can_be_joined(source) else source
+            jobs[target != COMPILER, group, tuple(flags_of(entry["command"]))].append(source)
     ordered = sorted(jobs.items(), key=lambda job: (job[0][0], -len(job[1])))
     return [(sources, list(flags)) for (_, _, flags), sources in ordered]
 

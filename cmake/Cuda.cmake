@@ -67,7 +67,7 @@ endforeach()
 # longwave_cuda_layer(NAME ARCH source...): a layer of kernels for hopper or portable.
 function(longwave_cuda_layer name arch)
   longwave_layer(${name} ${ARGN})
-  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES OFF)
+  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES OFF UNITY_BUILD OFF)
   target_compile_options(${name} PRIVATE ${LONGWAVE_CUDA_FLAGS_${arch}})
   target_link_libraries(${name} PRIVATE CUDA::cudart_static)
 endfunction()

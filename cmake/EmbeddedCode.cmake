@@ -14,4 +14,6 @@ function(longwave_embedded_code name)
   configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/embedded_code.cc.in ${embedder} @ONLY)
   set_source_files_properties(${embedder} PROPERTIES OBJECT_DEPENDS "${embedded_objects}")
   add_library(${name} STATIC ${embedder} ${embedded_objects})
+  # A unit would not take on that dependence.
+  set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
 endfunction()

@@ -11,3 +11,4 @@ target_link_libraries(longwave_families PRIVATE longwave_checkpoint)
 target_compile_options(longwave_families PRIVATE -O0)
 # Families have the same private names, so they are never compiled as one file.
 set_source_files_properties(${families} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_precompile_headers(longwave_families PRIVATE builder.hpp)
