@@ -1,6 +1,6 @@
 // What it costs a device to check draft tokens, beside a plain step.
 //
-//   draft_cost MODEL DEVICE [CONTEXT ...]
+//   draft_cost MODEL DEVICE [KV_TYPE] [CONTEXT ...]
 //
 // A plain step is timed with the queue kept full. A step that checks draft tokens is timed as it
 // runs in the engine: alone, with the host's launch and wait. No time here says how often draft
@@ -9,6 +9,7 @@
 #include <array>
 #include <cstdio>
 #include <exception>
+#include <locale>
 #include <numeric>
 #include <span>
 #include <stdexcept>
@@ -58,8 +59,10 @@ void print_costs(Backend& backend, int context) {
 }
 
 void run(const std::vector<std::string>& args) {
+  const bool names_type = args.size() > 2 && std::isalpha(args[2][0], std::locale::classic());
   std::vector<int> contexts;
-  for (const std::string& text : std::span(args).subspan(2)) contexts.push_back(std::stoi(text));
+  for (const std::string& text : std::span(args).subspan(names_type ? 3 : 2))
+    contexts.push_back(std::stoi(text));
   if (contexts.empty()) contexts = {64, 576, 1088, 4096, 16384};
   if (std::ranges::min(contexts) < 0) throw std::invalid_argument("a context is negative");
 
@@ -69,6 +72,7 @@ void run(const std::vector<std::string>& args) {
   options.max_rows = kMaxDraftTokens + 1;
   options.max_seq_length = std::ranges::max(contexts) + options.max_rows;
   options.wanted_pages = options.needed_pages = pages_for(options.max_seq_length);
+  options.kv = default_scheme(model, names_type ? args[2] : "bf16");
   const Device device = choose_device(parse_device(args[1]), &model).device;
   const auto backend = make_backend(device, model, options);
   std::vector<int32_t> pages(options.needed_pages);
@@ -87,7 +91,7 @@ void run(const std::vector<std::string>& args) {
 
 int main(int argc, char** argv) try {
   if (argc < 3) {
-    std::fputs("usage: draft_cost MODEL DEVICE [CONTEXT ...]\n", stderr);
+    std::fputs("usage: draft_cost MODEL DEVICE [KV_TYPE] [CONTEXT ...]\n", stderr);
     return 2;
   }
   longwave::run({argv + 1, argv + argc});

@@ -17,7 +17,6 @@
 
 #include "devices/cuda/driver.hpp"
 #include "devices/gpu/backend.hpp"
-#include "longwave/engine.hpp"
 #include "models/model.hpp"
 #include "step_time.hpp"
 
@@ -130,6 +129,8 @@ void profile(gpu::GpuBackend& backend, int batch, const std::vector<std::string>
           tuning.pages_per_split)) {
       throw std::invalid_argument("'" + text + "' is not six numbers with commas between");
     }
+    tuning.far_pacing = tuning.pacing;
+    if (usual.far_pacing) tuning.far_pacing->lent_tiles = usual.far_pacing->lent_tiles;
     backend.megakernel().tuning(batch) = tuning;
     std::printf("  %s: %.3f", text.c_str(), step_ms(backend, work));
   }
@@ -159,14 +160,8 @@ void run(const std::vector<std::string>& args) {
   options.window_sequences = batch;
   options.wanted_pages = options.needed_pages = int64_t{batch} * ceil_div(context, kPageTokens);
   options.weights = parse_weight_format(rounds ? "auto" : args[4]);
-  const EngineOptions defaults;
   options.slots = batch;
-  options.kv = {
-      {}, defaults.kv_first_tokens / kPageTokens, defaults.kv_recent_tokens / kPageTokens};
-  for (const kv::Type type :
-       kv::parse_layer_types("KV_TYPE", args[3], model, defaults.kv_protected_layers)) {
-    options.kv.layers.push_back({type, type});
-  }
+  options.kv = default_scheme(model, args[3]);
   gpu::GpuBackend backend(cuda::make_driver(0), model, options);
   for (const int each : batches) profile(backend, each, args);
 }

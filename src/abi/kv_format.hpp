@@ -100,35 +100,32 @@ constexpr int vector_bytes(Type type, int head_dim) {
   return type == Type::kBf16 ? 2 * head_dim : Planes{type, head_dim, 1}.bytes();
 }
 
-/// Codes eight values that are in units of their vector's rms, and adds their levels' squares to
+/// Adds value `i` of a chunk, in units of its vector's rms, to the code, and its level's square to
 /// `level_squares`.
 template <Type kType>
-constexpr ChunkCode turbo_code(const float (&values)[kChunk], float& level_squares) {
-  ChunkCode code;
-  for (int i = 0; i < kChunk; ++i) {
-    const uint32_t sign = values[i] < 0 ? 1 : 0;
-    const float size = values[i] < 0 ? -values[i] : values[i];
-    uint32_t magnitude = 0;
-    float chosen = level(kType, 0);
-    for (int next = 1; next < magnitudes(kType); ++next) {
-      if (size <= (level(kType, next - 1) + level(kType, next)) / 2) continue;
-      magnitude = next;
-      chosen = level(kType, next);
-    }
-    level_squares += chosen * chosen;
-    const int paired = i / 2 + i % 2 * 4;
-    if (kType == Type::kTurbo4) code.bits |= (magnitude | sign << 3) << 4 * paired;
-    if (kType == Type::kTurbo3) code.bits |= magnitude << 2 * i;
-    if (kType == Type::kTurbo3) code.signs |= sign << paired;
-    if (kType == Type::kTurbo2) code.bits |= (magnitude | sign << 1) << 2 * i;
+constexpr void add_turbo_value(ChunkCode& code, int i, float value, float& level_squares) {
+  const uint32_t sign = value < 0 ? 1 : 0;
+  const float size = value < 0 ? -value : value;
+  uint32_t magnitude = 0;
+  float chosen = level(kType, 0);
+  for (int next = 1; next < magnitudes(kType); ++next) {
+    if (size <= (level(kType, next - 1) + level(kType, next)) / 2) continue;
+    magnitude = next;
+    chosen = level(kType, next);
   }
-  return code;
+  level_squares += chosen * chosen;
+  const int paired = (i >> 1) + (i & 1) * 4;
+  if (kType == Type::kTurbo4) code.bits |= (magnitude | sign << 3) << 4 * paired;
+  if (kType == Type::kTurbo3) code.bits |= magnitude << 2 * i;
+  if (kType == Type::kTurbo3) code.signs |= sign << paired;
+  if (kType == Type::kTurbo2) code.bits |= (magnitude | sign << 1) << 2 * i;
 }
 
-constexpr ChunkCode turbo_code(Type type, const float (&values)[kChunk], float& level_squares) {
-  return type == Type::kTurbo4   ? turbo_code<Type::kTurbo4>(values, level_squares)
-         : type == Type::kTurbo3 ? turbo_code<Type::kTurbo3>(values, level_squares)
-                                 : turbo_code<Type::kTurbo2>(values, level_squares);
+constexpr void add_turbo_value(Type type, ChunkCode& code, int i, float value,
+                               float& level_squares) {
+  if (type == Type::kTurbo4) return add_turbo_value<Type::kTurbo4>(code, i, value, level_squares);
+  if (type == Type::kTurbo3) return add_turbo_value<Type::kTurbo3>(code, i, value, level_squares);
+  add_turbo_value<Type::kTurbo2>(code, i, value, level_squares);
 }
 
 /// Codes eight values that are in units of their block's scale, the bf16 nearest to a 127th of its

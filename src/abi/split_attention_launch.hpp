@@ -8,10 +8,9 @@
 
 namespace longwave::kernels {
 
-/// How many groups of kNarrowRows queries an item may have. Registers limit them, and on CDNA
-/// shared memory does.
+/// How many groups of kNarrowRows queries an item may have, in so much shared memory.
 constexpr int query_groups(int head_dim, int shared_bytes) {
-  return (shared_bytes > 128 * 1024 ? 4 : 2) / (head_dim > 128 ? 2 : 1);
+  return most_query_groups(head_dim, Cache::kPlain) / (shared_bytes > 128 * 1024 ? 1 : 2);
 }
 
 /// One split of some adjacent rows of a sequence, which are on one page. The rest is of the last.

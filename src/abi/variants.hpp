@@ -13,7 +13,7 @@ enum class Batch : uint8_t { kNarrow, kDouble, kWide };
 enum class Cache : uint8_t { kPlain, kQuantised };
 /// A full kernel has tracing, attention's sinks, and experts unless it is double.
 /// A lean one is spared their code, which a small model's step would feel.
-/// A grouped one is full, and has a shorter ring, so that all of a sequence's rows can share one
+/// A grouped one is full, and has a shorter ring, so that more of a sequence's rows can share one
 /// read of a long cache. Only Hopper has those two.
 enum class Extent : uint8_t { kLean, kFull, kGrouped };
 /// Whose targets have it, if a build takes only a sample for them.
@@ -22,6 +22,12 @@ enum class Sample : uint8_t { kOut, kAmd, kNvidia };
 /// The full kernels for this head size are extended, with what only the newest families need:
 /// recurrent layers, attention's gates, heads in two halves, and more ways to write the residual.
 inline constexpr int kExtendedHeadDim = 256;
+
+/// Of eight queries each, in an item of attention. Registers hold no more: on a compressed cache,
+/// each wave has the sums of whole heads.
+constexpr int most_query_groups(int head_dim, Cache cache) {
+  return cache == Cache::kQuantised || head_dim == kExtendedHeadDim ? 2 : 4;
+}
 
 struct StepVariant {
   int head_dim;
@@ -32,10 +38,8 @@ struct StepVariant {
 
   [[nodiscard]] constexpr bool quantised() const { return cache == Cache::kQuantised; }
   [[nodiscard]] constexpr bool full() const { return extent != Extent::kLean; }
-  /// The most groups of eight queries that an item of attention has.
   [[nodiscard]] constexpr int query_groups() const {
-    if (extent != Extent::kGrouped) return 1;
-    return head_dim == kExtendedHeadDim ? 2 : 4;
+    return extent == Extent::kGrouped ? most_query_groups(head_dim, cache) : 1;
   }
 };
 
@@ -73,8 +77,9 @@ inline constexpr StepVariant kStepVariants[] = {
     {256, Batch::kWide, Cache::kQuantised, Extent::kLean, Sample::kOut},
     {256, Batch::kWide, Cache::kQuantised, Extent::kFull, Sample::kOut},
     {64, Batch::kNarrow, Cache::kPlain, Extent::kGrouped, Sample::kOut},
-    {128, Batch::kNarrow, Cache::kPlain, Extent::kGrouped, Sample::kNvidia},
+    {128, Batch::kNarrow, Cache::kPlain, Extent::kGrouped, Sample::kOut},
     {256, Batch::kNarrow, Cache::kPlain, Extent::kGrouped, Sample::kOut},
+    {128, Batch::kNarrow, Cache::kQuantised, Extent::kGrouped, Sample::kNvidia},
 };
 // clang-format on
 

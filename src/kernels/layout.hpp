@@ -86,24 +86,24 @@ struct AttentionScratch : AttentionInputs<kHeadDim, kGroups>, RoundScratch<kGrou
 
 /// On a compressed cache, each wave attends to its own share of a round. If it has no room for the
 /// sums of a whole head, it takes a part of the features, and all share one softmax.
-template <int kHeadDim>
+template <int kHeadDim, int kGroups = 1>
 union QuantisedScratch {
   static constexpr int kFeatureParts =
       kHeadDim > 128 && Workgroup::kFewRegisters ? kHeadDim / kBlockCols : 1;
   static constexpr int kSoftmaxes = kFeatureParts > 1 ? 1 : Workgroup::kWaves;
   static constexpr int kScores = kRoundPositions / kSoftmaxes;
 
-  struct Rounds : AttentionInputs<kHeadDim> {
+  struct Rounds : AttentionInputs<kHeadDim, kGroups> {
     /// This step's own rows again, quantised. Eight positions in a row have different places in a
     /// slab.
     alignas(16) std::byte
         fresh_slabs[2][kv::kSlabPositions * kv::vector_bytes(kv::Type::kQ8, kHeadDim)];
-    alignas(16) float scores[kSoftmaxes][kTeams][kScores + kBankPadding];
-    float rescales[kSoftmaxes][kTeams];
-    float sinks[kTeams];
+    alignas(16) float scores[kSoftmaxes][kGroups][kTeams][kScores + kBankPadding];
+    float rescales[kSoftmaxes][kGroups][kTeams];
+    float sinks[kGroups * kTeams];
   } rounds;
 
-  /// What each share has for each head, after the last round.
+  /// What each share has for each query of one group, after the last round.
   struct Result {
     alignas(16) float values[kHeadDim];
     float largest;
@@ -164,7 +164,8 @@ inline constexpr bool kRoutes = !std::is_same_v<AnyRoutes, NoRoutes>;
 template <int kHeadDim, Batch kBatch, bool kQuantised = false, int kGroups = 1>
 union Scratch {
   std::conditional_t<kBatch == Batch::kWide, WideScratch, GemmScratch<kTeamRows<kBatch>>> gemm;
-  std::conditional_t<kQuantised, QuantisedScratch<kHeadDim>, AttentionScratch<kHeadDim, kGroups>>
+  std::conditional_t<kQuantised, QuantisedScratch<kHeadDim, kGroups>,
+                     AttentionScratch<kHeadDim, kGroups>>
       attention;
   SampleScratch sample;
   RouteScratch route;

@@ -167,8 +167,12 @@ void encode(std::span<const float> rotated, const Planes& planes, int position, 
   const float inverse_rms =
       squares > 0 ? inverse * std::sqrt(static_cast<float>(planes.head_dim) / squares) : 0;
   float level_squares = 0;
-  code_chunks(0, planes.head_dim / kChunk, inverse_rms,
-              [&](const auto& values) { return turbo_code(planes.type, values, level_squares); });
+  code_chunks(0, planes.head_dim / kChunk, inverse_rms, [&](const auto& values) {
+    ChunkCode code;
+    for (int i = 0; i < kChunk; ++i)
+      add_turbo_value(planes.type, code, i, values[i], level_squares);
+    return code;
+  });
   // The levels fall a little short of the vector's length, and the scale makes that good.
   write_bf16(codes + planes.scale_at(position, 0), largest * std::sqrt(squares / level_squares));
 }

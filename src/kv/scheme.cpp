@@ -80,6 +80,12 @@ bool Scheme::compresses(int part) const {
                              [&](const LayerTypes& types) { return types[part] != Type::kBf16; });
 }
 
+bool Scheme::has(Type type) const {
+  return std::ranges::any_of(layers, [&](const LayerTypes& types) {
+    return types[kKeys] == type || types[kValues] == type;
+  });
+}
+
 ExactRule Scheme::exact_rule(int step_rows) const {
   return {first_pages, recent_pages,
           recent_pages > 0 ? recent_pages + ceil_div(step_rows - 1, kPageTokens) : 0};

@@ -23,6 +23,7 @@ struct Scheme {
   }
   [[nodiscard]] bool compresses(int part) const;
   [[nodiscard]] bool compresses() const { return compresses(kKeys) || compresses(kValues); }
+  [[nodiscard]] bool has(Type type) const;
 
   /// For a back end whose steps hold up to `step_rows` of one sequence.
   [[nodiscard]] ExactRule exact_rule(int step_rows) const;

@@ -25,9 +25,9 @@ struct Patch {
 /// A phase ends with its slowest task, so workers beyond these would only crowd its counter.
 int workers_needed(int units, int workers) { return ceil_div(units, ceil_div(units, workers)); }
 
-/// With as many of the `spare` shares as there are workers left for.
+/// With as many of the `spare` shares as there are workers left for. Those then have fewer units.
 int shares_for(int units, int spare, int workers) {
-  return units < workers ? std::min(workers, units + spare) : workers_needed(units, workers);
+  return std::min(workers, workers_needed(units, workers) + spare);
 }
 
 /// The fewest granules a task with which the patches need no more than `places` tasks, if any do.
@@ -135,7 +135,13 @@ class Placer {
     for (int i = 0; i < shares; ++i) {
       jobs[i] = {i, shares, ceil_div(phase.units - i, shares)};
     }
-    deal(phase, everyone_, jobs);
+    const int half = topology_.workers() / 2;
+    if (shares <= phase.units || phase.units > half || topology_.dies() > 1)
+      return deal(phase, everyone_, jobs);
+    // Spare shares run other code, and neighbours share an instruction cache, so they keep apart.
+    const auto middle = everyone_.begin() + half;
+    deal(phase, Crew(everyone_.begin(), middle), std::span(jobs).first(phase.units));
+    deal(phase, Crew(middle, everyone_.end()), std::span(jobs).subspan(phase.units));
   }
 
   void share_by_heads(const Phase& phase) {

@@ -15,7 +15,10 @@ namespace {
 
 class Step : public GpuTest<std::tuple<std::string, Case>> {};
 class LongContext : public Step {};
-class FarContext : public Step {};
+class FarContext : public Step {
+ protected:
+  void expect_the_bits_of_plain_steps(const Model& model);
+};
 class OnGpu : public GpuTest<std::string> {};
 class OnCard : public OnGpu {};
 
@@ -83,10 +86,9 @@ TEST_P(LongContext, IsReadInChunksAndThenDecodedAsTheScalarModelDoes) {
 
 // Past some thousands of keys, Hopper reads a cache once for all of a sequence's rows, and takes
 // turbo4's levels from a table.
-TEST_P(FarContext, GivesDraftRowsTheBitsOfPlainSteps) {
+void FarContext::expect_the_bits_of_plain_steps(const Model& model) {
   constexpr int kDecoded = 80;
-  Case c = std::get<Case>(GetParam());
-  const Model model = make_model(c);
+  const Case& c = std::get<Case>(GetParam());
   const std::vector<int32_t> tokens = random_tokens(c);
   const auto decode = [&](const kv::Scheme& scheme, int chunk) {
     BackendOptions options;
@@ -111,11 +113,29 @@ TEST_P(FarContext, GivesDraftRowsTheBitsOfPlainSteps) {
     return logits;
   };
   constexpr kv::LayerTypes kTurbo4{kv::Type::kTurbo4, kv::Type::kTurbo4};
-  for (const kv::Scheme& scheme : {kv::Scheme{}, kv::Scheme{{kTurbo4, kTurbo4}, 1, 2}}) {
+  constexpr kv::LayerTypes kOthers{kv::Type::kQ8, kv::Type::kTurbo3};
+  for (const kv::Scheme& scheme :
+       {kv::Scheme{}, kv::Scheme{{kTurbo4, kTurbo4}, 1, 2}, kv::Scheme{{kOthers, kOthers}, 0, 0}}) {
     const std::vector<float> plain = decode(scheme, 1);
     for (const int chunk : {8, 5})
-      EXPECT_TRUE(decode(scheme, chunk) == plain) << chunk << ", " << scheme.compresses();
+      EXPECT_TRUE(decode(scheme, chunk) == plain)
+          << chunk << ", " << static_cast<int>(scheme.type(0, kv::kKeys));
   }
+}
+
+TEST_P(FarContext, GivesDraftRowsTheBitsOfPlainSteps) {
+  expect_the_bits_of_plain_steps(make_model(std::get<Case>(GetParam())));
+}
+
+TEST_P(FarContext, DoesSoWithSinks) {
+  const Case& c = std::get<Case>(GetParam());
+  Model model = make_model(c);
+  for (int index = 0; index < model.layers; ++index) {
+    const LayerWeights layer = layer_of(model, index);
+    layer.attention.sinks = layer.query.bias.part(0, 1, 0, c.heads);
+    layer.attention.sinks.recipe.mean = 9;  // As heavy as all the keys.
+  }
+  expect_the_bits_of_plain_steps(model);
 }
 
 // A norm on each side of each branch, soft caps, and a window in one layer of two.
@@ -158,6 +178,7 @@ constexpr Case kFarContexts[] = {
     {"FourHeads", 64, 64, 8, 2, 128, 64, 8300, 0, 5},
     {"ThreeHeads", 64, 64, 3, 1, 64, 64, 8300, 3, 50},
     {"TwelveHeads", 64, 64, 12, 1, 128, 64, 8300, 0, 50},
+    {"CappedInAWindow", 64, 64, 8, 1, 128, 64, 8300, 0, 5, kCapped},
     {"CappedInAWindow256", 64, 64, 4, 1, 256, 64, 8300, 0, 5, kCapped}};
 
 std::string name_of(const testing::TestParamInfo<Step::ParamType>& info) {

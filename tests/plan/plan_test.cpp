@@ -84,8 +84,23 @@ TEST(Planner, GivesACompressedCachesAppendsToIdleWorkers) {
   };
   EXPECT_EQ(shares(1, 16), std::pair(129, 1));
   EXPECT_EQ(shares(8, 2), std::pair(132, 8));
-  // With none idle, each share keeps to one KV head.
-  EXPECT_EQ(shares(2, 16), std::pair(128, 8));
+  // The others have two items each.
+  EXPECT_EQ(shares(2, 16), std::pair(130, 2));
+}
+
+TEST(Planner, KeepsIdleWorkersAppendsAwayFromAttention) {
+  const StepShape shape{.rows = 2, .splits = 2, .quantised = true};
+  const Plan plan = make_plan(qwen3_8b_shape(2), shape, named_topology("h100"));
+  int appends = 0;
+  for (int worker = 0; worker < plan.workers(); ++worker) {
+    for (const Task& task : plan.tasks_of(worker)) {
+      if (task.kind != TaskKind::kAttend) continue;
+      const bool idle = task.first >= 2 * 2 * 8;
+      EXPECT_EQ(idle, worker >= plan.workers() / 2) << worker;
+      appends += idle ? 1 : 0;
+    }
+  }
+  EXPECT_EQ(appends, 2 * 2);
 }
 
 TEST(Planner, RefusesAMatrixThatTasksCannotName) {

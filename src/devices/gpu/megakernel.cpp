@@ -33,6 +33,12 @@ bool has_experts(const Program& program) {
   return std::ranges::any_of(program.ops, &Routing::present, &TiledOp::routing);
 }
 
+int64_t keys_of(std::span<const Row> rows) {
+  int64_t keys = 0;
+  for (const Row& row : rows) keys += row.position;
+  return keys;
+}
+
 Batch least_batch(const Program& program, const Topology& topology, int rows) {
   if (rows <= kNarrowRows) return Batch::kNarrow;
   return rows <= topology.narrow_rows && !has_experts(program) ? Batch::kDouble : Batch::kWide;
@@ -66,6 +72,7 @@ Megakernel::Megakernel(Driver& driver, const Program& program, const Weights& we
         default_tuning(program, device,
                        {.batch = batch,
                         .quantised = options.kv.compresses(),
+                        .has_turbo4 = options.kv.has(kv::Type::kTurbo4),
                         .packed = weights.packs(),
                         .quantised_weights = weights.has_quantised()});
   }
@@ -220,8 +227,8 @@ bool Megakernel::takes(std::span<const Row> rows) {
 }
 
 bool Megakernel::takes_blocks(std::span<const Row> rows) const {
-  const int grouped = find_kernel(rows, kernels::Extent::kGrouped);
-  if (!has_hopper_kernels_ || grouped < 0) return false;
+  const int grouped = grouped_kernel(rows);
+  if (grouped < 0) return false;
   const int most = rows_of_item({launch_.model.attentions, program_.attentions.size()},
                                 kernels::kStepVariants[grouped].query_groups());
   return leading_rows(rows, most) == std::ssize(rows);
@@ -326,14 +333,7 @@ void Megakernel::launch(const Program& program, std::span<const Row> rows,
   launch_.buffers.squares = variant.squares;
 
   kernels::Schedule& schedule = launch_.schedule;
-  schedule.pacing = variant.tuning.pacing;
-  if (const int tiles = kernels::table_tiles(traits.head_dim, traits.batch, quantised());
-      tiles > 0 && !attentions.empty() && reads_far(rows)) {
-    schedule.pacing.lent_tiles = tiles;
-    // With the table, two cannot request a cache's small tiles as fast as they are used.
-    schedule.pacing.producers = 3;
-  }
-  if (shape.rows > variant.tuning.most_prefetching_rows) schedule.pacing.prefetch_tiles = 0;
+  schedule.pacing = variant.tuning.pacing_for(shape.rows, attentions.empty() ? 0 : keys_of(rows));
   schedule.task_stride = plan.task_stride;
   if (tracing_ && traced_plan_ != &plan) {
     times_ = driver_.allocate(plan.tasks.size() * sizeof(kernels::TaskTimes));
@@ -345,17 +345,13 @@ void Megakernel::launch(const Program& program, std::span<const Row> rows,
   peers_->together([&] { launch_pieces(program, plan, kernel); });
 }
 
-// What follows from this changes no bit.
-bool Megakernel::reads_far(std::span<const Row> rows) const {
-  constexpr int kLeastKeys = 20'000;
-  int64_t keys = 0;
-  for (const Row& row : rows) keys += row.position;
-  return has_hopper_kernels_ && keys >= kLeastKeys;
-}
-
 int Megakernel::find_kernel(std::span<const Row> rows, kernels::Extent extent) const {
   return kernels::find_variant(head_dim_of(program_), batch_of(static_cast<int>(rows.size())),
                                quantised(), extent);
+}
+
+int Megakernel::grouped_kernel(std::span<const Row> rows) const {
+  return has_hopper_kernels_ ? find_kernel(rows, kernels::Extent::kGrouped) : -1;
 }
 
 int Megakernel::kernel_for(std::span<const Row> rows,
@@ -363,8 +359,8 @@ int Megakernel::kernel_for(std::span<const Row> rows,
   using enum kernels::Extent;
   // While there are workers to spare, it is quicker to read a cache again.
   const bool reads_again = leading_rows(rows, rows_of_item(attentions, 1)) < std::ssize(rows);
-  if (const int grouped = find_kernel(rows, kGrouped);
-      grouped >= 0 && (sees_ahead(attentions) || (reads_again && reads_far(rows))))
+  if (const int grouped = grouped_kernel(rows);
+      grouped >= 0 && (sees_ahead(attentions) || (reads_again && keys_of(rows) >= kFarKeys)))
     return grouped;
   return find_kernel(rows, tracing_ || needs_full_kernels_ ? kFull : kLean);
 }

@@ -114,9 +114,9 @@ class Megakernel {
   const DevicePlan& plan_for(const Program& program, StepShape shape);
   void launch(const Program& program, std::span<const Row> rows, std::span<const Output> outputs,
               Target target, QueuedTokens queued = {});
-  [[nodiscard]] bool reads_far(std::span<const Row> rows) const;
-  /// These give a row of kStepVariants, the first -1 if there is none.
+  /// These give a row of kStepVariants, the first two -1 if there is none.
   [[nodiscard]] int find_kernel(std::span<const Row> rows, kernels::Extent extent) const;
+  [[nodiscard]] int grouped_kernel(std::span<const Row> rows) const;
   [[nodiscard]] int kernel_for(std::span<const Row> rows,
                                std::span<const kernels::DeviceAttention> attentions) const;
   void fill_tokens(QueuedTokens queued);

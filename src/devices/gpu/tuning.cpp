@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "abi/launch.hpp"
 #include "devices/gpu/lowering.hpp"
 #include "formats/bf16.hpp"
 
@@ -40,17 +41,7 @@ int prefetch_ns(const DeviceProperties& device, double share_of_peak) {
                           (share_of_peak * device.peak_bytes_per_ns));
 }
 
-}  // namespace
-
-int pages_per_split(const Program& program, kernels::Batch batch, bool quantised) {
-  // Many rows keep the workers busy, until contexts are long.
-  if (batch == kernels::Batch::kWide) return 24;
-  if (batch == kernels::Batch::kDouble) return 10;
-  // The more weights there are to fetch while attention runs, the less its own time matters.
-  return quantised ? 2 : nearest(1.4 * std::sqrt(rings_of(program)), 2, 5);
-}
-
-Tuning default_tuning(const Program& program, const DeviceProperties& device, StepTraits step) {
+Tuning near_tuning(const Program& program, const DeviceProperties& device, StepTraits step) {
   const double rings = rings_of(program);
   const bool wide = step.batch == kernels::Batch::kWide;
   // Quantised tiles are deep enough to be whole.
@@ -86,11 +77,46 @@ Tuning default_tuning(const Program& program, const DeviceProperties& device, St
     pacing.prefetch_tiles = wide || !small_tiles ? 10 : nearest(6 * std::sqrt(rings), 10, 14);
     // The wide kernel has more to fetch between its GEMMs, which prefetches would delay.
     pacing.prefetch_ns = prefetch_ns(device, wide ? 0.81 : 0.925);
+    // A compressed cache's attention lasts longer, and its code must come through the L2 too.
+    if (large && step.quantised) {
+      pacing.reserve_tiles = 6;
+      pacing.prefetch_tiles = 16;
+      pacing.prefetch_ns = prefetch_ns(device, 0.79);
+    }
     constexpr int kLeastNsForTwoProducers = 600;
     if (in_flight > 1 && !wide && pacing.prefetch_ns < kLeastNsForTwoProducers)
       pacing.producers = 3;
   }
   return {pacing, pages};
+}
+
+}  // namespace
+
+wave::Pacing Tuning::pacing_for(int rows, int64_t keys) const {
+  wave::Pacing chosen = keys >= kFarKeys ? far_pacing.value_or(pacing) : pacing;
+  if (rows > most_prefetching_rows) chosen.prefetch_tiles = 0;
+  return chosen;
+}
+
+int pages_per_split(const Program& program, kernels::Batch batch, bool quantised) {
+  // Many rows keep the workers busy, until contexts are long.
+  if (batch == kernels::Batch::kWide) return 24;
+  if (batch == kernels::Batch::kDouble) return 10;
+  // The more weights there are to fetch while attention runs, the less its own time matters.
+  const int pages = nearest(1.4 * std::sqrt(rings_of(program)), 2, 5);
+  // A compressed cache's long splits take more time than any but a large model can hide.
+  return quantised && pages < 5 ? 2 : pages;
+}
+
+Tuning default_tuning(const Program& program, const DeviceProperties& device, StepTraits step) {
+  Tuning tuning = near_tuning(program, device, step);
+  const int tiles = kernels::table_tiles(head_dim_of(program), step.batch, step.quantised);
+  if (!device.has_hopper_kernels || tiles == 0) return tuning;
+  wave::Pacing& far = tuning.far_pacing.emplace(tuning.pacing);
+  // Two cannot request a compressed cache's small tiles as fast as they are used.
+  far.producers = 3;
+  if (step.has_turbo4) far.lent_tiles = tiles;
+  return tuning;
 }
 
 // A layer that the rings hold whole is fetched while the last one's sync points pass, in any

@@ -51,14 +51,16 @@ LONGWAVE_DEVICE uint32_t scale_pair(uint32_t pair, Bf16 low, Bf16 high) {
 }
 
 /// An instruction's 16 rows are the same value of each of 16 chunks; with fewer, the rest repeat.
-template <int kWidth>
+template <int kWidth, int kGroups = 1>
 class RowSums {
  public:
-  template <class RowAt>
-  LONGWAVE_DEVICE void add(RowAt row_at, int first_chunk, const Bf16* column) {
+  static_assert(kGroups == 1, "CDNA has no grouped kernel");
+
+  template <class RowAt, class ColumnOf>
+  LONGWAVE_DEVICE void add(RowAt row_at, int first_chunk, ColumnOf column_of) {
     using Row = decltype(row_at(0));
     const int quarter = Cdna::lane() / 16;
-    auto b = reinterpret_cast<const Vec<uint32_t, 2>*>(column)[quarter];
+    auto b = reinterpret_cast<const Vec<uint32_t, 2>*>(column_of(0))[quarter];
     Vec<Chunk, 2> pairs[kBlocks][2];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -80,16 +82,24 @@ class RowSums {
     }
   }
 
+  template <class Factor>
+  LONGWAVE_DEVICE void scale(int /*group*/, Factor factor) {
+    const float own = factor(Cdna::lane() % MfmaGemm::kColumns);
+#pragma unroll
+    for (int i = 0; i < 4 * kBlocks * kChunkValues; ++i) sums_[i / 4][i % 4] *= own;
+  }
+
   template <class Visit>
-  LONGWAVE_DEVICE void for_each(Visit visit) {
+  LONGWAVE_DEVICE void for_each(int /*group*/, Visit visit) const {
     const int first_chunk = Cdna::lane() / 16 * 4;
     if (Cdna::lane() % 16 >= MfmaGemm::kColumns || first_chunk >= kChunks) return;
 #pragma unroll
-    for (int i = 0; i < 4 * kBlocks * kChunkValues; ++i) {
-      float sum = sums_[i / 4][i % 4];
-      const int chunk = i / 4 / kChunkValues * kBlockChunks + first_chunk + i % 4;
-      visit(chunk * kChunkValues + i / 4 % kChunkValues, Cdna::lane() % 16, sum);
-      sums_[i / 4][i % 4] = sum;
+    for (int i = 0; i < 4 * kBlocks; ++i) {
+      Vec<float, kChunkValues> sums;
+#pragma unroll
+      for (int value = 0; value < kChunkValues; ++value)
+        sums.at[value] = sums_[i / 4 * kChunkValues + value][i % 4];
+      visit(i / 4 * kBlockChunks + first_chunk + i % 4, Cdna::lane() % 16, sums);
     }
   }
 

@@ -81,54 +81,72 @@ LONGWAVE_DEVICE uint32_t scale_pair(uint32_t pair, Bf16 low, Bf16 high) {
 }
 
 /// A wave's C[kWidth, MmaSyncGemm::kColumns] += A^T B, where A's 16 rows come a chunk at a time
-/// in registers. Every lane must call each function.
-template <int kWidth>
+/// in registers, and are dequantised once for kGroups pairs of B and C. Every lane must call each
+/// function.
+template <int kWidth, int kGroups = 1>
 class RowSums {
  public:
   /// `row_at(row)` has a row of A from `first_chunk` on. Its `beside(other_row, chunk)` gives two
   /// Chunks, in which pair j of Chunk e is value 2j + e of both rows; if its kScaled is set, they
-  /// lack its `scale()`. `column` points at the 16 values of this lane's
+  /// lack its `scale()`. `column_of(group)` points at the 16 values of this lane's
   /// MmaSyncGemm::operand_column() of B, in shared memory.
-  template <class RowAt>
-  LONGWAVE_DEVICE void add(RowAt row_at, int first_chunk, const Bf16* column) {
-    const int first = Nvidia::lane() % 4 * 2;
+  template <class RowAt, class ColumnOf>
+  LONGWAVE_DEVICE void add(RowAt row_at, int first_chunk, ColumnOf column_of) {
+    const int lane = Nvidia::reread_lane();
+    const int first = lane % 4 * 2;
     using Row = decltype(row_at(0));
     const Row rows[4] = {row_at(first), row_at(first + 1), row_at(first + 8), row_at(first + 9)};
-    const uint32_t* b = reinterpret_cast<const uint32_t*>(column) + Nvidia::lane() % 4;
-    uint32_t b0 = b[0];
-    uint32_t b1 = b[4];
-    if constexpr (Row::kScaled) {
-      b0 = scale_pair(b0, rows[0].scale(), rows[1].scale());
-      b1 = scale_pair(b1, rows[2].scale(), rows[3].scale());
+    uint32_t b[kGroups][2];
+#pragma unroll
+    for (int i = 0; i < 2 * kGroups; ++i) {
+      const int half = i % 2;
+      uint32_t& pair = b[i / 2][half];
+      pair = reinterpret_cast<const uint32_t*>(column_of(i / 2))[lane % 4 + 4 * half];
+      if constexpr (Row::kScaled)
+        pair = scale_pair(pair, rows[2 * half].scale(), rows[2 * half + 1].scale());
     }
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
-      const int chunk = first_chunk + block * 8 + Nvidia::lane() / 4;
+      const int chunk = first_chunk + block * 8 + lane / 4;
       const Vec<Chunk, 2> near = rows[0].beside(rows[1], chunk);
       const Vec<Chunk, 2> far = rows[2].beside(rows[3], chunk);
 #pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        MmaSyncGemm::mma(sums_[block][j],
+      for (int i = 0; i < 4 * kGroups; ++i) {
+        const int j = i / kGroups;
+        const int group = i % kGroups;
+        MmaSyncGemm::mma(sums_[group][block][j],
                          {{near.at[0].at[j], near.at[1].at[j], far.at[0].at[j], far.at[1].at[j]}},
-                         b0, b1);
+                         b[group][0], b[group][1]);
       }
     }
   }
 
-  /// Calls `visit(feature, column, sum)` for this lane's part of C. It may change `sum`.
-  template <class Visit>
-  LONGWAVE_DEVICE void for_each(Visit visit) {
+  /// Multiplies each column of a C by `factor(column)`.
+  template <class Factor>
+  LONGWAVE_DEVICE void scale(int group, Factor factor) {
 #pragma unroll
-    for (int i = 0; i < kBlocks * 16; ++i) {
-      visit(i / 16 * kBlockCols + Nvidia::lane() / 4 * kChunkValues + i % 16 / 2,
-            Nvidia::lane() % 4 * 2 + i % 2, sums_[i / 16][i % 16 / 4][i % 4]);
+    for (int i = 0; i < kBlocks * 16; ++i)
+      sums_[group][i / 16][i % 16 / 4][i % 4] *= factor(Nvidia::lane() % 4 * 2 + i % 2);
+  }
+
+  /// Calls `visit(chunk, column, sums)` for this lane's part of a C.
+  template <class Visit>
+  LONGWAVE_DEVICE void for_each(int group, Visit visit) const {
+    const int lane = Nvidia::reread_lane();
+#pragma unroll
+    for (int i = 0; i < 2 * kBlocks; ++i) {
+      Vec<float, kChunkValues> sums;
+#pragma unroll
+      for (int value = 0; value < kChunkValues; ++value)
+        sums.at[value] = sums_[group][i / 2][value / 2][value % 2 * 2 + i % 2];
+      visit(i / 2 * 8 + lane / 4, lane % 4 * 2 + i % 2, sums);
     }
   }
 
  private:
   static constexpr int kBlocks = kWidth / kBlockCols;
 
-  float sums_[kBlocks][4][4] = {};
+  float sums_[kGroups][kBlocks][4][4] = {};
 };
 
 }  // namespace longwave::wave

@@ -261,8 +261,7 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
   int items = launch.step.attention_items[task.op];
   read_now(items);
   for (int index = task.first; index < items; index += task.count) {
-    AttentionItem item = attention_item<true>(launch, task.op, index);
-    if constexpr (kGroups > 1) item.group_rows = group_rows(item.heads);
+    const AttentionItem item = attention_item<kGroups>(launch, task.op, index);
     if (index != task.first) Workgroup::barrier();
     const auto prepare = [&](bool of_other_half, int end) {
       const AttentionItem term = item.term(op, of_other_half, end);

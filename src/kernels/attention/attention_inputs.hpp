@@ -192,6 +192,7 @@ struct InputRole {
   int part;   ///< kv::kKeys, for a query too, or kv::kValues.
   int index;  ///< Among the item's queries, or its fresh rows.
   int position;
+  int head;  ///< As HeadSlice counts them.
 };
 
 /// Prepares an item's queries, and its sequence's keys and values of this step: working those out
@@ -218,11 +219,11 @@ LONGWAVE_DEVICE void prepare_inputs(const Launch& launch, Tasks& tasks, const At
     const AttentionItem group = kGroups == 1 ? item : item.group(query ? vector / kTeams : 0);
     const int own = kGroups == 1 ? vector : wave::min(vector % kTeams, group.queries() - 1);
     const int position = query ? group.position - group.rows_back(own) : item.cached + fresh_row;
-    prepare_head<kHeadDim>(
-        launch, tasks, item.row - (item.position - position),
-        query ? group.head_of(own) : op.heads + part * op.kv_heads + item.kv_head, position,
-        first + Arch::wave() * (Arch::kWaveSize / kLanes) >= vectors,
-        placer(InputRole{own_vector < vectors, query, part, query ? vector : fresh_row, position}));
+    const int head = query ? group.head_of(own) : op.heads + part * op.kv_heads + item.kv_head;
+    prepare_head<kHeadDim>(launch, tasks, item.row - (item.position - position), head, position,
+                           first + Arch::wave() * (Arch::kWaveSize / kLanes) >= vectors,
+                           placer(InputRole{own_vector < vectors, query, part,
+                                            query ? vector : fresh_row, position, head}));
   }
 }
 

@@ -87,8 +87,9 @@ LONGWAVE_DEVICE AttentionItem per_lane(AttentionItem item) {
 }
 
 /// Items are numbered by row, then split, then head. Share i of n takes i, i + n and so on, which
-/// spreads a long row over all the workers whatever else is in the batch.
-template <bool kJoins = false>
+/// spreads a long row over all the workers whatever else is in the batch. With no kGroups, it is
+/// good only for naming its tiles.
+template <int kGroups = 0>
 LONGWAVE_DEVICE AttentionItem attention_item(const Launch& launch, int op_index, int index) {
   const DeviceAttention& op = launch.model.attentions[op_index];
   AttentionItem item;
@@ -106,10 +107,11 @@ LONGWAVE_DEVICE AttentionItem attention_item(const Launch& launch, int op_index,
   item.position = row.position;
   item.cached = row.position - row.earlier_rows;
   item.splits = 1 << split_bits;
-  if constexpr (kJoins) item.joined_rows = Arch::per_lane(row.joined_rows);
+  if constexpr (kGroups > 0) item.joined_rows = Arch::per_lane(row.joined_rows);
 
   item.split = op.head_blocks.quotient(index - first_item);
   item.cover(op, index - first_item - item.split * op.head_blocks.value, split_bits);
+  if constexpr (kGroups > 1) item.group_rows = group_rows(item.heads);
   return item;
 }
 

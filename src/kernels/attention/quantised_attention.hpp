@@ -16,49 +16,62 @@ namespace longwave::kernels {
 
 /// Dequantising costs more than the GEMMs do, so each wave takes its own slabs of keys and of
 /// values, with a softmax of its own. The waves meet only at the end, and one's softmax runs under
-/// another's dequantising.
-template <int kHeadDim, bool kHasTable>
+/// another's dequantising. A query has the same bits in any of kGroups, which share that work.
+template <int kHeadDim, bool kHasTable, int kGroups>
 class QuantisedAttention {
  public:
-  LONGWAVE_DEVICE QuantisedAttention(const AttentionItem& item, QuantisedScratch<kHeadDim>& scratch,
-                                     bool has_table)
+  using Scratch = QuantisedScratch<kHeadDim, kGroups>;
+
+  LONGWAVE_DEVICE QuantisedAttention(const AttentionItem& item, Scratch& scratch, bool has_table)
       : item_(item), scratch_(scratch.rounds), results_(scratch.results), has_table_(has_table) {}
 
   /// The first softmax of a row's first split takes them.
   LONGWAVE_DEVICE void add_sinks(const DeviceAttention& op) {
-    if (op.sinks != nullptr && item_.split == 0 && own_softmax() == 0 &&
-        own_head() < item_.queries())
-      softmax_.start_from(scratch_.sinks[own_head()]);
+    if (op.sinks == nullptr || item_.split != 0 || own_softmax() != 0) return;
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+      if (own_head() < group(g).queries())
+        softmax_[g].start_from(scratch_.sinks[g * kTeams + own_head()]);
+    }
   }
 
   /// Scores this wave's share of positions [begin, end).
   template <kv::Type kType, class Stream>
   LONGWAVE_DEVICE void score(Stream& stream, int begin, int end, bool adds) {
-    QueryOperands<kHeadDim> queries;
-    queries.load(scratch_.queries, item_.queries());
+    QueryOperands<kHeadDim> queries[kGroups];
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g)
+      queries[g].load(scratch_.queries + g * kTeams, group(g).queries());
     const auto multiply = [&](int /*place*/, auto row_at) {
-      BlockGemm::Accumulator sums{};
+      BlockGemm::Accumulator sums[kGroups] = {};
 #pragma unroll
       for (int i = 0; i < kHeadDim / kBlockCols; ++i) {
-        const auto key_at = [&](int row, int chunk) {
+        const BlockGemm::Block keys = BlockGemm::read([&](int row, int chunk) {
           return row_at(row).unscaled(i * kBlockCols / kChunkValues + chunk);
-        };
-        BlockGemm::multiply(sums, BlockGemm::read(key_at), queries[i]);
+        });
+#pragma unroll
+        for (int g = 0; g < kGroups; ++g) BlockGemm::multiply(sums[g], keys, queries[g][i]);
       }
-      Four scores{};
-      int next = 0;
-      BlockGemm::for_each(sums, [&](int row, int /*head*/, float sum) {
-        scores.at[next++] = sum * wave::to_float(row_at(row).scale());
-      });
+      SlabScores scores{};
+#pragma unroll
+      for (int g = 0; g < kGroups; ++g) {
+        int next = 0;
+        BlockGemm::for_each(sums[g], [&](int row, int /*head*/, float sum) {
+          scores.of[g].at[next++] = sum * wave::to_float(row_at(row).scale());
+        });
+      }
       return scores;
     };
-    const auto keep = [&](int place, const Four& scores) {
-      int next = 0;
-      BlockGemm::for_each({}, [&](int row, int head, float /*sum*/) {
-        float& score = scratch_.scores[own_softmax()][head][place + row];
-        score = adds ? score + scores.at[next] : scores.at[next];
-        ++next;
-      });
+    const auto keep = [&](int place, const SlabScores& scores) {
+#pragma unroll
+      for (int g = 0; g < kGroups; ++g) {
+        int next = 0;
+        BlockGemm::for_each({}, [&](int row, int head, float /*sum*/) {
+          float& score = scratch_.scores[own_softmax()][g][head][place + row];
+          score = adds ? score + scores.of[g].at[next] : scores.of[g].at[next];
+          ++next;
+        });
+      }
     };
     for_each_strip<kType, 1>(stream, kv::kKeys, begin, end, multiply, keep);
   }
@@ -66,51 +79,95 @@ class QuantisedAttention {
   /// Of the round [begin, end).
   LONGWAVE_DEVICE void weigh(int begin, int end, const DeviceAttention& op) {
     if (own_share_of(end - begin) == 0) return;
-    const int back = item_.rows_back(own_head());
-    const int count = own_share_of(wave::min(end, item_.position + 1 - back) - begin);
-    const int unseen = own_share_of(item_.unseen(begin, op.window, back));
-    float* rescales = scratch_.rescales[own_softmax()];
+    auto& rescales = scratch_.rescales[own_softmax()];
     meet();
-    rescales[own_head()] =
-        softmax_.weigh(scratch_.scores[own_softmax()][own_head()], unseen, count, op);
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+      const AttentionItem item = group(g);
+      const int back = item.rows_back(own_head());
+      const int count = own_share_of(wave::min(end, item.position + 1 - back) - begin);
+      const int unseen = own_share_of(item.unseen(begin, op.window, back));
+      rescales[g][own_head()] =
+          softmax_[g].weigh(scratch_.scores[own_softmax()][g][own_head()], unseen, count, op);
+    }
     meet();
-    sums_.for_each([&](int /*feature*/, int head, float& sum) { sum *= rescales[head]; });
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) sums_.scale(g, [&](int head) { return rescales[g][head]; });
   }
 
   /// Adds the weighted values of this wave's share.
   template <kv::Type kType, class Stream>
   LONGWAVE_DEVICE void gather(Stream& stream, int begin, int end) {
-    const auto* weights =
-        reinterpret_cast<const Bf16*>(scratch_.scores[own_softmax()][BlockGemm::operand_column()]);
+    const auto& scores = scratch_.scores[own_softmax()];
+    const int column = BlockGemm::operand_column();
     const auto add = [&](int place, auto row_at) {
-      sums_.add(row_at, first_feature() / kChunkValues, weights + place);
-      return Four{};
+      sums_.add(row_at, first_feature() / kChunkValues,
+                [&](int g) { return reinterpret_cast<const Bf16*>(scores[g][column]) + place; });
+      return SlabScores{};
     };
     for_each_strip<kType, kFeatureParts>(stream, kv::kValues, begin, end, add,
-                                         [](int, const Four&) {});
+                                         [](int, const SlabScores&) {});
     meet();
   }
 
-  /// Joins the shares' results, in their order.
   LONGWAVE_DEVICE void write(const Launch& launch, const DeviceAttention& op, bool rotated) {
-    Workgroup::barrier();
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+      if (g > 0 && group(g).queries() <= 0) break;
+      Workgroup::barrier();
+      keep_results(g);
+      Workgroup::barrier();
+      join_results(launch, op, group(g), rotated);
+    }
+  }
+
+ private:
+  /// A lane's.
+  struct SlabScores {
+    Four of[kGroups];
+  };
+
+  static constexpr int kFeatureParts = Scratch::kFeatureParts;
+  /// Whether the waves have one softmax.
+  static constexpr bool kShared = Scratch::kSoftmaxes == 1;
+  static constexpr int kHeadLanes = kShared ? kTeamLanes : Arch::kWaveSize / kTeams;
+  /// From one of a wave's slabs of keys to its next.
+  static constexpr int kStride = Workgroup::kWaves * kv::kSlabPositions;
+
+  static LONGWAVE_DEVICE int own_softmax() { return kShared ? 0 : Arch::wave(); }
+  static LONGWAVE_DEVICE int own_head() { return kShared ? team() : Arch::lane() / kHeadLanes; }
+  static LONGWAVE_DEVICE int first_feature() { return Arch::wave() % kFeatureParts * kBlockCols; }
+  /// Of the threads that have one softmax.
+  static LONGWAVE_DEVICE void meet() { kShared ? Workgroup::barrier() : Arch::sync_lanes(); }
+
+  [[nodiscard]] LONGWAVE_DEVICE AttentionItem group(int g) const {
+    return kGroups == 1 ? item_ : item_.group(g);
+  }
+
+  LONGWAVE_DEVICE void keep_results(int g) {
     auto& own = results_[Arch::wave() / kFeatureParts];
-    sums_.for_each([&](int feature, int head, float& sum) {
-      own[head].values[first_feature() + feature] = sum;
+    sums_.for_each(g, [&](int chunk, int head, const Vec<float, kChunkValues>& sums) {
+      auto* fours = reinterpret_cast<Four*>(own[head].values + first_feature()) + 2 * chunk;
+#pragma unroll
+      for (int i = 0; i < 2; ++i) fours[i] = wave::bit_cast<Vec<Four, 2>>(sums).at[i];
     });
     const auto keep_softmax = [&](auto& result, float sum) {
-      result[own_head()].largest = softmax_.largest();
+      result[own_head()].largest = softmax_[g].largest();
       result[own_head()].sum = sum;
     };
     if constexpr (kShared) {
-      for (auto& result : results_) keep_softmax(result, &result == results_ ? softmax_.sum() : 0);
+      for (auto& result : results_)
+        keep_softmax(result, &result == results_ ? softmax_[g].sum() : 0);
     } else {
-      keep_softmax(own, softmax_.sum());
+      keep_softmax(own, softmax_[g].sum());
     }
-    Workgroup::barrier();
+  }
 
+  /// In the order of the shares.
+  LONGWAVE_DEVICE void join_results(const Launch& launch, const DeviceAttention& op,
+                                    const AttentionItem& item, bool rotated) const {
     using Vector = LaneChunk<kHeadDim>;
-    if (Arch::wave() * Arch::kWaveSize >= item_.queries() * Vector::kLanes) return;
+    if (Arch::wave() * Arch::kWaveSize >= item.queries() * Vector::kLanes) return;
     const int head = Arch::thread() / Vector::kLanes;
     const int first = Vector::chunk() * kv::kChunk;
     float largest = -kInfinity;
@@ -130,31 +187,16 @@ class QuantisedAttention {
 #pragma unroll
     for (float& value : result.values) value *= inverse_sum(sum);
     result.unrotate(rotated);
-    if (head >= item_.queries()) return;
-    if (item_.splits > 1) {
-      if (first == 0) write_partial_weight(launch, op, item_, head, largest, sum);
-      store(launch.buffers.partials + partial_index(op, item_, head) * kHeadDim + first,
+    if (head >= item.queries()) return;
+    if (item.splits > 1) {
+      if (first == 0) write_partial_weight(launch, op, item, head, largest, sum);
+      store(launch.buffers.partials + partial_index(op, item, head) * kHeadDim + first,
             wave::bit_cast<Vec<float, kv::kChunk>>(result));
     } else {
-      store(launch.buffers.attended + head_index(op, item_, head) * kHeadDim + first,
+      store(launch.buffers.attended + head_index(op, item, head) * kHeadDim + first,
             result.packed());
     }
   }
-
- private:
-  using Scratch = QuantisedScratch<kHeadDim>;
-  static constexpr int kFeatureParts = Scratch::kFeatureParts;
-  /// Whether the waves have one softmax.
-  static constexpr bool kShared = Scratch::kSoftmaxes == 1;
-  static constexpr int kHeadLanes = kShared ? kTeamLanes : Arch::kWaveSize / kTeams;
-  /// From one of a wave's slabs of keys to its next.
-  static constexpr int kStride = Workgroup::kWaves * kv::kSlabPositions;
-
-  static LONGWAVE_DEVICE int own_softmax() { return kShared ? 0 : Arch::wave(); }
-  static LONGWAVE_DEVICE int own_head() { return kShared ? team() : Arch::lane() / kHeadLanes; }
-  static LONGWAVE_DEVICE int first_feature() { return Arch::wave() % kFeatureParts * kBlockCols; }
-  /// Of the threads that have one softmax.
-  static LONGWAVE_DEVICE void meet() { kShared ? Workgroup::barrier() : Arch::sync_lanes(); }
 
   /// How many of a round's first `positions` are its softmax's.
   static LONGWAVE_DEVICE int own_share_of(int positions) {
@@ -213,7 +255,7 @@ class QuantisedAttention {
                                        Keep keep) const {
     constexpr int kTiles = kRoundPositions / kStride;
     const auto tiles = stream.template acquire_several<kTiles>();
-    Four results[kTiles];
+    SlabScores results[kTiles];
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
       const std::byte* slab = slab_in<kType>(tiles.at[i], Arch::wave() * kv::kSlabPositions);
@@ -246,17 +288,18 @@ class QuantisedAttention {
   typename Scratch::Rounds& scratch_;
   decltype(Scratch::results)& results_;
   bool has_table_;
-  Softmax<kHeadLanes, Scratch::kScores> softmax_;
-  wave::RowSums<kHeadDim / kFeatureParts> sums_;
+  Softmax<kHeadLanes, Scratch::kScores> softmax_[kGroups];
+  wave::RowSums<kHeadDim / kFeatureParts, kGroups> sums_;
 };
 
 /// Puts one of an item's vectors in scratch. What needs no result of this step is looked up when it
 /// is made, ahead of the task's wait.
-template <int kHeadDim>
+template <int kHeadDim, int kGroups>
 class QuantisedPlacer {
  public:
   LONGWAVE_DEVICE QuantisedPlacer(const KvPool& pool, const AttentionItem& item, const KvPart& part,
-                                  const InputRole& role, QuantisedScratch<kHeadDim>& scratch)
+                                  const InputRole& role,
+                                  QuantisedScratch<kHeadDim, kGroups>& scratch)
       : role_(role),
         type_(role.active && !role.query &&
                       !pool.exact.exact(role.position / kPageTokens, item.position)
@@ -284,13 +327,13 @@ class QuantisedPlacer {
   InputRole role_;
   kv::Type type_;  // in which the item reads it
   CacheTerms<kHeadDim> terms_;
-  typename QuantisedScratch<kHeadDim>::Rounds& scratch_;
+  typename QuantisedScratch<kHeadDim, kGroups>::Rounds& scratch_;
 };
 
 /// QuantisedTiles names the tiles in the order that this takes them.
-template <bool kFull, bool kHasTable, int kHeadDim, class Tasks, class Stream>
+template <bool kFull, bool kHasTable, int kHeadDim, int kGroups, class Tasks, class Stream>
 LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
-                            QuantisedScratch<kHeadDim>& scratch) {
+                            QuantisedScratch<kHeadDim, kGroups>& scratch) {
   constexpr bool kIsExtended = kExtended<kFull, kHeadDim>;
   append_quantised<kHeadDim>(launch, tasks);
   InputWaits<kIsExtended, Tasks> waits(tasks);
@@ -299,20 +342,19 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
   const kv::Type key_type = kv_part(op.kv, task.instance, kv::kKeys).type;
   const kv::Type value_type = kv_part(op.kv, task.instance, kv::kValues).type;
   for (int index = task.first; index < launch.step.attention_items[task.op]; index += task.count) {
-    const AttentionItem item = attention_item<true>(launch, task.op, index);
+    const AttentionItem item = attention_item<kGroups>(launch, task.op, index);
     if (index != task.first) Workgroup::barrier();
     const auto prepare = [&](bool of_other_half, int end) {
       const AttentionItem term = item.term(op, of_other_half, end);
-      prepare_inputs<kHeadDim>(launch, waits, term, [&](const InputRole& role) {
-        const QuantisedPlacer<kHeadDim> place(op.kv, term, kv_part(op.kv, task.instance, role.part),
-                                              role, scratch);
+      prepare_inputs<kHeadDim, kGroups>(launch, waits, term, [&](const InputRole& role) {
+        const QuantisedPlacer<kHeadDim, kGroups> place(
+            op.kv, term, kv_part(op.kv, task.instance, role.part), role, scratch);
         if constexpr (kFull) {
           return [&, place, role](const HeadSlice<kHeadDim>& slice) {
             place(slice);
             if (op.sinks == nullptr) return;
-            const float sink =
-                centred_sink<kHeadDim>(op, task.instance, item.head_of(role.query ? role.index : 0),
-                                       item.kv_head, slice.as_lane_chunk());
+            const float sink = centred_sink<kHeadDim>(op, task.instance, role.query ? role.head : 0,
+                                                      item.kv_head, slice.as_lane_chunk());
             if (role.active && role.query) scratch.rounds.sinks[role.index] = sink;
           };
         } else {
@@ -324,8 +366,8 @@ LONGWAVE_DEVICE void attend(const Launch& launch, Tasks& tasks, Stream& stream,
       prepare(false, item.end);
       Workgroup::barrier();
     }
-    QuantisedAttention<kHeadDim, kHasTable> attention(per_lane(item), scratch,
-                                                      launch.schedule.pacing.lent_tiles > 0);
+    QuantisedAttention<kHeadDim, kHasTable, kGroups> attention(
+        per_lane(item), scratch, launch.schedule.pacing.lent_tiles > 0);
     if constexpr (kFull && !kIsExtended) attention.add_sinks(op);
     for (int begin = item.begin; begin < item.end;) {
       const Round round = round_from(begin, item, op.kv.exact);

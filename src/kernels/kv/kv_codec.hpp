@@ -222,8 +222,7 @@ struct LaneChunk {
     for (int i = 0; i < kv::kChunk; ++i)
       scaled[i] = values[i] * (q8 ? inverse_of(wave::to_float(q8_scale)) : inverse_rms);
     float level_squares = 0;
-    const kv::ChunkCode code =
-        q8 ? kv::q8_code(scaled) : kv::turbo_code(type, scaled, level_squares);
+    const kv::ChunkCode code = q8 ? kv::q8_code(scaled) : turbo_code(type, scaled, level_squares);
     level_squares = wave::reduce<Lanes, kLanes>(level_squares, wave::Sum{});
     return {code, q8 ? q8_scale : to_bf16(largest * __builtin_sqrtf(squares / level_squares))};
   }
@@ -248,6 +247,20 @@ struct LaneChunk {
   }
 
  private:
+  /// A loop, since a layer's code outgrows the instruction cache. Registers cannot be indexed, so
+  /// the values move down.
+  static LONGWAVE_DEVICE kv::ChunkCode turbo_code(kv::Type type, float (&scaled)[kv::kChunk],
+                                                  float& level_squares) {
+    kv::ChunkCode code;
+#pragma unroll 1
+    for (int i = 0; i < kv::kChunk; ++i) {
+      kv::add_turbo_value(type, code, i, scaled[0], level_squares);
+#pragma unroll
+      for (int later = 1; later < kv::kChunk; ++later) scaled[later - 1] = scaled[later];
+    }
+    return code;
+  }
+
   static LONGWAVE_DEVICE float inverse_of(float value) {
     return value > kv::kTiny ? Arch::reciprocal(value) : 0;
   }

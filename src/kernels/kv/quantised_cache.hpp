@@ -156,7 +156,8 @@ class QuantisedTiles {
     instance_ = task.instance;
     next_item_ = task.first;
     shares_ = task.count;
-    begin_ = item_.end = 0;
+    begin_ = item_.end = position_ = end_ = 0;
+    part_ = 1;
   }
 
   LONGWAVE_DEVICE bool next(const Launch& launch, wave::TileCopy& copy) {
@@ -165,8 +166,8 @@ class QuantisedTiles {
       item_ = attention_item(launch, op_, next_item_);
       next_item_ += shares_;
       begin_ = item_.begin;
-      open_part(launch, first_part(launch));
     }
+    if (position_ >= end_) open_part(launch, part_ == 1 ? first_part(launch) : part_ + 1);
     copy.matrix = nullptr;
     const KvPool& pool = launch.model.attentions[op_].kv;
     // Such tiles are used up in a few hundred cycles, and one thread must keep ahead of that.
@@ -181,10 +182,7 @@ class QuantisedTiles {
       name_two_runs(pool, copy);
       position_ += 2 * run_;
     }
-    if (position_ >= end_) {
-      if (part_ == 1) begin_ = end_;
-      open_part(launch, part_ == 1 ? first_part(launch) : part_ + 1);
-    }
+    if (position_ >= end_ && part_ == 1) begin_ = end_;
     return true;
   }
 
