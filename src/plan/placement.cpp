@@ -136,7 +136,7 @@ class Placer {
       jobs[i] = {i, shares, ceil_div(phase.units - i, shares)};
     }
     const int half = topology_.workers() / 2;
-    if (shares <= phase.units || phase.units > half || topology_.dies() > 1)
+    if (phase.spare_shares == 0 || phase.units > half || topology_.dies() > 1)
       return deal(phase, everyone_, jobs);
     // Spare shares run other code, and neighbours share an instruction cache, so they keep apart.
     const auto middle = everyone_.begin() + half;
