@@ -104,14 +104,14 @@ constexpr std::pair<const char*, bool (*)(const Wave&)> kBranches[] = {
     {"s_cbranch_execnz", [](const Wave& wave) { return wave.exec() != 0; }},
 };
 
-struct Row {
+struct ControlRow {
   const char* name;
   Unit unit;
   void (*run)(Wave&, In);
 };
 
 using enum Unit;
-constexpr Row kRows[] = {
+constexpr ControlRow kControlRows[] = {
     {"s_nop", kScalar, [](Wave& wave, In in) { wave.cycle += in.immediate() % 16; }},
     {"s_setprio", kScalar, [](Wave&, In) {}},
     {"s_sleep", kScalar, [](Wave& wave, In) { wave.turn_over = true; }},
@@ -144,7 +144,7 @@ constexpr Row kRows[] = {
 }  // namespace
 
 void add_control_opcodes(OpcodeTable& table) {
-  for (const Row& row : kRows) table[row.name] = {row.unit, 0, row.run};
+  for (const ControlRow& row : kControlRows) table[row.name] = {row.unit, 0, row.run};
   for (const auto& [name, condition] : kBranches) {
     table[name] = {kScalar, 0, [taken = condition](Wave& wave, In in) {
                      if (!taken(wave)) return;

@@ -99,13 +99,13 @@ void move_pair(Wave& wave, In in) {
   for (int i = 0; i < 2; ++i) wave.commit(in.operands[0].index + i, halves[i], wave.exec());
 }
 
-struct Row {
+struct CrossLaneRow {
   const char* name;
   int outputs;
   void (*run)(Wave&, In);
 };
 
-constexpr Row kRows[] = {
+constexpr CrossLaneRow kCrossLaneRows[] = {
     {"v_nop", 0, [](Wave&, In) {}},
     {"v_readlane_b32", 1, [](Wave& wave, In in) { read_lane(wave, in, chosen_lane(wave, in)); }},
     {"v_readfirstlane_b32", 1,
@@ -143,7 +143,8 @@ U64 move_by_dpp(const Wave& wave, In in, const Lanes& source, Lanes& moved) {
 }
 
 void add_cross_lane_opcodes(OpcodeTable& table) {
-  for (const Row& row : kRows) table[row.name] = {Unit::kVector, row.outputs, row.run};
+  for (const CrossLaneRow& row : kCrossLaneRows)
+    table[row.name] = {Unit::kVector, row.outputs, row.run};
 }
 
 }  // namespace longwave::emu

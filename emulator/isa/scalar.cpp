@@ -73,7 +73,7 @@ U64 choose(bool first, U64 a, U64 b, bool& scc) {
   return first ? a : b;
 }
 
-struct Row {
+struct ScalarRow {
   const char* name;
   unsigned flags;
   Function function;
@@ -85,7 +85,7 @@ struct Row {
     return result;                                                                        \
   }
 
-constexpr Row kArithmetic[] = {
+constexpr ScalarRow kArithmetic[] = {
     {"mov_b32", 0, OP(a)},
     {"mov_b64", kWide, OP(a)},
     {"movk_i32", kSigned | kUpdates | kShortK, OP(b)},
@@ -157,13 +157,13 @@ constexpr Row kArithmetic[] = {
     {"cmp_lg_u64", kNoResult | kWide, OP(a != b)},
 };
 
-constexpr Row kLogic[] = {
+constexpr ScalarRow kLogic[] = {
     {"and", 0, OP((a & b))},   {"or", 0, OP(a | b)},     {"xor", 0, OP(a ^ b)},
     {"nand", 0, OP(~(a & b))}, {"nor", 0, OP(~(a | b))}, {"xnor", 0, OP(~(a ^ b))},
     {"andn2", 0, OP(a & ~b)},  {"orn2", 0, OP(a | ~b)},
 };
 
-constexpr Row kRelations[] = {
+constexpr ScalarRow kRelations[] = {
     {"eq", 0, OP(a == b)},     {"lg", 0, OP(a != b)},      {"lt", 0, OP(less(a, b))},
     {"gt", 0, OP(less(b, a))}, {"le", 0, OP(!less(b, a))}, {"ge", 0, OP(!less(a, b))},
 };
@@ -181,8 +181,8 @@ void define_save_exec(OpcodeTable& table, const std::string& name, Function func
 }  // namespace
 
 void add_scalar_opcodes(OpcodeTable& table) {
-  for (const Row& row : kArithmetic) define(table, row.name, row.flags, row.function);
-  for (const Row& row : kLogic) {
+  for (const ScalarRow& row : kArithmetic) define(table, row.name, row.flags, row.function);
+  for (const ScalarRow& row : kLogic) {
     const std::string name = row.name;
     define(table, name + "_b32", kTests, row.function);
     define(table, name + "_b64", kTests | kWide, row.function);
@@ -190,7 +190,7 @@ void add_scalar_opcodes(OpcodeTable& table) {
   }
   define_save_exec(table, "andn1", OP(~a & b));
   define_save_exec(table, "orn1", OP(~a | b));
-  for (const Row& row : kRelations) {
+  for (const ScalarRow& row : kRelations) {
     const std::string name = row.name;
     define(table, "cmp_" + name + "_u32", kNoResult, row.function);
     define(table, "cmp_" + name + "_i32", kNoResult | kSigned, row.function);

@@ -35,19 +35,15 @@ TEST_P(Invariance, AnyChunkAndEitherFormOfTheWeightsGiveTheSameBits) {
 using testing::Combine;
 using testing::Values;
 
-std::string name_of(const testing::TestParamInfo<Invariance::ParamType>& info) {
-  return std::get<0>(info.param) + "_" + std::get<1>(info.param).name;
-}
-
 INSTANTIATE_TEST_SUITE_P(Cards, Invariance,
                          Combine(Values("cuda", "hip"),
                                  Values(kGroupsOfThree, kSplitColumns, kManyHeads, kLargeHeads)),
-                         name_of);
+                         kGpuAndCase);
 INSTANTIATE_TEST_SUITE_P(Emulated, Invariance,
                          Values(std::tuple{"gfx90a", kSplitColumns},
                                 std::tuple{"gfx942", kGroupsOfThree},
                                 std::tuple{"gfx950", kSplitColumns}),
-                         name_of);
+                         kGpuAndCase);
 
 }  // namespace
 }  // namespace longwave::test

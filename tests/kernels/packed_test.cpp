@@ -154,10 +154,6 @@ INSTANTIATE_TEST_SUITE_P(Gpus, Packing, testing::Values("cuda", "hip", "gfx90a",
 
 class PackedStep : public GpuTest<std::tuple<std::string, Case>> {};
 
-std::string name_of(const testing::TestParamInfo<PackedStep::ParamType>& test) {
-  return std::get<0>(test.param) + "_" + std::get<1>(test.param).name;
-}
-
 /// Makes `tensor` a view of `values`, with the first `zeros` of them cleared.
 void plant_zeros(Tensor& tensor, Bits& values, int zeros) {
   values.resize(tensor.elements());
@@ -219,7 +215,7 @@ INSTANTIATE_TEST_SUITE_P(Gpus, PackedStep,
                                          std::tuple{"gfx90a", kRagged},
                                          std::tuple{"gfx942", kRagged},
                                          std::tuple{"gfx950", kRagged}),
-                         name_of);
+                         kGpuAndCase);
 
 class Screen : public PackedStep {};
 
@@ -319,7 +315,7 @@ INSTANTIATE_TEST_SUITE_P(
                     std::tuple{"hip", kManyStrips}, std::tuple{"hip", kManyWindows},
                     std::tuple{"gfx90a", kManyStrips}, std::tuple{"gfx942", kManyStrips},
                     std::tuple{"cuda", kCappedLogits}, std::tuple{"gfx942", kCappedLogits}),
-    name_of);
+    kGpuAndCase);
 
 }  // namespace
 }  // namespace longwave::test

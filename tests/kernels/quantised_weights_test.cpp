@@ -15,9 +15,12 @@
 namespace longwave::test {
 namespace {
 
-using enum WeightFormat;
 using wave::kBlockCols;
 using wave::kBlockRows;
+using WeightFormat::kFp4;
+using WeightFormat::kFp8;
+using WeightFormat::kInt4;
+using WeightFormat::kInt8;
 using Bits = std::vector<uint16_t>;
 
 /// Random blocks, which have each code about 80 times or more, and every zero point and fine scale.

@@ -181,22 +181,19 @@ constexpr Case kFarContexts[] = {
     {"CappedInAWindow", 64, 64, 8, 1, 128, 64, 8300, 0, 5, kCapped},
     {"CappedInAWindow256", 64, 64, 4, 1, 256, 64, 8300, 0, 5, kCapped}};
 
-std::string name_of(const testing::TestParamInfo<Step::ParamType>& info) {
-  return std::get<std::string>(info.param) + "_" + std::get<Case>(info.param).name;
-}
-
 using testing::Combine;
 using testing::Values;
 using testing::ValuesIn;
-INSTANTIATE_TEST_SUITE_P(Cards, Step, Combine(Values("cuda", "hip"), ValuesIn(kEdges)), name_of);
+INSTANTIATE_TEST_SUITE_P(Cards, Step, Combine(Values("cuda", "hip"), ValuesIn(kEdges)),
+                         kGpuAndCase);
 INSTANTIATE_TEST_SUITE_P(Emulated, Step, Combine(Values("gfx942"), ValuesIn(kEmulatedEdges)),
-                         name_of);
+                         kGpuAndCase);
 INSTANTIATE_TEST_SUITE_P(Cards, FarContext, Combine(Values("cuda", "hip"), ValuesIn(kFarContexts)),
-                         name_of);
+                         kGpuAndCase);
 INSTANTIATE_TEST_SUITE_P(Gpus, LongContext,
                          Combine(Values("cuda", "hip", "gfx90a", "gfx942", "gfx950"),
                                  ValuesIn(kLongContexts)),
-                         name_of);
+                         kGpuAndCase);
 
 /// A device on which the last workgroup never starts.
 class MissingWorker final : public WrappedDriver {

@@ -79,4 +79,9 @@ class GpuTest : public testing::TestWithParam<Param> {
   uint64_t opened_ = 0;
 };
 
+/// Names a test whose parameters are a GPU and a case.
+inline constexpr auto kGpuAndCase = [](const auto& test) {
+  return std::get<0>(test.param) + "_" + std::get<1>(test.param).name;
+};
+
 }  // namespace longwave::test
