@@ -113,8 +113,8 @@ Tuning default_tuning(const Program& program, const DeviceProperties& device, St
   const int tiles = kernels::table_tiles(head_dim_of(program), step.batch, step.quantised);
   if (!device.has_hopper_kernels || tiles == 0) return tuning;
   wave::Pacing& far = tuning.far_pacing.emplace(tuning.pacing);
-  // Two cannot request a compressed cache's small tiles as fast as they are used.
-  far.producers = 3;
+  // One cannot request a compressed cache's small tiles as fast as they are used.
+  far.producers = std::max(far.producers, 2);
   if (step.has_turbo4) far.lent_tiles = tiles;
   return tuning;
 }

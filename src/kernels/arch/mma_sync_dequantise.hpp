@@ -92,8 +92,7 @@ class RowSums {
   /// MmaSyncGemm::operand_column() of B, in shared memory.
   template <class RowAt, class ColumnOf>
   LONGWAVE_DEVICE void add(RowAt row_at, int first_chunk, ColumnOf column_of) {
-    const int lane = Nvidia::reread_lane();
-    const int first = lane % 4 * 2;
+    const int first = lane() % 4 * 2;
     using Row = decltype(row_at(0));
     const Row rows[4] = {row_at(first), row_at(first + 1), row_at(first + 8), row_at(first + 9)};
     uint32_t b[kGroups][2];
@@ -101,13 +100,13 @@ class RowSums {
     for (int i = 0; i < 2 * kGroups; ++i) {
       const int half = i % 2;
       uint32_t& pair = b[i / 2][half];
-      pair = reinterpret_cast<const uint32_t*>(column_of(i / 2))[lane % 4 + 4 * half];
+      pair = reinterpret_cast<const uint32_t*>(column_of(i / 2))[lane() % 4 + 4 * half];
       if constexpr (Row::kScaled)
         pair = scale_pair(pair, rows[2 * half].scale(), rows[2 * half + 1].scale());
     }
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
-      const int chunk = first_chunk + block * 8 + lane / 4;
+      const int chunk = first_chunk + block * 8 + lane() / 4;
       const Vec<Chunk, 2> near = rows[0].beside(rows[1], chunk);
       const Vec<Chunk, 2> far = rows[2].beside(rows[3], chunk);
 #pragma unroll
@@ -126,25 +125,32 @@ class RowSums {
   LONGWAVE_DEVICE void scale(int group, Factor factor) {
 #pragma unroll
     for (int i = 0; i < kBlocks * 16; ++i)
-      sums_[group][i / 16][i % 16 / 4][i % 4] *= factor(Nvidia::lane() % 4 * 2 + i % 2);
+      sums_[group][i / 16][i % 16 / 4][i % 4] *= factor(lane() % 4 * 2 + i % 2);
   }
 
   /// Calls `visit(chunk, column, sums)` for this lane's part of a C.
   template <class Visit>
   LONGWAVE_DEVICE void for_each(int group, Visit visit) const {
-    const int lane = Nvidia::reread_lane();
 #pragma unroll
     for (int i = 0; i < 2 * kBlocks; ++i) {
       Vec<float, kChunkValues> sums;
 #pragma unroll
       for (int value = 0; value < kChunkValues; ++value)
         sums.at[value] = sums_[group][i / 2][value / 2][value % 2 * 2 + i % 2];
-      visit(i / 2 * 8 + lane / 4, lane % 4 * 2 + i % 2, sums);
+      visit(i / 2 * 8 + lane() / 4, lane() % 4 * 2 + i % 2, sums);
     }
   }
 
  private:
   static constexpr int kBlocks = kWidth / kBlockCols;
+
+#ifdef LONGWAVE_PERSISTENT
+  static LONGWAVE_DEVICE int lane() { return Nvidia::lane(); }
+#else
+  /// Otherwise the addresses that follow from it would hold registers all through a step.
+  [[nodiscard]] LONGWAVE_DEVICE int lane() const { return lane_; }
+  int lane_ = Nvidia::reread_lane();
+#endif
 
   float sums_[kGroups][kBlocks][4][4] = {};
 };
