@@ -204,8 +204,8 @@ def _check_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 
 def _template_source(template: object) -> str:
-    """Text with no Jinja tag could show the model no message, so it names a file."""
-    if isinstance(template, str) and ("{{" in template or "{%" in template):
+    """A string is the source, unless it is plainly a file's name."""
+    if isinstance(template, str) and ("{" in template or not template.endswith(".jinja")):
         return template
     if not isinstance(template, str | os.PathLike):
         raise ValueError(f"chat_template is {template!r}; it must be a template, or its file")

@@ -27,6 +27,10 @@ def test_the_template_in_its_own_file(greeter, in_config):
     assert prompt_of(greeter) == PROMPT
 
 
+def test_a_template_needs_no_tag(greeter):
+    assert prompt_of(greeter, template="Say hi.") == "Say hi."
+
+
 @pytest.mark.parametrize("spell", [str, Path])
 def test_a_template_may_be_given_as_its_file(greeter, tmp_path, spell):
     file = tmp_path / "mine.jinja"

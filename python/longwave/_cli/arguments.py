@@ -184,8 +184,15 @@ def answer_params_of(arguments: argparse.Namespace) -> SamplingParams:
     )
 
 
+def _template_of(arguments: argparse.Namespace) -> str | Path | None:
+    template: str | None = arguments.chat_template
+    if template is None or "{{" in template or "{%" in template:
+        return template
+    return Path(template)
+
+
 def text_options_of(arguments: argparse.Namespace) -> TextOptions:
-    return take_text_options(vars(arguments).copy())
+    return take_text_options(vars(arguments) | {"chat_template": _template_of(arguments)})
 
 
 def template_variables_of(arguments: argparse.Namespace) -> dict[str, Any]:
