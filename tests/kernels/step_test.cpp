@@ -6,6 +6,7 @@
 
 #include "kernels/scalar_model.hpp"
 #include "kernels/step_rig.hpp"
+#include "kv/codec.hpp"
 #include "support/gpus.hpp"
 #include "support/reference.hpp"
 #include "support/wrapped_driver.hpp"
@@ -84,7 +85,7 @@ TEST_P(LongContext, IsReadInChunksAndThenDecodedAsTheScalarModelDoes) {
   }
 }
 
-// Past some thousands of keys, Hopper reads a cache once for all of a sequence's rows, and takes
+// Past some thousands of keys, Hopper reads a cache once for more of a sequence's rows, and takes
 // turbo4's levels from a table.
 void FarContext::expect_the_bits_of_plain_steps(const Model& model) {
   constexpr int kDecoded = 80;
@@ -119,7 +120,7 @@ void FarContext::expect_the_bits_of_plain_steps(const Model& model) {
     const std::vector<float> plain = decode(scheme, 1);
     for (const int chunk : {8, 5})
       EXPECT_TRUE(decode(scheme, chunk) == plain)
-          << chunk << ", " << static_cast<int>(scheme.type(0, kv::kKeys));
+          << chunk << ", " << kv::name_of(scheme.type(0, kv::kKeys));
   }
 }
 
